@@ -1,0 +1,1 @@
+//! The libtorch internals that `tch-checkpoint` needs and `tch` does not expose.

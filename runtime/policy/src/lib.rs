@@ -1,0 +1,14 @@
+//! The policy options of `tch-checkpoint`.
+//!
+//! Their names, values and conflicts are defined here once, so that the attribute, the rewriter's
+//! flags, the builder and the configuration cannot disagree.
+
+#![forbid(unsafe_code)]
+
+mod error;
+mod policy;
+mod values;
+
+pub use error::{PolicyError, closest};
+pub use policy::{OPTIONS, OptionHelp, Policy};
+pub use values::{Budget, Group, Keep, Offload};

@@ -1,0 +1,156 @@
+//! The values that options take, and their spelling.
+
+use std::fmt;
+
+/// How many consecutive layers share one held boundary.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Group {
+    /// This many layers.
+    Layers(usize),
+    /// The square root of the number of layers.
+    Sqrt,
+}
+
+/// Which operators' results a region keeps instead of replaying them.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Keep {
+    /// Replay everything.
+    #[default]
+    None,
+    /// Keep the products with a weight matrix (`mm` and `addmm`).
+    Matmul,
+    /// Keep attention kernels, convolutions, top-k and every second of those products.
+    AlternateMatmul,
+    /// Keep all that autograd saves, and replay nothing.
+    All,
+    /// Keep the results of these ATen operators, named without `aten::` or an overload.
+    Operators(Vec<String>),
+}
+
+/// Where a region puts what it holds until backward.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Offload {
+    /// It stays on its device.
+    #[default]
+    None,
+    /// Pinned host memory.
+    Host,
+    /// A file on disk.
+    Disk,
+}
+
+/// A bound on the bytes held between forward and backward.
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[non_exhaustive]
+pub enum Budget {
+    /// This many bytes.
+    Bytes(u64),
+    /// This percentage of what the plain run would save.
+    Percent(f64),
+}
+
+pub(crate) fn parse_count(text: &str) -> Option<usize> {
+    text.parse().ok().filter(|count| *count > 0)
+}
+
+impl Group {
+    pub(crate) fn parse(text: &str) -> Option<Self> {
+        match text {
+            "sqrt" => Some(Self::Sqrt),
+            _ => parse_count(text).map(Self::Layers),
+        }
+    }
+}
+
+impl Keep {
+    const PRESETS: [Self; 4] = [Self::None, Self::Matmul, Self::AlternateMatmul, Self::All];
+
+    /// The names of the values that are not a list of operators.
+    pub const PRESET_NAMES: [&str; 4] = ["none", "matmul", "alternate_matmul", "all"];
+
+    pub(crate) fn parse(text: &str) -> Option<Self> {
+        if let Some(preset) = Self::PRESET_NAMES.iter().position(|name| *name == text) {
+            return Some(Self::PRESETS[preset].clone());
+        }
+        let names: Option<Vec<_>> = text.split(',').map(operator_name).collect();
+        names.map(Self::Operators)
+    }
+}
+
+/// Takes `mm`, `aten::mm` and PyTorch's `torch.ops.aten.mm.default` alike.
+fn operator_name(text: &str) -> Option<String> {
+    let text = text.trim();
+    let prefixes = ["torch.ops.aten.", "aten::", "aten."];
+    let name = prefixes.iter().find_map(|prefix| text.strip_prefix(prefix));
+    let name = name.unwrap_or(text);
+    let name = name.strip_suffix(".default").unwrap_or(name);
+    let is_word = |c: char| c.is_ascii_alphanumeric() || c == '_';
+    (!name.is_empty() && name.chars().all(is_word)).then(|| name.to_owned())
+}
+
+impl Offload {
+    pub(crate) fn parse(text: &str) -> Option<Self> {
+        [Self::None, Self::Host, Self::Disk]
+            .into_iter()
+            .find(|place| place.to_string() == text)
+    }
+}
+
+impl Budget {
+    pub(crate) fn parse(text: &str) -> Option<Self> {
+        if let Some(number) = text.strip_suffix('%') {
+            let percent: f64 = number.trim().parse().ok()?;
+            return (percent > 0.0 && percent <= 100.0).then_some(Self::Percent(percent));
+        }
+        let bytes = text.parse::<bytesize::ByteSize>().ok()?.as_u64();
+        // The parser saturates where the size overflows.
+        (bytes > 0 && bytes < u64::MAX).then_some(Self::Bytes(bytes))
+    }
+}
+
+impl fmt::Display for Group {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Layers(count) => count.fmt(f),
+            Self::Sqrt => f.write_str("sqrt"),
+        }
+    }
+}
+
+impl fmt::Display for Keep {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if let Self::Operators(names) = self {
+            return f.write_str(&names.join(", "));
+        }
+        let mut presets = Self::PRESETS.iter().zip(Self::PRESET_NAMES);
+        let preset = presets.find(|(preset, _)| *preset == self);
+        f.write_str(preset.map_or("", |(_, name)| name))
+    }
+}
+
+impl fmt::Display for Offload {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::None => "none",
+            Self::Host => "host",
+            Self::Disk => "disk",
+        })
+    }
+}
+
+impl fmt::Display for Budget {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match *self {
+            Self::Percent(percent) => write!(f, "{percent}%"),
+            Self::Bytes(bytes) => {
+                let units = [(30, "GiB"), (20, "MiB"), (10, "KiB")];
+                let exact = |(shift, _): &(u32, &str)| bytes.trailing_zeros() >= *shift;
+                let (shift, unit) = units.into_iter().find(exact).unwrap_or((0, "B"));
+                write!(f, "{}{unit}", bytes >> shift)
+            }
+        }
+    }
+}
