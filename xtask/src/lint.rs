@@ -1,0 +1,61 @@
+//! `cargo xtask lint`.
+
+use std::path::Path;
+use std::process::Command;
+
+use anyhow::{Context, Result};
+
+use crate::command::{Run, checkout};
+use crate::setup::Setup;
+use crate::venv::Venv;
+
+const TOOLS: &str = include_str!("../requirements/lint.txt");
+
+/// Runs each formatter and linter, the quickest first.
+pub fn run(setup: &Setup) -> Result<()> {
+    let tools = Venv::cached("lint-tools", Path::new("python3"), TOOLS)?;
+    let tool = |name: &str| {
+        let mut tool = Command::new(tools.program(name));
+        tool.current_dir(checkout());
+        tool
+    };
+    setup.cargo().args(["fmt", "--all", "--check"]).run()?;
+
+    let cpp = sources(&["*.cc", "*.cpp", "*.h"])?;
+    if !cpp.is_empty() {
+        let check = ["--dry-run", "--Werror"];
+        tool("clang-format").args(check).args(cpp).run()?;
+    }
+
+    let scripts = sources(&["*.py"])?;
+    if !scripts.is_empty() {
+        tool("ruff")
+            .args(["format", "--check"])
+            .args(&scripts)
+            .run()?;
+        tool("ruff").arg("check").args(&scripts).run()?;
+        let python = setup.python();
+        let python = python.context("mypy needs PyTorch's types: unset LIBTORCH")?;
+        let mut mypy = tool("mypy");
+        mypy.arg("--python-executable").arg(python);
+        mypy.args(&scripts).run()?;
+    }
+
+    let mut clippy = setup.cargo();
+    clippy.args(["clippy", "--workspace", "--all-targets"]);
+    clippy.args(["--", "--deny", "warnings"]).run()?;
+
+    let mut doc = setup.cargo();
+    doc.args(["doc", "--workspace", "--no-deps"]);
+    doc.env("RUSTDOCFLAGS", "--deny warnings").run()
+}
+
+/// The files with these names that git tracks or would track.
+fn sources(patterns: &[&str]) -> Result<Vec<String>> {
+    let mut git = Command::new("git");
+    git.current_dir(checkout());
+    git.args(["ls-files", "--cached", "--others", "--exclude-standard"]);
+    let listed = git.args(patterns).read()?;
+    let present = listed.lines().filter(|path| checkout().join(path).exists());
+    Ok(present.map(str::to_owned).collect())
+}
