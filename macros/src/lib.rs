@@ -1,0 +1,82 @@
+//! The macros of `tch-checkpoint`. Use them through that crate, which documents them.
+
+#![forbid(unsafe_code)]
+
+mod derive;
+mod region;
+mod rerun;
+mod site;
+
+use proc_macro::TokenStream;
+
+/// Checkpoints the layers that a function, a method or the methods of an `impl` call.
+///
+/// On a struct it sets the policy that a bare `#[checkpoint]` on the struct's `impl` applies.
+/// Inside an item that has it, it marks or skips one statement or method.
+///
+/// | Option | Meaning |
+/// | --- | --- |
+/// | `every`, `first`, `group`, `keep`, `offload`, `budget` | the sites' policy |
+/// | `impl = "non_reentrant"` or `"reentrant"` | replay operators, or run the Rust code again |
+/// | `modules = "attention, mlp"` | wrap the calls of these fields instead of the loops |
+/// | `loops` | wrap the loops as well as `modules` |
+/// | `whole` | make each forward method one region |
+/// | `skip` | leave this method or statement alone |
+#[proc_macro_attribute]
+pub fn checkpoint(arguments: TokenStream, item: TokenStream) -> TokenStream {
+    tch_checkpoint_syntax::attribute::expand(arguments.into(), item.into()).into()
+}
+
+/// `layers!(iterable, options)` pairs each item with its turn, which says whether that layer is
+/// checkpointed.
+#[proc_macro]
+pub fn layers(input: TokenStream) -> TokenStream {
+    expand(input, site::layers)
+}
+
+/// `counter!(options)` hands out turns with `next_turn()`, for a loop that has no iterator.
+#[proc_macro]
+pub fn counter(input: TokenStream) -> TokenStream {
+    expand(input, site::counter)
+}
+
+/// `recompute!(turn, call)` makes `call` a region if its turn says so, and has its value.
+///
+/// `recompute!(call, options)` is a site by itself. It is always a region, unless `every`, `first`
+/// or `group` is among its options: these count its calls since the last backward.
+#[proc_macro]
+pub fn recompute(input: TokenStream) -> TokenStream {
+    expand(input, region::recompute)
+}
+
+/// `let _region = whole!(Self, options);` makes the rest of a method one region. A function leaves
+/// out `Self`.
+#[proc_macro]
+pub fn whole(input: TokenStream) -> TokenStream {
+    expand(input, region::whole)
+}
+
+/// Like `recompute!`, for `impl = "reentrant"`: backward runs the call again.
+///
+/// The layer must be in a `Shared`, and the arguments and the result must be `Tensors`.
+#[proc_macro]
+pub fn rerun(input: TokenStream) -> TokenStream {
+    expand(input, rerun::rerun)
+}
+
+/// Implements `Tensors` for a struct or an enum, field by field. A field that is marked
+/// `#[tensors(clone)]` holds no tensor, and is cloned.
+#[proc_macro_derive(Tensors, attributes(tensors))]
+pub fn derive_tensors(input: TokenStream) -> TokenStream {
+    expand(input, derive::tensors)
+}
+
+fn expand<T: syn::parse::Parse>(
+    input: TokenStream,
+    expansion: fn(&T) -> syn::Result<proc_macro2::TokenStream>,
+) -> TokenStream {
+    let expanded = syn::parse(input).and_then(|input| expansion(&input));
+    expanded
+        .unwrap_or_else(syn::Error::into_compile_error)
+        .into()
+}

@@ -1,0 +1,99 @@
+//! The macros that begin and end a region.
+//!
+//! They expand to a guard and not to a closure, which would break a `?` among the arguments and
+//! would capture all of `self` in edition 2018.
+
+use proc_macro2::{Span, TokenStream};
+use quote::{quote, quote_spanned};
+use syn::{Expr, Ident};
+use tch_checkpoint_syntax::invocation::{
+    Invocation, SiteOptions, called_layer, calls_layer_inside, container_name, layer_place,
+    outermost_layer,
+};
+
+use crate::site::{declare, usage};
+
+pub(crate) fn recompute(invocation: &Invocation) -> syn::Result<TokenStream> {
+    match &invocation.operands[..] {
+        [turn, call] if invocation.entries.is_empty() => {
+            Ok(guarded(&typed(quote!(#turn), called_layer(call)), call))
+        }
+        [call] => {
+            let turn = typed(
+                own_turn(&invocation.site_options()?, call),
+                outermost_layer(call),
+            );
+            Ok(guarded_after_inputs(&turn, call).unwrap_or_else(|| guarded(&turn, call)))
+        }
+        _ => Err(usage("recompute!(turn, layer.forward(&x))")),
+    }
+}
+
+pub(crate) fn whole(invocation: &Invocation) -> syn::Result<TokenStream> {
+    let mut options = invocation.site_options()?;
+    let of_type = match &invocation.operands[..] {
+        [] => None,
+        [owner] => {
+            options.inherit = Some(owner.clone());
+            Some(quote!(.of_type(::core::any::type_name::<#owner>())))
+        }
+        _ => return Err(usage("whole!(Self, every = 2)")),
+    };
+    let site = declare(&options, "");
+    Ok(quote!(#site.whole() #of_type.begin()))
+}
+
+/// The turn of a call that is a site by itself.
+pub(crate) fn own_turn(site: &SiteOptions, call: &Expr) -> TokenStream {
+    let policy = &site.options.policy;
+    let counts = policy.every.is_some() || policy.first.is_some() || policy.group.is_some();
+    let site = declare(
+        site,
+        &outermost_layer(call)
+            .map(container_name)
+            .unwrap_or_default(),
+    );
+    if counts {
+        quote!(#site.whole())
+    } else {
+        quote!(#site.lone())
+    }
+}
+
+fn typed(turn: TokenStream, layer: Option<&Expr>) -> TokenStream {
+    let place = layer.and_then(layer_place).into_iter();
+    quote!((#turn) #(.of_type(::core::any::type_name_of_val(&#place)))*)
+}
+
+fn guarded(turn: &TokenStream, call: &Expr) -> TokenStream {
+    quote!(#turn.begin().end(#call))
+}
+
+/// In `self.mlp.forward(&self.attention.forward(x))` the region is the outer call alone, so it
+/// begins once the last argument is there.
+fn guarded_after_inputs(turn: &TokenStream, call: &Expr) -> Option<TokenStream> {
+    let Expr::MethodCall(mut late) = Some(call).filter(|call| calls_layer_inside(call))?.clone()
+    else {
+        return None;
+    };
+    let [slot, guard, value] =
+        ["turn", "guard", "value"].map(|name| Ident::new(name, Span::mixed_site()));
+    let last = late.args.last_mut()?;
+    let begin = quote!(#guard.replace(#slot.begin()));
+    // A variable stays where it is coerced, so that a `&mut` is lent and not moved.
+    *last = Expr::Verbatim(match &*last {
+        Expr::Path(_) | Expr::Field(_) | Expr::Lit(_) | Expr::Closure(_) => {
+            quote!({ #begin; #last })
+        }
+        _ => quote!((#last, #begin).0),
+    });
+    Some(quote_spanned! {Span::mixed_site()=>
+        {
+            let #slot = #turn;
+            let mut #guard = ::core::option::Option::None;
+            let #value = #late;
+            ::core::mem::drop(#guard);
+            #value
+        }
+    })
+}

@@ -1,0 +1,58 @@
+//! The macros that declare a site and hand out its turns.
+
+use proc_macro2::{Span, TokenStream};
+use quote::{format_ident, quote};
+use syn::{Error, Expr};
+use tch_checkpoint_syntax::attribute::{STRUCT_OPTIONS, options_table};
+use tch_checkpoint_syntax::invocation::{Invocation, SiteOptions, container_name};
+
+pub(crate) fn layers(invocation: &Invocation) -> syn::Result<TokenStream> {
+    let [iterable] = &invocation.operands[..] else {
+        return Err(usage("layers!(&self.layers, every = 2)"));
+    };
+    let site = declare(&invocation.site_options()?, &container_name(iterable));
+    // In a `match`, lints do not take the user's expression for an argument of the user's.
+    Ok(quote!(#site.layers(match #iterable { items => items })))
+}
+
+pub(crate) fn counter(invocation: &Invocation) -> syn::Result<TokenStream> {
+    if !invocation.operands.is_empty() {
+        return Err(usage("counter!(every = 2)"));
+    }
+    let site = declare(&invocation.site_options()?, "");
+    Ok(quote!(#site.counter(::core::option::Option::None)))
+}
+
+/// An expression of the type `Site`.
+pub(crate) fn declare(site: &SiteOptions, evident_name: &str) -> TokenStream {
+    let label = site.name.as_deref().unwrap_or(evident_name);
+    let options = options_table(&site.options);
+    let inherited = site.inherit.as_ref().map(struct_options).into_iter();
+    quote! {
+        ::tch_checkpoint::__private::Site::new(
+            {
+                fn here() {}
+                ::core::any::type_name_of_val(&here)
+            },
+            #label,
+            #options,
+        )
+        #(.inheriting(#inherited))*
+    }
+}
+
+/// The options of the attribute on the type `owner`, or none if it has no attribute.
+pub(crate) fn struct_options(owner: &Expr) -> TokenStream {
+    let constant = format_ident!("{STRUCT_OPTIONS}");
+    quote!({
+        use ::tch_checkpoint::__private::WithoutAttribute as _;
+        <#owner>::#constant
+    })
+}
+
+pub(crate) fn usage(example: &str) -> Error {
+    Error::new(
+        Span::call_site(),
+        format!("wrong arguments; write them as in `{example}`"),
+    )
+}

@@ -1,0 +1,183 @@
+//! The command line.
+
+use std::path::PathBuf;
+
+use anyhow::{Result, anyhow};
+use clap::{Arg, ArgMatches, Command, FromArgMatches, Parser, ValueEnum};
+use tch_checkpoint_policy::OPTIONS;
+use tch_checkpoint_syntax::options::{Options, parse_names};
+use tch_checkpoint_syntax::source::{Emit, Job};
+
+const SUBCOMMAND: &str = "checkpoint-rewrite";
+const SELECTION: &str = "Selection";
+const PACKAGES: &str = "Packages";
+const SAFETY: &str = "Safety";
+const FLAGS_OF_A_REWRITE: [&str; 6] = ["scheme", "modules", "types", "loops", "emit", "list"];
+
+/// Writes activation checkpointing into the sources of a tch project
+#[derive(Debug, Parser)]
+#[command(
+    version,
+    bin_name = "cargo checkpoint-rewrite",
+    styles = clap_cargo::style::CLAP_STYLING,
+    after_help = "Exit status: 0 fine, 1 --check found work, 2 trouble or no site at all."
+)]
+pub(crate) struct Args {
+    /// Files, FILE:LINE, folders, or - for standard input [default: the current package]
+    #[arg(value_name = "PATH", conflicts_with_all = ["package", "workspace", "all", "exclude"])]
+    pub(crate) paths: Vec<PathBuf>,
+
+    /// Show each site, and each loop passed over with the reason; write nothing
+    #[arg(long, conflicts_with_all = ["diff", "check"])]
+    pub(crate) list: bool,
+    /// Show the change; write nothing
+    #[arg(long)]
+    pub(crate) diff: bool,
+    /// Exit with 1 if a file would change; write nothing
+    #[arg(long)]
+    pub(crate) check: bool,
+    /// Take earlier edits out of the sources
+    #[arg(long, conflicts_with_all = FLAGS_OF_A_REWRITE)]
+    pub(crate) undo: bool,
+    /// What to write at the sites
+    #[arg(long, value_enum, default_value = "calls")]
+    emit: EmitFlag,
+    /// How to print; json gives one object a line
+    #[arg(long, value_enum, value_name = "FORMAT", default_value = "human")]
+    pub(crate) message_format: Format,
+    /// Print no progress
+    #[arg(short, long)]
+    pub(crate) quiet: bool,
+
+    /// Only these functions, each as NAME or TYPE::NAME
+    #[arg(long, value_name = "NAME", value_delimiter = ',', help_heading = SELECTION)]
+    function: Vec<String>,
+    /// Wrap the calls of these fields instead of the loops
+    #[arg(long, value_name = "FIELDS", help_heading = SELECTION)]
+    modules: Vec<String>,
+    /// Make each forward method of these types one region, instead of wrapping the loops
+    #[arg(long, value_name = "TYPES", help_heading = SELECTION)]
+    types: Vec<String>,
+    /// Wrap the loops as well as --modules and --types
+    #[arg(long, help_heading = SELECTION)]
+    loops: bool,
+    /// non_reentrant replays operators; reentrant runs the Rust code again [default: non_reentrant]
+    #[arg(long = "impl", value_name = "SCHEME", help_heading = SELECTION)]
+    scheme: Option<String>,
+
+    #[command(flatten)]
+    policy: PolicyFlags,
+
+    #[command(flatten, next_help_heading = PACKAGES)]
+    pub(crate) workspace: clap_cargo::Workspace,
+    #[command(flatten, next_help_heading = PACKAGES)]
+    pub(crate) manifest: clap_cargo::Manifest,
+    /// Where the added dependency on tch-checkpoint comes from [default: where this tool came from]
+    #[arg(long, value_name = "PATH_OR_GIT_URL", help_heading = PACKAGES)]
+    pub(crate) runtime: Option<String>,
+
+    /// Edit files that have uncommitted changes
+    #[arg(long, help_heading = SAFETY)]
+    pub(crate) allow_dirty: bool,
+    /// Edit files that are not under version control
+    #[arg(long, help_heading = SAFETY)]
+    pub(crate) allow_no_vcs: bool,
+    /// Do not run `cargo check` before and after
+    #[arg(long, help_heading = SAFETY)]
+    pub(crate) no_verify: bool,
+    #[command(flatten, next_help_heading = "Features for `cargo check`")]
+    pub(crate) features: clap_cargo::Features,
+}
+
+#[derive(Clone, Copy, Debug, ValueEnum)]
+enum EmitFlag {
+    /// The wrapped calls
+    Calls,
+    /// An attribute on each function that has a site
+    Attribute,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
+pub(crate) enum Format {
+    Human,
+    Json,
+}
+
+impl Args {
+    /// Reads the arguments, whether cargo or the user started the program.
+    pub(crate) fn from_command_line() -> Self {
+        let mut words: Vec<_> = std::env::args_os().collect();
+        if words.get(1).is_some_and(|first| first == SUBCOMMAND) {
+            words.remove(1);
+        }
+        Self::parse_from(words)
+    }
+
+    /// What the flags ask of every file.
+    pub(crate) fn job(&self) -> Result<Job> {
+        let mut options = Options::default();
+        options.loops = self.loops;
+        let modules = (!self.modules.is_empty()).then(|| ("modules", self.modules.join(",")));
+        let scheme = self.scheme.clone().map(|scheme| ("impl", scheme));
+        for (name, value) in self.policy.0.iter().cloned().chain(modules).chain(scheme) {
+            options
+                .set(name, Some(&value))
+                .map_err(|message| anyhow!(message))?;
+        }
+        options
+            .check()
+            .map_err(|refusal| anyhow!(refusal.message))?;
+        let types = self.types.iter().map(|list| parse_names("types", list));
+        let types: Result<Vec<_>, _> = types.collect();
+        Ok(Job {
+            options,
+            types: types.map_err(|message| anyhow!(message))?.concat(),
+            functions: self.function.clone(),
+            emit: match self.emit {
+                _ if self.undo => Emit::Nothing,
+                EmitFlag::Calls => Emit::Calls,
+                EmitFlag::Attribute => Emit::Attribute,
+            },
+            ..Job::default()
+        })
+    }
+}
+
+/// One flag for each policy option, with its value as text.
+#[derive(Debug)]
+struct PolicyFlags(Vec<(&'static str, String)>);
+
+impl clap::Args for PolicyFlags {
+    fn augment_args(command: Command) -> Command {
+        command.args(OPTIONS.map(|option| {
+            Arg::new(option.name)
+                .long(option.name)
+                .value_name(option.value_name)
+                .allow_negative_numbers(true)
+                .conflicts_with("undo")
+                .help(option.summary)
+                .help_heading("Policy")
+        }))
+    }
+
+    fn augment_args_for_update(command: Command) -> Command {
+        Self::augment_args(command)
+    }
+}
+
+impl FromArgMatches for PolicyFlags {
+    fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
+        let given = |name| Some((name, matches.get_one::<String>(name)?.clone()));
+        Ok(Self(
+            OPTIONS
+                .iter()
+                .filter_map(|option| given(option.name))
+                .collect(),
+        ))
+    }
+
+    fn update_from_arg_matches(&mut self, matches: &ArgMatches) -> Result<(), clap::Error> {
+        *self = Self::from_arg_matches(matches)?;
+        Ok(())
+    }
+}

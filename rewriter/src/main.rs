@@ -1,0 +1,33 @@
+//! `cargo checkpoint-rewrite`: writes activation checkpointing into the sources of a tch project.
+
+#![forbid(unsafe_code)]
+
+mod args;
+mod change;
+mod dependency;
+mod layout;
+mod package;
+mod report;
+mod run;
+mod sources;
+mod vcs;
+mod verify;
+mod workspace;
+
+use std::process::ExitCode;
+
+use args::Args;
+use report::Reporter;
+
+fn main() -> ExitCode {
+    let args = Args::from_command_line();
+    let reporter = Reporter::new(&args);
+    match run::run(&args, &reporter) {
+        Ok(run::Verdict::Fine) => ExitCode::SUCCESS,
+        Ok(run::Verdict::WorkFound) => ExitCode::from(1),
+        Err(error) => {
+            reporter.error(&error);
+            ExitCode::from(2)
+        }
+    }
+}

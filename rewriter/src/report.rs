@@ -1,0 +1,177 @@
+//! Everything that is printed, for people or as JSON.
+//!
+//! A reader that went away, as `head` does, is no reason to stop half-way through an edit, so
+//! failures to print are ignored.
+
+use std::io::Write;
+
+use annotate_snippets::{AnnotationKind, Level, Renderer, Snippet};
+use clap_cargo::style::{ERROR, GOOD, HEADER, NOP, WARN};
+use serde_json::{Value, json};
+use similar::TextDiff;
+use tch_checkpoint_syntax::source::{Diagnostic, Finding, Verdict};
+
+use crate::args::{Args, Format};
+use crate::change::Change;
+use crate::sources::Source;
+
+pub(crate) struct Reporter {
+    format: Format,
+    quiet: bool,
+}
+
+impl Reporter {
+    pub(crate) fn new(args: &Args) -> Self {
+        Self {
+            format: args.message_format,
+            quiet: args.quiet,
+        }
+    }
+
+    pub(crate) fn is_json(&self) -> bool {
+        self.format == Format::Json
+    }
+
+    pub(crate) fn status(&self, verb: &str, message: &str) {
+        if !self.quiet {
+            _ = writeln!(anstream::stderr(), "{HEADER}{verb:>12}{HEADER:#} {message}");
+        }
+    }
+
+    pub(crate) fn warning(&self, message: &str) {
+        self.json(|| json!({ "reason": "warning", "message": message }));
+        _ = writeln!(anstream::stderr(), "{WARN}warning{WARN:#}: {message}");
+    }
+
+    pub(crate) fn error(&self, error: &anyhow::Error) {
+        let message = format!("{error:#}");
+        self.json(|| json!({ "reason": "error", "message": message }));
+        _ = writeln!(anstream::stderr(), "{ERROR}error{ERROR:#}: {message}");
+    }
+
+    pub(crate) fn diagnostic(&self, source: &Source, diagnostic: &Diagnostic) {
+        let Diagnostic { message, range } = diagnostic;
+        let file = source.name.to_string_lossy();
+        let line = source.text[..range.start].matches('\n').count() + 1;
+        self.json(|| json!({ "reason": "error", "file": file, "line": line, "message": message }));
+        let first_line = source.text[range.clone()]
+            .lines()
+            .next()
+            .unwrap_or_default();
+        let culprit = AnnotationKind::Primary.span(range.start..range.start + first_line.len());
+        let snippet = Snippet::source(&source.text)
+            .path(&*file)
+            .annotation(culprit);
+        let report = [Level::ERROR.primary_title(message).element(snippet)];
+        _ = writeln!(
+            anstream::stderr(),
+            "{}\n",
+            Renderer::styled().render(&report)
+        );
+    }
+
+    pub(crate) fn finding(&self, source: &Source, finding: &Finding) {
+        let Finding {
+            line,
+            column,
+            function,
+            verdict,
+        } = finding;
+        let file = source.name.to_string_lossy();
+        if self.is_json() {
+            let mut object = match verdict {
+                Verdict::Site {
+                    kind,
+                    label,
+                    by_attribute,
+                } => json!({
+                    "reason": "site", "kind": kind.to_string(), "label": label, "by_attribute": by_attribute,
+                }),
+                Verdict::PassedOver(why) => {
+                    json!({ "reason": "passed-over", "why": why.to_string() })
+                }
+            };
+            let place = [
+                ("file", json!(file)),
+                ("line", json!(line)),
+                ("column", json!(column)),
+                ("function", json!(function)),
+            ];
+            for (key, value) in place {
+                object[key] = value;
+            }
+            return self.json(|| object);
+        }
+        let text = match verdict {
+            Verdict::Site {
+                kind,
+                label,
+                by_attribute,
+            } => {
+                let dot = if label.is_empty() { "" } else { "." };
+                let note = if *by_attribute {
+                    ", by its attribute"
+                } else {
+                    ""
+                };
+                format!("{GOOD}site{GOOD:#} {function}{dot}{label} ({kind}{note})")
+            }
+            Verdict::PassedOver(why) => format!("passed over in {function}: {why}"),
+        };
+        _ = writeln!(anstream::stdout(), "{file}:{line}:{column}: {text}");
+    }
+
+    /// Tells of a file that was changed, or would be.
+    pub(crate) fn change(&self, verb: &str, change: &Change, is_written: bool) {
+        let file = change.name.to_string_lossy();
+        self.json(|| json!({ "reason": "change", "file": file, "written": is_written }));
+        self.status(verb, &file);
+    }
+
+    pub(crate) fn diff(&self, change: &Change) {
+        let file = change.name.to_string_lossy();
+        let relative = file.trim_start_matches('/');
+        let lines = TextDiff::from_lines(&change.old, &change.new);
+        let diff = lines
+            .unified_diff()
+            .header(&format!("a/{relative}"), &format!("b/{relative}"))
+            .to_string();
+        if self.is_json() {
+            return self.json(|| json!({ "reason": "diff", "file": file, "diff": diff }));
+        }
+        // Stripping colour would strip control characters from the user's text as well.
+        if anstream::stdout().current_choice() == anstream::ColorChoice::Never {
+            _ = std::io::stdout().write_all(diff.as_bytes());
+            return;
+        }
+        for line in diff.lines() {
+            let style = match line.as_bytes().first() {
+                Some(b'+') => GOOD,
+                Some(b'-') => ERROR,
+                _ => NOP,
+            };
+            _ = writeln!(anstream::stdout(), "{style}{line}{style:#}");
+        }
+    }
+
+    /// Prints the result for standard input, which is the one thing that must not be lost.
+    pub(crate) fn text(&self, text: &str) -> std::io::Result<()> {
+        let mut out = std::io::stdout();
+        match self.format {
+            Format::Human => out.write_all(text.as_bytes())?,
+            Format::Json => writeln!(out, "{}", json!({ "reason": "text", "text": text }))?,
+        }
+        out.flush()
+    }
+
+    fn json(&self, object: impl FnOnce() -> Value) {
+        if self.is_json() {
+            _ = writeln!(std::io::stdout(), "{}", object());
+        }
+    }
+}
+
+/// `1 site`, `2 sites`.
+pub(crate) fn count(number: usize, noun: &str) -> String {
+    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+}

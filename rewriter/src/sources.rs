@@ -1,0 +1,199 @@
+//! Reads the named files, and has each rewritten in memory.
+
+use std::collections::btree_map::Entry;
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs::{self, File};
+use std::io::Read;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use anyhow::{Context, Result, bail};
+use rayon::prelude::*;
+use tch_checkpoint_syntax::source::{self, Diagnostic, Job, MAX_BYTES, Outcome, Reason};
+
+use crate::package::Package;
+use crate::workspace::{Named, files_in};
+
+/// One file, and what the job makes of it.
+pub(crate) struct Source {
+    /// As it is shown to the user.
+    pub(crate) name: PathBuf,
+    /// With symbolic links resolved; for standard input, a name in the current folder.
+    pub(crate) path: PathBuf,
+    pub(crate) lines: Vec<usize>,
+    pub(crate) package: Option<Arc<Package>>,
+    pub(crate) text: String,
+    pub(crate) outcome: Result<Outcome, Vec<Diagnostic>>,
+}
+
+pub(crate) fn from_standard_input(job: &Job) -> Result<Source> {
+    let text = read(std::io::stdin().lock()).context("cannot read standard input")?;
+    let folder = std::env::current_dir()?;
+    Ok(Source {
+        name: "<stdin>".into(),
+        path: folder.join("<stdin>"),
+        lines: Vec::new(),
+        package: Package::around(&folder).ok().flatten().map(Arc::new),
+        outcome: source::rewrite(&text, job),
+        text,
+    })
+}
+
+/// Reads `named`, and the modules that are to be followed from them, in the order of their paths.
+pub(crate) fn from_files(named: Vec<Named>, job: &Job) -> Result<Vec<Source>> {
+    let mut surroundings = Surroundings::default();
+    let mut sources = BTreeMap::new();
+    let mut known_as_tests = BTreeSet::new();
+    let mut wave = merge(named)?;
+    while !wave.is_empty() {
+        let tasks = wave
+            .into_iter()
+            .map(|(path, named)| surroundings.task(path, named, job));
+        let tasks = tasks.collect::<Result<Vec<_>>>()?;
+        let done = tasks
+            .into_par_iter()
+            .map(Task::run)
+            .collect::<Result<Vec<_>>>()?;
+        let mut modules = Vec::new();
+        for (named, source) in done {
+            let declared = source.outcome.iter().flat_map(|outcome| &outcome.modules);
+            let wanted =
+                declared.filter(|module| named.follows_modules || named.is_test || module.is_test);
+            modules.extend(wanted.filter_map(|module| named.module(module)));
+            known_as_tests.extend(named.is_test.then(|| source.path.clone()));
+            sources.insert(source.path.clone(), source);
+        }
+        // A file that was found in a folder may turn out to be a test module, and is read again.
+        wave = merge(modules)?;
+        wave.retain(|path, named| match sources.get(path) {
+            None => named.follows_modules,
+            Some(source) => {
+                !named.follows_modules && source.lines.is_empty() && !known_as_tests.contains(path)
+            }
+        });
+    }
+    Ok(sources.into_values().collect())
+}
+
+/// Makes one of the names for each file.
+fn merge(files: Vec<Named>) -> Result<BTreeMap<PathBuf, Named>> {
+    let mut merged = BTreeMap::new();
+    for file in files {
+        let context = || format!("cannot read {}", file.path.display());
+        match merged.entry(file.path.canonicalize().with_context(context)?) {
+            Entry::Vacant(entry) => _ = entry.insert(file),
+            Entry::Occupied(entry) => {
+                let first = entry.into_mut();
+                first.is_test &= file.is_test;
+                match first.lines.is_empty() || file.lines.is_empty() {
+                    true => first.lines.clear(),
+                    false => first.lines.extend(file.lines),
+                }
+            }
+        }
+    }
+    Ok(merged)
+}
+
+struct Task {
+    path: PathBuf,
+    named: Named,
+    package: Option<Arc<Package>>,
+    job: Job,
+}
+
+impl Task {
+    fn run(self) -> Result<(Named, Source)> {
+        let here = std::env::current_dir().unwrap_or_default();
+        let name = self
+            .named
+            .path
+            .strip_prefix(here)
+            .unwrap_or(&self.named.path);
+        let text = File::open(&self.path).map_err(Into::into).and_then(read);
+        let text = text.with_context(|| format!("cannot read {}", name.display()))?;
+        let source = Source {
+            name: name.strip_prefix(".").unwrap_or(name).to_owned(),
+            path: self.path,
+            lines: self.named.lines.clone(),
+            package: self.package,
+            outcome: source::rewrite(&text, &self.job),
+            text,
+        };
+        Ok((self.named, source))
+    }
+}
+
+/// What files have in common, looked up once.
+#[derive(Default)]
+struct Surroundings {
+    packages: BTreeMap<PathBuf, Option<Arc<Package>>>,
+    attributed_types: BTreeMap<PathBuf, BTreeSet<String>>,
+}
+
+impl Surroundings {
+    fn task(&mut self, path: PathBuf, named: Named, job: &Job) -> Result<Task> {
+        let package = self.package(path.parent().unwrap_or(&path))?;
+        let is_foreign = package.as_ref().is_some_and(|package| package.is_foreign);
+        let mut job = Job {
+            lines: named.lines.clone(),
+            muted: named
+                .is_test
+                .then_some(Reason::TestCode)
+                .or(is_foreign.then_some(Reason::Foreign)),
+            ..job.clone()
+        };
+        if let Some(package) = &package
+            && let Some(folder) = package.top_folder(&path)
+        {
+            let known = self.attributed_types.entry(package.root.join(folder));
+            job.attributed_types = known
+                .or_insert_with_key(|folder| attributed_types_in(folder))
+                .clone();
+        }
+        Ok(Task {
+            path,
+            named,
+            package,
+            job,
+        })
+    }
+
+    fn package(&mut self, folder: &Path) -> Result<Option<Arc<Package>>> {
+        if let Some(known) = self.packages.get(folder) {
+            return Ok(known.clone());
+        }
+        let package = match folder.parent() {
+            Some(parent) if !folder.join(crate::package::MANIFEST).exists() => {
+                self.package(parent)?
+            }
+            _ => Package::around(folder)?.map(Arc::new),
+        };
+        self.packages.insert(folder.to_owned(), package.clone());
+        Ok(package)
+    }
+}
+
+/// A struct's attribute counts for its methods in other files too.
+fn attributed_types_in(folder: &Path) -> BTreeSet<String> {
+    let files = files_in(folder).unwrap_or_default();
+    let texts = files
+        .par_iter()
+        .filter_map(|file| fs::read_to_string(&file.path).ok());
+    texts
+        .flat_map(|text| source::attributed_types(&text))
+        .collect()
+}
+
+fn read(input: impl Read) -> Result<String> {
+    let mut bytes = Vec::new();
+    input.take(MAX_BYTES as u64 + 1).read_to_end(&mut bytes)?;
+    if bytes.len() > MAX_BYTES {
+        bail!("it is too large: the limit is {} MiB", MAX_BYTES >> 20);
+    }
+    String::from_utf8(bytes).or_else(|error| {
+        let valid = &error.as_bytes()[..error.utf8_error().valid_up_to()];
+        let line = valid.split(|byte| *byte == b'\n').count();
+        bail!("line {line} is not UTF-8, as Rust sources must be; save the file as UTF-8")
+    })
+}

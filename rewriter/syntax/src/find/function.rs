@@ -1,0 +1,169 @@
+//! Functions, and the choice between wrapping their sites and wrapping them whole.
+
+use syn::spanned::Spanned;
+use syn::{Attribute, Block, Error, FnArg, ReturnType, Signature, Stmt};
+
+use super::walk::Walker;
+use super::{Findings, Form, Kind, Mark, Reason, Site};
+use crate::ast::{attribute_options, is_checkpoint_attribute, mentions};
+use crate::options::Options;
+use crate::vocabulary::is_forward;
+
+/// A function or method with a body.
+#[derive(Clone, Copy)]
+pub(crate) struct Function<'a> {
+    pub(crate) attributes: &'a [Attribute],
+    pub(crate) signature: &'a Signature,
+    pub(crate) body: &'a Block,
+}
+
+/// What to look for in a group of functions.
+#[derive(Clone, Copy)]
+pub(crate) struct Request<'r> {
+    pub(crate) options: &'r Options,
+    /// Where the group has no site, its forward methods are wrapped whole.
+    pub(crate) or_whole: bool,
+    /// Finds no site, and gives this as the reason for each loop.
+    pub(crate) muted: Option<Reason>,
+    /// Reads the mark in the comment above a statement.
+    pub(crate) comment: &'r dyn Fn(&Stmt) -> Option<syn::Result<Mark<'static>>>,
+}
+
+impl<'a> Function<'a> {
+    pub(crate) fn of_method(method: &'a syn::ImplItemFn) -> Self {
+        Self {
+            attributes: &method.attrs,
+            signature: &method.sig,
+            body: &method.block,
+        }
+    }
+
+    pub(crate) fn of_item(item: &'a syn::ItemFn) -> Self {
+        Self {
+            attributes: &item.attrs,
+            signature: &item.sig,
+            body: &item.block,
+        }
+    }
+
+    /// The function's own `#[checkpoint]`.
+    pub(crate) fn attribute(&self) -> Option<&'a Attribute> {
+        self.attributes
+            .iter()
+            .find(|attribute| is_checkpoint_attribute(attribute))
+    }
+
+    pub(crate) fn is_method(&self) -> bool {
+        matches!(self.signature.inputs.first(), Some(FnArg::Receiver(_)))
+    }
+
+    pub(super) fn is_named_forward(&self) -> bool {
+        is_forward(&self.signature.ident.to_string())
+    }
+
+    fn maps_tensors(&self) -> bool {
+        mentions(&self.signature.inputs, &["Tensor"])
+            && !matches!(self.signature.output, ReturnType::Default)
+    }
+
+    fn can_be_region(&self) -> bool {
+        let signature = self.signature;
+        signature.asyncness.is_none()
+            && signature.constness.is_none()
+            && !self.body.stmts.is_empty()
+    }
+}
+
+/// Finds the sites of the functions of one `impl`, or of one function alone.
+pub(crate) fn survey<'a>(functions: &[Function<'a>], request: Request<'_>) -> Vec<Findings<'a>> {
+    let has_forward = functions.iter().any(Function::is_named_forward);
+    let is_forward_code = |function: &Function<'_>| {
+        let stands_in = !has_forward && (function.is_method() || functions.len() == 1);
+        function.can_be_region()
+            && (function.is_named_forward() || (stands_in && function.maps_tensors()))
+    };
+    let mut surveyed: Vec<_> = functions
+        .iter()
+        .map(|function| survey_one(function, request, is_forward_code(function)))
+        .collect();
+
+    let is_plain = |found: &Findings<'_>| {
+        let is_wrapped = |(_, reason): &(_, Reason)| *reason == Reason::AlreadyWrapped;
+        found.sites.is_empty()
+            && found.errors.is_empty()
+            && !found.passed_over.iter().any(is_wrapped)
+    };
+    if request.or_whole && request.options.modules.is_empty() && surveyed.iter().all(is_plain) {
+        for (function, found) in functions.iter().zip(&mut surveyed) {
+            let is_open = function.attribute().is_none() && found.marks.is_empty();
+            if is_open && request.muted.is_none() && is_forward_code(function) {
+                wrap_whole(function, request.options, found);
+            }
+        }
+    }
+    surveyed
+}
+
+fn survey_one<'a>(function: &Function<'a>, request: Request<'_>, is_forward: bool) -> Findings<'a> {
+    let own = function.attribute();
+    let merged = own.map(|attribute| {
+        let inner = attribute_options(attribute)?;
+        request
+            .options
+            .overridden_by(&inner, attribute.path().span())
+    });
+    let options = match &merged {
+        None => request.options,
+        Some(Ok(options)) => options,
+        Some(Err(error)) => {
+            let errors = vec![error.clone()];
+            return Findings {
+                errors,
+                ..Findings::default()
+            };
+        }
+    };
+    let muted = request.muted.or(options.skip.then_some(Reason::Skipped));
+    let in_walk = muted.or(options.whole.then_some(Reason::NotSelected));
+    let mut found = Walker::run(function, options, in_walk, request.comment);
+    if muted.is_some() {
+        return found;
+    }
+
+    // An attribute on the function itself asks for a region, one way or another.
+    let must_wrap = own.is_some() && found.sites.is_empty() && options.modules.is_empty();
+    let named_directly = own.is_some()
+        && function.can_be_region()
+        && (options.whole || function.is_named_forward() || function.maps_tensors());
+    if (options.whole && is_forward) || (must_wrap && named_directly && found.marks.is_empty()) {
+        wrap_whole(function, options, &mut found);
+    } else if let Some(attribute) = own.filter(|_| must_wrap && found.errors.is_empty()) {
+        found.errors.push(no_forward_code(attribute.path().span()));
+    }
+    found
+}
+
+fn wrap_whole(function: &Function<'_>, options: &Options, found: &mut Findings<'_>) {
+    let anchor = function.signature.ident.span();
+    if options.is_reentrant() {
+        let message = "`impl = \"reentrant\"` cannot wrap a whole method, since backward would have \
+                       to own `self`; hold this layer in a `tch_checkpoint::Shared`, and checkpoint \
+                       the code that calls it";
+        found.errors.push(Error::new(anchor, message));
+        return;
+    }
+    found.sites.push(Site {
+        kind: Kind::Whole,
+        label: String::new(),
+        anchor,
+        options: options.clone(),
+        form: Form::Whole,
+    });
+}
+
+pub(crate) fn no_forward_code(at: proc_macro2::Span) -> Error {
+    let message = "there is no forward code to checkpoint here; put `#[checkpoint]` on a function \
+                   that loops over layers or maps tensors to tensors, on its `impl`, or on the \
+                   layer's struct";
+    Error::new(at, message)
+}

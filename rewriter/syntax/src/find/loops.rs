@@ -1,0 +1,370 @@
+//! Loops in all their spellings, and what becomes of each.
+
+use std::cell::OnceCell;
+
+use proc_macro2::Span;
+use syn::visit::Visit;
+use syn::{Block, Expr, ExprMethodCall, Pat};
+
+use super::facts::{Fact, LoopId, Value};
+use super::flow::{self, Flows};
+use super::walk::Walker;
+use super::{Counting, Form, Items, Kind, LoopSite, Position, Reason, Region, Site, Taken};
+use crate::ast::{address, is_conditional, last_name, peel_groups, variable};
+use crate::invocation::calls_layer_inside;
+use crate::options::Options;
+use crate::vocabulary::needs_both_ends;
+
+/// A loop's parts.
+pub(super) struct Header<'a> {
+    expr: &'a Expr,
+    anchor: Span,
+    /// `None` for `while` and `loop`.
+    items: Option<Items<'a>>,
+    /// `None` for a closure.
+    block: Option<&'a Block>,
+    /// The accumulator of a `fold`, and its first value.
+    accumulator: Option<(&'a Pat, &'a Expr)>,
+    /// The part that is run in each round.
+    repeated: &'a Expr,
+}
+
+/// A loop that the walk has met.
+pub(super) struct Loop<'a> {
+    header: Header<'a>,
+    position: Option<Position<'a>>,
+    parent: Option<LoopId>,
+    pub(super) options: Options,
+    pub(super) is_marked: bool,
+    /// Each region, with the loop whose rounds are its turns.
+    regions: Vec<(Region<'a>, LoopId)>,
+    label: String,
+    conditional: bool,
+    reason: Reason,
+    flows: OnceCell<Flows<'a>>,
+}
+
+impl<'a> Loop<'a> {
+    pub(super) fn note(&mut self, reason: Reason) {
+        self.reason = self.reason.max(reason);
+    }
+
+    pub(super) fn flows(&self) -> &Flows<'a> {
+        let accumulator = self.header.accumulator.map(|(pattern, _)| pattern);
+        self.flows
+            .get_or_init(|| Flows::of(self.header.repeated, accumulator))
+    }
+
+    /// Most closures over iterators have nothing to do with models.
+    fn is_worth_listing(&self) -> bool {
+        self.header.block.is_some()
+            || (Reason::OnlyBuilds..=Reason::HoldsSite).contains(&self.reason)
+            || calls_layer_inside(self.header.expr)
+    }
+
+    pub(super) fn can_hold_counter(&self) -> bool {
+        self.header.block.is_some() && self.position.is_some()
+    }
+}
+
+impl<'a> Walker<'a, '_> {
+    /// The parts of `expr`, if it is a loop.
+    pub(super) fn header(&self, expr: &'a Expr) -> Option<Header<'a>> {
+        let (anchor, items, block) = match expr {
+            Expr::ForLoop(each) => {
+                let items = Items {
+                    pattern: &each.pat,
+                    iterable: &each.expr,
+                    taken: Taken::ByFor,
+                };
+                (each.for_token.span, Some(items), &each.body)
+            }
+            Expr::While(repeat) => (repeat.while_token.span, None, &repeat.body),
+            Expr::Loop(repeat) => (repeat.loop_token.span, None, &repeat.body),
+            Expr::MethodCall(call) => return self.iterator_header(expr, call),
+            _ => return None,
+        };
+        Some(Header {
+            expr,
+            anchor,
+            items,
+            block: Some(block),
+            accumulator: None,
+            repeated: expr,
+        })
+    }
+
+    fn iterator_header(&self, expr: &'a Expr, call: &'a ExprMethodCall) -> Option<Header<'a>> {
+        let Expr::Closure(closure) = peel_groups(call.args.last()?) else {
+            return None;
+        };
+        let name = call.method.to_string();
+        let (parameters, is_consumer) = match name.as_str() {
+            "fold" | "try_fold" => (2, true),
+            "for_each" | "try_for_each" => (1, true),
+            "scan" => (2, false),
+            "map" | "filter_map" | "flat_map" | "map_while" => (1, false),
+            _ => return None,
+        };
+        // `Option` has a `map` too, and rayon's iterators have all of these.
+        let is_parallel = || {
+            chain(&call.receiver)
+                .any(|link| link.method.to_string().split('_').any(|word| word == "par"))
+        };
+        let is_wrapped = matches!(*call.receiver, Expr::Macro(_));
+        let is_iterator =
+            || is_consumer || is_wrapped || self.scopes.fact(&call.receiver).is_iterator;
+        let fits = closure.inputs.len() == parameters && call.args.len() == parameters;
+        if !fits || !is_iterator() || is_parallel() {
+            return None;
+        }
+        let stays_usable = name.starts_with("try_") && variable(&call.receiver).is_some();
+        let items = Items {
+            pattern: closure.inputs.last()?,
+            iterable: &call.receiver,
+            taken: if stays_usable {
+                Taken::ByMutableBorrow
+            } else {
+                Taken::AsReceiver
+            },
+        };
+        Some(Header {
+            expr,
+            anchor: call.method.span(),
+            items: Some(items),
+            block: None,
+            accumulator: (parameters == 2).then(|| (&closure.inputs[0], &call.args[0])),
+            repeated: &closure.body,
+        })
+    }
+
+    pub(super) fn walk_loop(&mut self, header: Header<'a>) {
+        let Header {
+            expr,
+            items,
+            block,
+            accumulator,
+            repeated,
+            ..
+        } = header;
+        let before = items.map(|items| items.iterable).into_iter();
+        for operand in before.chain(accumulator.map(|(_, first)| first)) {
+            self.visit_expr(operand);
+        }
+
+        let outer = self.position;
+        let container = items.map(|items| (items.pattern, self.scopes.fact(items.iterable)));
+        let first = accumulator.map(|(pattern, first)| (pattern, self.scopes.fact(first)));
+        let id = self.open_loop(header);
+        let scope = self.scopes.enter();
+        for name in flow::assigned(repeated) {
+            if let Some(mut fact) = self.scopes.lookup(name).cloned() {
+                fact.changes_in = Some(id);
+                self.scopes.declare(name, fact);
+            }
+        }
+        if let Some((pattern, first)) = first {
+            let (value, depth) = (first.value, first.depth);
+            self.scopes.bind(
+                pattern,
+                Fact {
+                    depth,
+                    ..Fact::of(value)
+                },
+            );
+        }
+        if let Some((pattern, container)) = container {
+            let is_number = container.name.is_none() && container.value == Value::Other;
+            let mut item = container.element(Some(id));
+            item.depth = self.scopes.open_loops.len();
+            if is_number {
+                (item.container, item.element_in) = (None, None);
+            }
+            self.scopes.bind(pattern, item);
+        }
+        if let Expr::While(repeat) = expr {
+            // The turn is taken in the body, so the condition cannot use it.
+            let horizon = std::mem::replace(&mut self.first_visible_turn, id + 1);
+            self.visit_expr(&repeat.cond);
+            self.first_visible_turn = horizon;
+        }
+        self.position = None;
+        match block {
+            Some(block) => self.visit_block(block),
+            None => self.visit_expr(repeated),
+        }
+        self.scopes.leave(scope);
+        self.scopes.open_loops.pop();
+        self.position = outer;
+    }
+
+    fn open_loop(&mut self, header: Header<'a>) -> LoopId {
+        let id = self.loops.len();
+        let mark = self.marked_loops.remove(&address(header.expr));
+        let is_wrapped = header.items.is_some_and(|items| {
+            matches!(items.iterable, Expr::Macro(call) if last_name(&call.mac.path) == "layers")
+        });
+        let reason = if is_wrapped {
+            Reason::AlreadyWrapped
+        } else {
+            Reason::NoLayerCall
+        };
+        self.loops.push(Loop {
+            header,
+            position: self.position,
+            parent: self.scopes.open_loops.last().copied(),
+            is_marked: mark.is_some(),
+            options: mark.unwrap_or_else(|| self.options.clone()),
+            regions: Vec::new(),
+            label: String::new(),
+            conditional: false,
+            reason: self.muted.unwrap_or(reason),
+            flows: OnceCell::new(),
+        });
+        self.scopes.open_loops.push(id);
+        id
+    }
+
+    /// Remembers the iterators that `call` runs backwards, which cannot count their turns.
+    pub(super) fn note_reversal(&mut self, call: &'a ExprMethodCall) {
+        if needs_both_ends(&call.method.to_string()) {
+            let links = std::iter::successors(Some(&*call.receiver), |link| match link {
+                Expr::MethodCall(link) if link.method != "collect" => Some(&*link.receiver),
+                _ => None,
+            });
+            self.reversed.extend(links.map(address));
+        }
+    }
+
+    /// Whether code at this point of the walk can use the turn of the loop `id`.
+    pub(super) fn can_see_turn(&mut self, id: LoopId) -> bool {
+        let state = &mut self.loops[id];
+        let can = id >= self.first_visible_turn
+            && state.reason != Reason::AlreadyWrapped
+            && (state.header.items.is_some() || state.can_hold_counter())
+            && !self.reversed.contains(&address(state.header.expr));
+        if !can {
+            state.note(Reason::Unwrappable);
+        }
+        can
+    }
+
+    /// Gives the innermost loop a reason for being passed over.
+    pub(super) fn note(&mut self, reason: Reason) {
+        if let Some(&id) = self.scopes.open_loops.last() {
+            self.loops[id].note(reason);
+        }
+    }
+
+    pub(super) fn add_region(
+        &mut self,
+        site: LoopId,
+        round: LoopId,
+        region: Region<'a>,
+        label: &str,
+    ) {
+        let state = &mut self.loops[site];
+        if state.regions.is_empty() {
+            label.clone_into(&mut state.label);
+        }
+        state.regions.push((region, round));
+        state.conditional |= self.is_conditional;
+    }
+
+    /// Turns each loop into a site, or says why it is none.
+    pub(super) fn settle_loops(&mut self) {
+        let mut depths = vec![0; self.loops.len()];
+        for id in 0..self.loops.len() {
+            if let Some(parent) = self.loops[id].parent {
+                depths[id] = depths[parent] + usize::from(!self.loops[parent].regions.is_empty());
+            }
+        }
+        for id in (0..self.loops.len()).rev() {
+            let state = &self.loops[id];
+            let holds = !state.regions.is_empty() || state.reason == Reason::HoldsSite;
+            if let Some(parent) = state.parent.filter(|_| holds) {
+                self.loops[parent].note(Reason::HoldsSite);
+            }
+        }
+        let mut counts_for_another = vec![false; self.loops.len()];
+        for (id, state) in self.loops.iter().enumerate() {
+            for (_, round) in &state.regions {
+                counts_for_another[*round] = true;
+            }
+            if let Some(site) = self.site_of(id, depths[id]) {
+                self.found.sites.push(site);
+            } else if counts_for_another[id] {
+                continue;
+            } else if state.is_marked && state.reason < Reason::NotSelected {
+                let message = format!(
+                    "this loop cannot be checkpointed: {}; mark the call in it instead",
+                    state.reason
+                );
+                self.found
+                    .errors
+                    .push(syn::Error::new(state.header.anchor, message));
+            } else if state.is_worth_listing() {
+                self.found
+                    .passed_over
+                    .push((state.header.expr, state.reason));
+            }
+        }
+    }
+
+    fn site_of(&self, id: LoopId, depth: usize) -> Option<Site<'a>> {
+        let state = &self.loops[id];
+        let (first, _) = state.regions.first()?;
+        let mut rounds: Vec<_> = state.regions.iter().map(|(_, round)| *round).collect();
+        rounds.sort_unstable();
+        rounds.dedup();
+        let counting = match state.header.items {
+            Some(items) if rounds == [id] => Counting::Items(items),
+            _ => Counting::Counter {
+                before: state.position?,
+                bodies: rounds
+                    .iter()
+                    .filter_map(|id| self.loops[*id].header.block)
+                    .collect(),
+            },
+        };
+        Some(Site {
+            kind: match first {
+                Region::Call(_) => Kind::Loop,
+                Region::Add(_) => Kind::Builder,
+            },
+            label: state.label.clone(),
+            anchor: state.header.anchor,
+            options: state.options.clone(),
+            form: Form::Loop(LoopSite {
+                expr: state.header.expr,
+                counting,
+                regions: state.regions.iter().map(|(region, _)| *region).collect(),
+                depth,
+                conditional: state.conditional,
+            }),
+        })
+    }
+
+    /// Walks `part`, which a `#[cfg]` among `attributes` may take away.
+    pub(super) fn under_attributes(
+        &mut self,
+        attributes: &[syn::Attribute],
+        part: impl FnOnce(&mut Self),
+    ) {
+        let outer = self.is_conditional;
+        self.is_conditional |= is_conditional(attributes);
+        part(self);
+        self.is_conditional = outer;
+    }
+}
+
+/// The method calls that make up `expr`, last first.
+fn chain(expr: &Expr) -> impl Iterator<Item = &ExprMethodCall> {
+    fn link(expr: &Expr) -> Option<&ExprMethodCall> {
+        match peel_groups(expr) {
+            Expr::MethodCall(call) => Some(call),
+            _ => None,
+        }
+    }
+    std::iter::successors(link(expr), |call| link(&call.receiver))
+}

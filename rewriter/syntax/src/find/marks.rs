@@ -1,0 +1,107 @@
+//! Statements that the user marked or skipped where they stand.
+
+use proc_macro2::Span;
+use syn::spanned::Spanned;
+use syn::{Attribute, Error, Expr, Stmt};
+
+use super::calls::{can_end_region, spine};
+use super::regions::stop_counting;
+use super::walk::Walker;
+use super::{Form, Kind, Region, Site};
+use crate::ast::{self, address, sole_operand};
+use crate::invocation::{called_layer, container_name};
+use crate::options::Options;
+
+/// A `#[checkpoint]` on a statement, or a comment that stands for one.
+#[derive(Clone)]
+pub(crate) struct Mark<'a> {
+    pub(crate) options: Options,
+    pub(crate) at: Span,
+    /// `None` for a comment.
+    pub(crate) attribute: Option<&'a Attribute>,
+}
+
+impl<'a> Walker<'a, '_> {
+    pub(super) fn mark_of(&self, statement: &'a Stmt) -> Option<syn::Result<Mark<'a>>> {
+        let mut attributes = ast::statement_attributes(statement).iter();
+        let Some(attribute) = attributes.find(|one| ast::is_checkpoint_attribute(one)) else {
+            return (self.comment)(statement);
+        };
+        Some(ast::attribute_options(attribute).map(|options| Mark {
+            options,
+            at: attribute.path().span(),
+            attribute: Some(attribute),
+        }))
+    }
+
+    /// Makes a site of the loop or call that a marked statement holds.
+    pub(super) fn obey(&mut self, mark: &Mark<'a>, statement: &'a Stmt) -> syn::Result<()> {
+        if mark.options.whole || mark.options.loops || !mark.options.modules.is_empty() {
+            let message = "`whole`, `modules` and `loops` choose among a function's sites; move \
+                           them to the attribute on the function";
+            return Err(Error::new(mark.at, message));
+        }
+        let options = self.options.overridden_by(&mark.options, mark.at)?;
+        let nothing = || {
+            let message = "there is no loop or call to checkpoint in this statement; mark the \
+                           loop, or a statement such as `x = layer.forward(&x);`";
+            Error::new(mark.at, message)
+        };
+        let nodes = spine(value_of(statement).ok_or_else(nothing)?);
+        if let Some(each) = nodes.iter().find(|node| self.header(node).is_some()) {
+            self.marked_loops.insert(address(*each), options);
+            return Ok(());
+        }
+        let region = *nodes
+            .iter()
+            .find(|node| can_end_region(node))
+            .ok_or_else(nothing)?;
+        self.examined
+            .extend(nodes.iter().map(|node| address(*node)));
+        self.wrap_marked(region, options, mark);
+        Ok(())
+    }
+
+    /// A bare mark in a loop takes that loop's turns; any other makes a site of its own.
+    fn wrap_marked(&mut self, region: &'a Expr, mut options: Options, mark: &Mark<'a>) {
+        let label = called_layer(region).map(container_name).unwrap_or_default();
+        let innermost = self.scopes.open_loops.last().copied();
+        let is_bare = mark.options == Options::default();
+        if let Some(id) = innermost.filter(|id| is_bare && self.can_see_turn(*id)) {
+            self.add_region(id, id, Region::Call(region), &label);
+            return;
+        }
+        stop_counting(&mut options);
+        options.policy = options.policy.overridden_by(&mark.options.policy);
+        self.found.sites.push(Site {
+            kind: Kind::Call,
+            label,
+            anchor: mark.at,
+            options,
+            form: Form::Call(region),
+        });
+    }
+}
+
+/// The expression whose value a statement binds, assigns, returns or pushes.
+fn value_of(statement: &Stmt) -> Option<&Expr> {
+    let mut value: &Expr = match statement {
+        Stmt::Local(local) => &local.init.as_ref()?.expr,
+        Stmt::Expr(expr, _) => expr,
+        Stmt::Item(_) | Stmt::Macro(_) => return None,
+    };
+    loop {
+        value = match value {
+            Expr::Assign(assign) => &assign.right,
+            Expr::Return(exit) => exit.expr.as_ref()?,
+            Expr::MethodCall(call) if call.method == "push" => call.args.first()?,
+            Expr::Call(call) if matches!(&*ast::function_name(call), "Ok" | "Some") => {
+                call.args.first()?
+            }
+            _ => match sole_operand(value) {
+                Some(operand) => operand,
+                None => return Some(value),
+            },
+        };
+    }
+}

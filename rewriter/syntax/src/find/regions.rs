@@ -1,0 +1,288 @@
+//! Decides which calls are calls of layers, and which site each belongs to.
+
+use syn::Expr;
+
+use super::calls::{Call, can_end_region, spine};
+use super::facts::{Fact, LoopId, Value};
+use super::walk::Walker;
+use super::{Form, Kind, Reason, Region, Site};
+use crate::ast::{address, peel, variable};
+use crate::options::Options;
+use crate::vocabulary::{is_plumbing, is_tensor_method, suggests_layers};
+
+/// Why a call is to be wrapped.
+enum Claim {
+    /// It calls another layer in each round of this loop.
+    Round(LoopId),
+    /// It calls one element of a container.
+    Lone,
+    /// It calls a field named in `modules`.
+    Module,
+}
+
+impl<'a> Walker<'a, '_> {
+    /// Wraps the layer calls on the spine of `expr`, unless an expression around it did.
+    pub(super) fn find_regions(&mut self, expr: &'a Expr) {
+        if !can_end_region(expr) || self.examined.contains(&address(expr)) {
+            return;
+        }
+        let nodes = spine(expr);
+        self.examined
+            .extend(nodes.iter().map(|node| address(*node)));
+        let mut claims = Vec::new();
+        for call in nodes.into_iter().filter_map(Call::of) {
+            if self.muted.is_none() && !self.claim_addition(&call) {
+                claims.extend(self.claim(&call).map(|(claim, label)| (claim, label, call)));
+            }
+        }
+
+        // One region takes in a chain or a residual sum, so that the boundary is its result.
+        let rounds = claims.iter().filter_map(|(claim, label, _)| match claim {
+            Claim::Round(id) => Some((*id, label.clone())),
+            _ => None,
+        });
+        let widened = rounds
+            .max_by_key(|(id, _)| *id)
+            .filter(|(id, _)| !self.loops[*id].options.is_reentrant());
+        if let Some((id, label)) = &widened {
+            self.add_region(*id, *id, Region::Call(expr), label);
+        }
+        for (claim, label, call) in claims {
+            let kind = match claim {
+                Claim::Round(_) | Claim::Lone if widened.is_some() => continue,
+                Claim::Round(id) => {
+                    self.add_region(id, id, Region::Call(call.expr), &label);
+                    continue;
+                }
+                Claim::Lone => Kind::Call,
+                Claim::Module => Kind::Module,
+            };
+            let mut options = self.options.clone();
+            if kind == Kind::Call {
+                stop_counting(&mut options);
+            }
+            self.found.sites.push(Site {
+                kind,
+                label,
+                anchor: call.anchor,
+                options,
+                form: Form::Call(call.expr),
+            });
+        }
+    }
+
+    /// Also gives the label of the call's site.
+    fn claim(&mut self, call: &Call<'a>) -> Option<(Claim, String)> {
+        let layer = match call.named_layer() {
+            Some(layer) if self.is_layer_call(call, layer) => Some(self.scopes.fact(layer)),
+            _ => None,
+        };
+        let is_named = layer.is_some();
+        let layer = layer.or_else(|| self.layer_by_shape(call));
+        let module = self.called_field(call, layer.as_ref());
+        let marked = self
+            .scopes
+            .open_loops
+            .last()
+            .filter(|id| self.loops[**id].is_marked);
+        let marked = marked
+            .copied()
+            .filter(|id| layer.is_some() || self.is_threaded(*id, call));
+
+        let layer = layer.unwrap_or_default();
+        let label = || {
+            layer
+                .container
+                .clone()
+                .or(layer.name.clone())
+                .unwrap_or_default()
+        };
+        let wants_loops = self.options.loops || self.options.modules.is_empty();
+        match (marked.or(layer.element_in), module) {
+            (Some(id), _) if wants_loops || marked.is_some() => {
+                self.can_see_turn(id).then(|| (Claim::Round(id), label()))
+            }
+            (_, Some(field)) => Some((Claim::Module, field)),
+            (Some(id), None) => {
+                self.loops[id].note(Reason::NotSelected);
+                None
+            }
+            (None, None) if wants_loops && layer.container.is_some() => {
+                Some((Claim::Lone, label()))
+            }
+            (None, None) => {
+                if is_named {
+                    self.note(Reason::SameModel);
+                }
+                None
+            }
+        }
+    }
+
+    /// Rules out a `forward` or an `apply` that has nothing to do with tensors.
+    fn is_layer_call(&mut self, call: &Call<'a>, layer: &Expr) -> bool {
+        let is_used = self.discarded != address(call.expr);
+        if !call.is_apply() {
+            return is_used || self.handles_tensors || self.takes_tensor(call);
+        }
+        let layer = self.scopes.fact(layer);
+        let input = call
+            .receiver
+            .map(|input| self.scopes.fact(input))
+            .unwrap_or_default();
+        // In `layer.apply(&x)` the roles are the other way round.
+        if layer.value == Value::Tensor && call.name == "apply" {
+            return false;
+        }
+        let is_tensor = call.name != "apply"
+            || input.value == Value::Tensor
+            || (input.value == Value::Unknown && is_used && self.is_about_tensors());
+        if !is_tensor {
+            self.note(Reason::NotATensor);
+        }
+        is_tensor
+    }
+
+    /// The layer of a call such as `layer.step(&x)`, `layer(&x)` or `self.run(layer, &x)`.
+    fn layer_by_shape(&mut self, call: &Call<'a>) -> Option<Fact> {
+        if call.arguments.is_empty() || is_plumbing(&call.name) || is_tensor_method(&call.name) {
+            return None;
+        }
+        let callee = match call.expr {
+            Expr::Call(function) => &*function.func,
+            _ => call.receiver?,
+        };
+        let is_named_like_layers = |fact: &Fact| {
+            let mut names = fact.container.iter().chain(&fact.name);
+            names.any(|name| suggests_layers(name))
+        };
+        let direct = self.scopes.fact(callee);
+        let is_helper = call
+            .receiver
+            .is_none_or(|owner| variable(owner).is_some_and(|owner| owner == "self"));
+        let is_direct = direct.container.is_some();
+        let layer = if is_direct {
+            direct
+        } else if is_helper && !self.scopes.open_loops.is_empty() {
+            let mut arguments = call
+                .arguments
+                .iter()
+                .map(|argument| self.scopes.fact(argument));
+            arguments.find(|fact| fact.element_in.is_some() && is_named_like_layers(fact))?
+        } else {
+            if self
+                .scopes
+                .open_loops
+                .last()
+                .is_some_and(|id| self.is_threaded(*id, call))
+            {
+                self.note(Reason::SameModel);
+            }
+            return None;
+        };
+        if layer.value == Value::Tensor {
+            return None;
+        }
+        let is_used = self.discarded != address(call.expr);
+        let is_likely =
+            is_direct && is_used && is_named_like_layers(&layer) && self.takes_tensor(call);
+        (is_likely
+            || layer
+                .element_in
+                .is_some_and(|id| self.is_threaded(id, call)))
+        .then_some(layer)
+    }
+
+    /// The field that `call` calls, if `modules` names it.
+    fn called_field(&mut self, call: &Call<'a>, layer: Option<&Fact>) -> Option<String> {
+        if self.options.modules.is_empty() {
+            return None;
+        }
+        let field = match layer {
+            Some(layer) => layer.name.clone()?,
+            None if is_plumbing(&call.name) || is_tensor_method(&call.name) => return None,
+            None => {
+                let field = self.scopes.fact(call.receiver?);
+                let is_used = self.discarded != address(call.expr);
+                let is_module = is_used && field.value != Value::Tensor && self.takes_tensor(call);
+                field.name.filter(|_| is_module)?
+            }
+        };
+        self.found.called_fields.insert(field.clone());
+        self.options.modules.contains(&field).then_some(field)
+    }
+
+    fn takes_tensor(&self, call: &Call<'a>) -> bool {
+        let mut arguments = call.arguments.iter();
+        arguments.any(|argument| self.scopes.fact(argument).value == Value::Tensor)
+    }
+
+    /// Whether `call` takes a tensor that its own result replaces for the next round.
+    fn is_threaded(&self, id: LoopId, call: &Call<'a>) -> bool {
+        let may_be_tensor = |argument: &&Expr| match self.scopes.fact(argument).value {
+            Value::Tensor => true,
+            value => value == Value::Unknown && self.handles_tensors,
+        };
+        let is_computing = !is_plumbing(&call.name) && !is_tensor_method(&call.name);
+        let mut inputs = call.arguments.iter().filter(may_be_tensor);
+        is_computing && inputs.any(|input| self.loops[id].flows().feed_back(call.expr, input))
+    }
+
+    /// Takes `seq.add(layer)` for the loop in which `seq` grows.
+    fn claim_addition(&mut self, call: &Call<'a>) -> bool {
+        let Some(&innermost) = self.scopes.open_loops.last() else {
+            return false;
+        };
+        if self.makes_layer(call) {
+            self.note(Reason::OnlyBuilds);
+        }
+        let (Expr::MethodCall(addition), "add", 1) = (call.expr, &*call.name, call.arguments.len())
+        else {
+            return false;
+        };
+        let sequence = self.scopes.fact(&addition.receiver);
+        let adds_layer =
+            || Call::of(peel(&addition.args[0])).is_some_and(|new| self.makes_layer(&new));
+        let is_sequential = sequence.value == Value::Sequential
+            || (sequence.value == Value::Unknown
+                && self.discarded != address(call.expr)
+                && (adds_layer() || self.loops[innermost].is_marked && !self.handles_tensors));
+        let growing = self
+            .scopes
+            .open_loops
+            .get(sequence.depth..)
+            .unwrap_or_default();
+        if !is_sequential || growing.is_empty() {
+            return false;
+        }
+        // Layers are counted through a whole nest of loops, as they will be run.
+        let nest = growing
+            .iter()
+            .rev()
+            .take_while(|id| self.loops[**id].can_hold_counter());
+        let id = nest.last().copied().unwrap_or(innermost);
+        if !(self.options.loops || self.options.modules.is_empty() || self.loops[id].is_marked) {
+            self.loops[id].note(Reason::NotSelected);
+        } else if self.can_see_turn(innermost) {
+            let label = sequence.name.unwrap_or_default();
+            self.add_region(id, innermost, Region::Add(addition), &label);
+        }
+        true
+    }
+
+    /// Whether `call` is given a part of a variable store, as in `block(p / i)`.
+    fn makes_layer(&self, call: &Call<'a>) -> bool {
+        call.receiver.is_none()
+            && call.arguments.iter().any(|argument| {
+                let is_new_path = matches!(peel(argument), Expr::Binary(_) | Expr::MethodCall(_));
+                is_new_path && self.scopes.fact(argument).value == Value::VariablePath
+            })
+    }
+}
+
+/// Takes out the options that choose among layers, which a lone call has no use for.
+pub(super) fn stop_counting(options: &mut Options) {
+    options.policy.every = None;
+    options.policy.first = None;
+    options.policy.group = None;
+}

@@ -1,0 +1,27 @@
+//! The front end of `tch-checkpoint`, shared by the attribute and the rewriter so that they cannot
+//! disagree.
+//!
+//! The finder reads one function at a time and names its sites. Each site has one shape, a list of
+//! insertions, which the attribute makes in the syntax tree and the rewriter makes in the text.
+//!
+//! Only the `snapshot` module, behind the feature of that name, is meant for use outside
+//! `tch-checkpoint`.
+
+#![forbid(unsafe_code)]
+
+mod ast;
+#[doc(hidden)]
+pub mod attribute;
+mod find;
+#[doc(hidden)]
+pub mod invocation;
+#[doc(hidden)]
+pub mod options;
+mod shape;
+#[cfg(feature = "snapshot")]
+pub mod snapshot;
+#[cfg(feature = "source")]
+#[doc(hidden)]
+pub mod source;
+mod splice;
+mod vocabulary;

@@ -1,0 +1,275 @@
+//! The code that a site turns into, as insertions.
+//!
+//! These shapes are stored in users' sources, so `source::strip` must recognise each for ever:
+//!
+//! ```text
+//! for (turn, layer) in tch_checkpoint::layers!(ITERABLE, OPTIONS)
+//! tch_checkpoint::layers!(ITERATOR, OPTIONS).fold(x, |x, (turn, layer)| ...)
+//! let mut turns = tch_checkpoint::counter!(OPTIONS);   let turn = turns.next_turn();
+//! tch_checkpoint::recompute!(turn, CALL)               tch_checkpoint::rerun!(turn, CALL)
+//! tch_checkpoint::recompute!(CALL, OPTIONS)            tch_checkpoint::rerun!(CALL, OPTIONS)
+//! use tch_checkpoint::SequentialExt as _;              seq.add_in_turn(turn, LAYER)
+//! let _region = tch_checkpoint::whole!(Self, OPTIONS);
+//! ```
+
+use std::collections::HashSet;
+
+use proc_macro2::{Span, TokenTree};
+use quote::ToTokens;
+use syn::{Expr, ExprMethodCall, Pat};
+
+use crate::ast::{CRATE, for_each_token};
+use crate::find::{Counting, Form, Function, Items, Kind, LoopSite, Position, Region, Site, Taken};
+use crate::invocation::{container_name, outermost_layer};
+use crate::options::Options;
+
+/// The trait that gives `Sequential` its checkpointing methods.
+pub(crate) const EXTENSION: &str = "SequentialExt";
+/// What is put after `add`, for each scheme.
+pub(crate) const ADD_SUFFIXES: [&str; 2] = ["_in_turn", "_reentrant_in_turn"];
+
+pub(crate) enum Insertion<'a> {
+    /// `expr` becomes `tch_checkpoint::name!(<before>expr<after>)`.
+    Macro {
+        expr: &'a Expr,
+        name: &'static str,
+        before: String,
+        after: String,
+        /// `expr` is in parentheses, which become the macro's.
+        shares_parentheses: bool,
+    },
+    /// `pattern` becomes `(turn, pattern)`.
+    Pair {
+        pattern: &'a Pat,
+        turn: String,
+    },
+    /// `add(layer)` becomes `add<suffix>(turn, layer)`.
+    Add {
+        call: &'a ExprMethodCall,
+        suffix: &'static str,
+        turn: String,
+    },
+    Statement {
+        at: Position<'a>,
+        text: String,
+    },
+}
+
+/// Writes the shapes of one function's sites.
+pub(crate) struct Shaper<'a> {
+    function: Function<'a>,
+    /// Whether the sites ask `Self` for the options of its struct attribute.
+    inherits: bool,
+    words_in_use: HashSet<String>,
+    /// Each insertion, with the span that its tokens take.
+    insertions: Vec<(Insertion<'a>, Span)>,
+}
+
+impl<'a> Shaper<'a> {
+    /// The insertions that wrap `sites`. Of two around one expression, the inner comes first.
+    pub(crate) fn insertions(
+        function: Function<'a>,
+        sites: &[Site<'a>],
+        inherits: bool,
+    ) -> Vec<(Insertion<'a>, Span)> {
+        if sites.is_empty() {
+            return Vec::new();
+        }
+        let mut shaper = Self {
+            function,
+            inherits,
+            words_in_use: words_in(&function),
+            insertions: Vec::new(),
+        };
+        shaper.import_extension(sites);
+        for site in sites {
+            match &site.form {
+                Form::Loop(each) => shaper.wrap_loop(site, each),
+                Form::Call(call) => shaper.wrap_call(site, call),
+                Form::Whole => shaper.wrap_whole(site),
+            }
+        }
+        let is_header =
+            |insertion: &_| matches!(insertion, Insertion::Macro { name: "layers", .. });
+        shaper
+            .insertions
+            .sort_by_key(|(insertion, _)| is_header(insertion));
+        shaper.insertions
+    }
+
+    fn import_extension(&mut self, sites: &[Site<'a>]) {
+        let adds = |region: &Region<'_>| matches!(region, Region::Add(_));
+        let builders: Vec<_> = sites
+            .iter()
+            .filter_map(|site| match &site.form {
+                Form::Loop(each) if each.regions.iter().any(adds) => Some((site, each)),
+                _ => None,
+            })
+            .collect();
+        if let Some((site, _)) = builders.first()
+            && !self.words_in_use.contains(EXTENSION)
+        {
+            let may_be_unused = builders.iter().all(|(_, each)| each.conditional);
+            let allow = if may_be_unused {
+                "#[allow(unused_imports)] "
+            } else {
+                ""
+            };
+            let text = format!("{allow}use {CRATE}::{EXTENSION} as _;");
+            self.statement(site, Position::top_of(self.function.body), text);
+        }
+    }
+
+    fn wrap_loop(&mut self, site: &Site<'a>, each: &LoopSite<'a>) {
+        let prefix = if each.conditional { "_" } else { "" };
+        let turn = self.unused_name(&format!("{prefix}turn"), each.depth);
+        match &each.counting {
+            Counting::Items(items) => self.wrap_header(site, items, &turn),
+            Counting::Counter { before, bodies } => {
+                let turns = self.unused_name(&format!("{prefix}turns"), 0);
+                self.words_in_use.insert(turns.clone());
+                let options = self.options(site, "", self.inherits).join(", ");
+                let text = format!("let mut {turns} = {CRATE}::counter!({options});");
+                self.statement(site, *before, text);
+                for body in bodies {
+                    let text = format!("let {turn} = {turns}.next_turn();");
+                    self.statement(site, Position::top_of(body), text);
+                }
+            }
+        }
+        for region in &each.regions {
+            let insertion = match *region {
+                Region::Call(expr) => region_macro(site, expr, format!("{turn}, "), &[]),
+                Region::Add(call) => Insertion::Add {
+                    call,
+                    suffix: ADD_SUFFIXES[usize::from(site.options.is_reentrant())],
+                    turn: turn.clone(),
+                },
+            };
+            self.insertions.push((insertion, site.anchor));
+        }
+    }
+
+    fn wrap_header(&mut self, site: &Site<'a>, items: &Items<'a>, turn: &str) {
+        let Items {
+            pattern,
+            iterable,
+            taken,
+        } = *items;
+        let is_range =
+            matches!(iterable, Expr::Paren(inner) if matches!(*inner.expr, Expr::Range(_)));
+        let header = Insertion::Macro {
+            expr: iterable,
+            name: "layers",
+            before: if taken == Taken::ByMutableBorrow {
+                "&mut "
+            } else {
+                ""
+            }
+            .to_owned(),
+            after: trailing(&self.options(site, &container_name(iterable), self.inherits)),
+            shares_parentheses: is_range && taken == Taken::AsReceiver,
+        };
+        let turn = turn.to_owned();
+        let insertions = [header, Insertion::Pair { pattern, turn }];
+        self.insertions
+            .extend(insertions.map(|insertion| (insertion, site.anchor)));
+    }
+
+    fn wrap_call(&mut self, site: &Site<'a>, call: &'a Expr) {
+        let evident = outermost_layer(call)
+            .map(container_name)
+            .unwrap_or_default();
+        let options = self.options(site, &evident, self.inherits);
+        self.insertions.push((
+            region_macro(site, call, String::new(), &options),
+            site.anchor,
+        ));
+    }
+
+    fn wrap_whole(&mut self, site: &Site<'a>) {
+        debug_assert_eq!(site.kind, Kind::Whole);
+        let is_method = self.function.is_method();
+        let mut arguments = self.options(site, "", self.inherits && !is_method);
+        if is_method {
+            arguments.insert(0, "Self".to_owned());
+        }
+        let guard = self.unused_name("_region", 0);
+        let text = format!("let {guard} = {CRATE}::whole!({});", arguments.join(", "));
+        self.statement(site, Position::top_of(self.function.body), text);
+    }
+
+    fn statement(&mut self, site: &Site<'a>, at: Position<'a>, text: String) {
+        self.insertions
+            .push((Insertion::Statement { at, text }, site.anchor));
+    }
+
+    /// The site's options. Its name is left out where the macro reads it off its operand.
+    fn options(&self, site: &Site<'a>, evident_name: &str, inherits: bool) -> Vec<String> {
+        let policy = Options {
+            policy: site.options.policy.clone(),
+            ..Options::default()
+        };
+        let is_evident = site.label.is_empty() || site.label == evident_name;
+        let name = (!is_evident).then(|| format!("name = {:?}", site.label));
+        let policy = Some(policy.to_string()).filter(|text| !text.is_empty());
+        let inherit = inherits.then(|| "inherit = Self".to_owned());
+        [name, policy, inherit].into_iter().flatten().collect()
+    }
+
+    /// `stem`, `stem2`, `stem3` and so on, less those that the function uses and `skipped` more.
+    fn unused_name(&self, stem: &str, skipped: usize) -> String {
+        let numbered = (2..).map(|number: usize| format!("{stem}{number}"));
+        let names = std::iter::once(stem.to_owned()).chain(numbered);
+        let mut free = names.filter(|name| !self.words_in_use.contains(name));
+        free.nth(skipped).expect("the names never run out")
+    }
+}
+
+fn region_macro<'a>(
+    site: &Site<'_>,
+    expr: &'a Expr,
+    before: String,
+    options: &[String],
+) -> Insertion<'a> {
+    Insertion::Macro {
+        expr,
+        name: if site.options.is_reentrant() {
+            "rerun"
+        } else {
+            "recompute"
+        },
+        before,
+        after: trailing(options),
+        shares_parentheses: false,
+    }
+}
+
+fn trailing(arguments: &[String]) -> String {
+    arguments
+        .iter()
+        .flat_map(|argument| [", ", argument])
+        .collect()
+}
+
+/// The identifiers of a function, those that its format strings capture included.
+fn words_in(function: &Function<'_>) -> HashSet<String> {
+    let mut tokens = function.signature.to_token_stream();
+    function.body.to_tokens(&mut tokens);
+    let mut words = HashSet::new();
+    for_each_token(tokens, &mut |token| match token {
+        TokenTree::Ident(ident) => {
+            words.insert(ident.to_string().trim_start_matches("r#").to_owned());
+        }
+        TokenTree::Literal(literal) => {
+            let text = literal.to_string();
+            let captures = text
+                .split('{')
+                .skip(1)
+                .filter_map(|rest| rest.split(['}', ':']).next());
+            words.extend(captures.map(str::to_owned));
+        }
+        _ => {}
+    });
+    words
+}

@@ -1,0 +1,148 @@
+//! Makes a shape's insertions in a text.
+
+use std::cmp::Reverse;
+use std::ops::Range;
+
+use syn::{Expr, Pat};
+
+use super::edits::Edit;
+use super::parsed::Parsed;
+use crate::ast::CRATE;
+use crate::find::Position;
+use crate::options::Options;
+use crate::shape::Insertion;
+
+/// Gathers insertions so that those which meet at one offset nest properly.
+pub(super) struct Inserter<'p> {
+    parsed: &'p Parsed<'p>,
+    lines: Vec<Edit>,
+    pairs: Vec<Pair>,
+}
+
+/// Text for both sides of `range`.
+struct Pair {
+    range: Range<usize>,
+    before: String,
+    after: String,
+}
+
+impl<'p> Inserter<'p> {
+    pub(super) fn new(parsed: &'p Parsed<'p>) -> Self {
+        Self {
+            parsed,
+            lines: Vec::new(),
+            pairs: Vec::new(),
+        }
+    }
+
+    pub(super) fn insert(&mut self, insertion: Insertion<'_>) {
+        let parsed = self.parsed;
+        match insertion {
+            Insertion::Macro {
+                expr,
+                name,
+                before,
+                after,
+                shares_parentheses,
+            } => {
+                let mut range = parsed.range(expr);
+                match expr {
+                    Expr::Paren(inner) if shares_parentheses => {
+                        range.end = parsed.range(&inner.expr).end;
+                        self.around(range, format!("{CRATE}::{name}!"), after);
+                    }
+                    _ => self.around(range, format!("{CRATE}::{name}!({before}"), after + ")"),
+                }
+            }
+            Insertion::Pair {
+                pattern: Pat::Type(typed),
+                turn,
+            } => {
+                self.around(parsed.range(&typed.pat), format!("({turn}, "), ")");
+                self.around(parsed.range(&typed.ty), "(_, ", ")");
+            }
+            Insertion::Pair { pattern, turn } => {
+                self.around(parsed.range(pattern), format!("({turn}, "), ")");
+            }
+            Insertion::Add { call, suffix, turn } => {
+                self.around(parsed.bytes(call.method.span()), "", suffix);
+                let start = parsed.outer_range(&call.args).start;
+                let end = parsed.bytes(call.paren_token.span.close()).end;
+                self.around(start..end, format!("{turn}, "), "");
+            }
+            Insertion::Statement { at, text } => self.line(self.above_comments(at), &text),
+        }
+    }
+
+    /// Puts `#[tch_checkpoint::checkpoint(...)]` before the code at `offset`.
+    pub(super) fn attribute(&mut self, offset: usize, options: &Options) {
+        let arguments = match options.to_string() {
+            none if none.is_empty() => none,
+            some => format!("({some})"),
+        };
+        self.line(offset, &format!("#[{CRATE}::checkpoint{arguments}]"));
+    }
+
+    fn around(&mut self, range: Range<usize>, before: impl Into<String>, after: impl Into<String>) {
+        let (before, after) = (before.into(), after.into());
+        self.pairs.push(Pair {
+            range,
+            before,
+            after,
+        });
+    }
+
+    /// Puts `text` before the code at `offset`: on a line of its own if that code is on one.
+    fn line(&mut self, offset: usize, text: &str) {
+        let text = match self.parsed.indentation(offset) {
+            Some(indentation) => {
+                let above = &self.parsed.text[..offset - indentation.len()];
+                let newline = if above.ends_with("\r\n") {
+                    "\r\n"
+                } else {
+                    "\n"
+                };
+                format!("{text}{newline}{indentation}")
+            }
+            None if offset == 0 => {
+                let is_crlf = self.parsed.text.contains("\r\n");
+                format!("{text}{}", if is_crlf { "\r\n" } else { "\n" })
+            }
+            None => format!("{text} "),
+        };
+        self.lines.push(Edit::insert(offset, text));
+    }
+
+    /// The start of a statement, or of the comment lines that belong to it.
+    fn above_comments(&self, at: Position<'_>) -> usize {
+        let parsed = self.parsed;
+        let previous_end = match at.index.checked_sub(1) {
+            Some(previous) => parsed.outer_range(&at.block.stmts[previous]).end,
+            None => parsed.bytes(at.block.brace_token.span.open()).end,
+        };
+        let mut start = parsed.outer_range(&at.block.stmts[at.index]).start;
+        while let Some((offset, line)) = parsed.line_above(start)
+            && offset >= previous_end
+            && line.starts_with("//")
+            && !line.starts_with("//!")
+            && !line.contains("*/")
+        {
+            start = offset;
+        }
+        start
+    }
+
+    /// At one offset: what closes, innermost first; then lines; then what opens, outermost first.
+    pub(super) fn finish(mut self) -> Vec<Edit> {
+        self.pairs.sort_by_key(|pair| Reverse(pair.range.start));
+        let closing = self
+            .pairs
+            .iter()
+            .map(|pair| Edit::insert(pair.range.end, &pair.after));
+        let mut edits: Vec<_> = closing.chain(self.lines).collect();
+        self.pairs.sort_by_key(|pair| pair.range.end);
+        let opening = self.pairs.into_iter().rev();
+        edits.extend(opening.map(|pair| Edit::insert(pair.range.start, pair.before)));
+        edits
+    }
+}

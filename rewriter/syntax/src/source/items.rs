@@ -1,0 +1,251 @@
+//! The functions of a file, and what surrounds them.
+
+use std::collections::BTreeSet;
+use std::ops::Range;
+
+use proc_macro2::{Span, TokenStream, TokenTree};
+use syn::ext::IdentExt;
+use syn::spanned::Spanned;
+use syn::visit::{self, Visit};
+use syn::{Attribute, Expr, Item, Lit, Meta, Type, Visibility};
+
+use super::parsed::Parsed;
+use crate::ast::{is_checkpoint_attribute, last_name, mentions};
+use crate::find::Function;
+
+/// A `mod name;`.
+#[derive(Clone, Debug)]
+pub struct Module {
+    /// The inline modules around it, outermost first.
+    pub parents: Vec<String>,
+    /// Its name.
+    pub name: String,
+    /// The value of its `#[path]`.
+    pub path: Option<String>,
+    /// Whether it is compiled only for tests.
+    pub is_test: bool,
+}
+
+/// A function where it stands.
+#[derive(Clone)]
+pub(super) struct Unit<'a> {
+    pub(super) function: Function<'a>,
+    /// The first token after its attributes.
+    pub(super) start: Span,
+    pub(super) context: Context<'a>,
+}
+
+#[derive(Clone, Default)]
+pub(super) struct Context<'a> {
+    /// The type or trait whose method it is.
+    pub(super) owner: Option<String>,
+    /// The `#[checkpoint]` of its `impl`.
+    pub(super) attribute: Option<&'a Attribute>,
+    pub(super) is_test: bool,
+}
+
+impl Unit<'_> {
+    pub(super) fn range(&self, parsed: &Parsed<'_>) -> Range<usize> {
+        let brace = self.function.body.brace_token.span.close();
+        parsed.bytes(self.start).start..parsed.bytes(brace).end
+    }
+
+    pub(super) fn signature_range(&self, parsed: &Parsed<'_>) -> Range<usize> {
+        let brace = self.function.body.brace_token.span.open();
+        parsed.bytes(self.start).start..parsed.bytes(brace).start
+    }
+
+    pub(super) fn name(&self) -> String {
+        self.function.signature.ident.unraw().to_string()
+    }
+
+    pub(super) fn full_name(&self) -> String {
+        match &self.context.owner {
+            Some(owner) => format!("{owner}::{}", self.name()),
+            None => self.name(),
+        }
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Items<'a> {
+    pub(super) units: Vec<Unit<'a>>,
+    pub(super) attributed_types: BTreeSet<String>,
+    pub(super) modules: Vec<Module>,
+    pub(super) imports_tch_tensor: bool,
+    context: Context<'a>,
+    parents: Vec<String>,
+}
+
+impl<'a> Items<'a> {
+    pub(super) fn of(file: &'a syn::File) -> Self {
+        let mut items = Self::default();
+        items.context.is_test = is_test(&file.attrs);
+        items.visit_file(file);
+        items
+    }
+
+    fn within(
+        &mut self,
+        mut context: Context<'a>,
+        attributes: &[Attribute],
+        walk: impl FnOnce(&mut Self),
+    ) {
+        context.is_test = self.context.is_test || is_test(attributes);
+        let outer = std::mem::replace(&mut self.context, context);
+        walk(self);
+        self.context = outer;
+    }
+
+    fn add_function(&mut self, function: Function<'a>, visibility: &Visibility) {
+        let start = match visibility {
+            Visibility::Inherited => function.signature.span(),
+            public => public.span(),
+        };
+        self.within(self.context.clone(), function.attributes, |items| {
+            let context = items.context.clone();
+            items.units.push(Unit {
+                function,
+                start,
+                context,
+            });
+            items.within(Context::default(), &[], |items| {
+                items.visit_block(function.body)
+            });
+        });
+    }
+
+    fn add_module(&mut self, name: &syn::Ident, path: Option<String>) {
+        self.modules.push(Module {
+            parents: self.parents.clone(),
+            name: name.unraw().to_string(),
+            path,
+            is_test: self.context.is_test,
+        });
+    }
+
+    /// Finds the modules that a macro such as `cfg_if!` declares.
+    fn add_modules_among(&mut self, tokens: TokenStream) {
+        let tokens: Vec<_> = tokens.into_iter().collect();
+        for (index, token) in tokens.iter().enumerate() {
+            match (token, tokens.get(index + 1), tokens.get(index + 2)) {
+                (TokenTree::Group(group), ..) => self.add_modules_among(group.stream()),
+                (
+                    TokenTree::Ident(word),
+                    Some(TokenTree::Ident(name)),
+                    Some(TokenTree::Punct(_)),
+                ) if word == "mod" => {
+                    self.add_module(name, None);
+                }
+                _ => {}
+            }
+        }
+    }
+}
+
+impl<'a> Visit<'a> for Items<'a> {
+    fn visit_item(&mut self, item: &'a Item) {
+        match item {
+            Item::Fn(function) => self.add_function(Function::of_item(function), &function.vis),
+            Item::Impl(block) => {
+                let context = Context {
+                    owner: Some(type_name(&block.self_ty)),
+                    attribute: block.attrs.iter().find(|one| is_checkpoint_attribute(one)),
+                    is_test: false,
+                };
+                self.within(context, &block.attrs, |items| {
+                    visit::visit_item(items, item)
+                });
+            }
+            Item::Trait(definition) => {
+                let context = Context {
+                    owner: Some(definition.ident.to_string()),
+                    ..Context::default()
+                };
+                self.within(context, &definition.attrs, |items| {
+                    visit::visit_item(items, item)
+                });
+            }
+            Item::Mod(module) => self.within(Context::default(), &module.attrs, |items| {
+                let path = module.attrs.iter().find_map(path_value);
+                if module.content.is_none() {
+                    return items.add_module(&module.ident, path);
+                }
+                items
+                    .parents
+                    .push(path.unwrap_or_else(|| module.ident.unraw().to_string()));
+                visit::visit_item(items, item);
+                items.parents.pop();
+            }),
+            Item::Struct(syn::ItemStruct { attrs, ident, .. })
+            | Item::Enum(syn::ItemEnum { attrs, ident, .. })
+                if attrs.iter().any(is_checkpoint_attribute) =>
+            {
+                self.attributed_types.insert(ident.to_string());
+            }
+            Item::Macro(call) if call.ident.is_none() => {
+                self.add_modules_among(call.mac.tokens.clone())
+            }
+            Item::Use(import) => {
+                self.imports_tch_tensor |=
+                    mentions(&import.tree, &["tch"]) && mentions(&import.tree, &["Tensor"]);
+            }
+            _ => {}
+        }
+    }
+
+    fn visit_impl_item_fn(&mut self, method: &'a syn::ImplItemFn) {
+        self.add_function(Function::of_method(method), &method.vis);
+    }
+
+    fn visit_trait_item_fn(&mut self, method: &'a syn::TraitItemFn) {
+        if let Some(body) = &method.default {
+            let function = Function {
+                attributes: &method.attrs,
+                signature: &method.sig,
+                body,
+            };
+            self.add_function(function, &Visibility::Inherited);
+        }
+    }
+}
+
+fn type_name(ty: &Type) -> String {
+    match ty {
+        Type::Path(path) => last_name(&path.path),
+        Type::Reference(inner) => type_name(&inner.elem),
+        _ => "_".to_owned(),
+    }
+}
+
+fn path_value(attribute: &Attribute) -> Option<String> {
+    let entry = attribute.meta.require_name_value().ok()?;
+    match &entry.value {
+        Expr::Lit(syn::ExprLit {
+            lit: Lit::Str(path),
+            ..
+        }) if entry.path.is_ident("path") => Some(path.value()),
+        _ => None,
+    }
+}
+
+fn is_test(attributes: &[Attribute]) -> bool {
+    attributes
+        .iter()
+        .any(|attribute| match &*last_name(attribute.path()) {
+            "test" | "bench" | "rstest" | "test_case" => true,
+            "cfg" => attribute
+                .parse_args()
+                .is_ok_and(|condition| implies_test(&condition)),
+            _ => false,
+        })
+}
+
+fn implies_test(condition: &Meta) -> bool {
+    let Meta::List(list) = condition else {
+        return condition.path().is_ident("test");
+    };
+    let parser = syn::punctuated::Punctuated::<Meta, syn::Token![,]>::parse_terminated;
+    let parts = list.parse_args_with(parser);
+    list.path.is_ident("all") && parts.is_ok_and(|parts| parts.iter().any(implies_test))
+}

@@ -1,0 +1,157 @@
+//! Rewrites the text of one file. Every byte outside the edits stays.
+
+mod edits;
+mod insert;
+mod items;
+mod limits;
+mod parsed;
+mod rewrite;
+mod select;
+mod strip;
+
+use std::collections::BTreeSet;
+use std::ops::Range;
+
+pub use crate::find::{Kind, Reason};
+use crate::options::Options;
+pub use items::Module;
+pub use limits::MAX_BYTES;
+pub(crate) use parsed::Parsed;
+
+/// What to do to a file.
+#[derive(Clone, Debug, Default)]
+pub struct Job {
+    /// The options of the sites.
+    pub options: Options,
+    /// The types whose forward methods are wrapped whole.
+    pub types: Vec<String>,
+    /// The types that have a `#[checkpoint]` in another file.
+    pub attributed_types: BTreeSet<String>,
+    /// If there are any, only these functions are touched; each is `name` or `Type::name`.
+    pub functions: Vec<String>,
+    /// If there are any, only the sites at these lines are touched.
+    pub lines: Vec<usize>,
+    /// What takes the place of earlier edits.
+    pub emit: Emit,
+    /// Why the file holds no site, if that is known from outside it.
+    pub muted: Option<Reason>,
+}
+
+/// What is written at a site.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Emit {
+    /// The wrapped calls.
+    #[default]
+    Calls,
+    /// An attribute on the function.
+    Attribute,
+    /// Nothing, which undoes earlier edits.
+    Nothing,
+}
+
+/// A rewritten file, and what was found in it.
+#[derive(Debug, Default)]
+pub struct Outcome {
+    /// The new text.
+    pub text: String,
+    /// The sites and the other loops, in the order of the source.
+    pub findings: Vec<Finding>,
+    /// How many earlier edits were taken out, to be made again or not.
+    pub stripped: usize,
+    /// The names that options could have matched.
+    pub names: Names,
+    /// The modules that lie in other files.
+    pub modules: Vec<Module>,
+}
+
+/// The names in a file that options choose from.
+#[derive(Debug, Default)]
+pub struct Names {
+    /// The fields that are called like layers; filled only where `modules` is set.
+    pub called_fields: BTreeSet<String>,
+    /// The types that have a forward method; filled only where `types` is set.
+    pub forward_types: BTreeSet<String>,
+    /// The functions, as `name` and as `Type::name`.
+    pub functions: BTreeSet<String>,
+}
+
+/// A site, or a loop that is none.
+#[derive(Clone, Debug)]
+pub struct Finding {
+    /// Where the loop or call starts in the text that was given, counted from 1.
+    pub line: usize,
+    /// The column there, in characters from 1.
+    pub column: usize,
+    /// `name` or `Type::name`.
+    pub function: String,
+    /// What becomes of it.
+    pub verdict: Verdict,
+}
+
+/// What becomes of a loop or call.
+#[derive(Clone, Debug)]
+pub enum Verdict {
+    /// It is a site.
+    Site {
+        /// What it wraps.
+        kind: Kind,
+        /// The container's or submodule's name; empty for a whole method.
+        label: String,
+        /// Whether an attribute of the user's own wraps it, so that it needs no edit.
+        by_attribute: bool,
+    },
+    /// It is left alone.
+    PassedOver(Reason),
+}
+
+/// Something wrong with a file.
+#[derive(Clone, Debug)]
+pub struct Diagnostic {
+    /// What is wrong.
+    pub message: String,
+    /// The bytes at fault.
+    pub range: Range<usize>,
+}
+
+/// Takes earlier edits out of `text`, and makes those that `job` asks for.
+pub fn rewrite(text: &str, job: &Job) -> Result<Outcome, Vec<Diagnostic>> {
+    in_isolation(|| rewrite::run(text, job))
+}
+
+/// `text` without any edit of the rewriter's.
+pub fn undo(text: &str) -> Result<String, Vec<Diagnostic>> {
+    let job = Job {
+        emit: Emit::Nothing,
+        ..Job::default()
+    };
+    rewrite(text, &job).map(|outcome| outcome.text)
+}
+
+/// The structs and enums in `text` that have a `#[checkpoint]`.
+pub fn attributed_types(text: &str) -> BTreeSet<String> {
+    if !text.contains("#[checkpoint") && !text.contains("::checkpoint") {
+        return BTreeSet::new();
+    }
+    let found = in_isolation(|| Ok(items::Items::of(&Parsed::new(text)?.file).attributed_types));
+    found.unwrap_or_default()
+}
+
+/// Runs `work` on a thread of its own: the parser recurses, and its table of spans only grows
+/// until its thread ends.
+pub(crate) fn in_isolation<T: Send>(
+    work: impl FnOnce() -> Result<T, Vec<Diagnostic>> + Send,
+) -> Result<T, Vec<Diagnostic>> {
+    std::thread::scope(|scope| {
+        let thread = std::thread::Builder::new().stack_size(limits::STACK_BYTES);
+        let running = thread.spawn_scoped(scope, work).map_err(|error| {
+            let message = format!("cannot start the parser's thread: {error}");
+            vec![Diagnostic {
+                message,
+                range: 0..0,
+            }]
+        })?;
+        running
+            .join()
+            .unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+    })
+}

@@ -1,0 +1,152 @@
+//! A file's syntax tree, tied to its bytes.
+
+use std::ops::Range;
+
+use proc_macro2::{Span, TokenStream};
+use quote::ToTokens;
+
+use super::Diagnostic;
+use super::limits::{MAX_BYTES, check_nesting};
+use crate::ast::split_attributes;
+
+pub(crate) struct Parsed<'t> {
+    pub(super) text: &'t str,
+    /// The length of the byte order mark and the shebang, which the parser did not see.
+    skipped: usize,
+    pub(crate) file: syn::File,
+}
+
+impl<'t> Parsed<'t> {
+    pub(crate) fn new(text: &'t str) -> Result<Self, Vec<Diagnostic>> {
+        if text.len() > MAX_BYTES {
+            let message = format!(
+                "the file is too large: the limit is {} MiB",
+                MAX_BYTES >> 20
+            );
+            return Err(vec![Diagnostic {
+                message,
+                range: 0..0,
+            }]);
+        }
+        let skipped = preamble(text);
+        let refuse = |(span, message): (Span, String)| {
+            let range = shift(span, skipped);
+            vec![Diagnostic { message, range }]
+        };
+        let tokens: TokenStream =
+            text[skipped..]
+                .parse()
+                .map_err(|error: proc_macro2::LexError| {
+                    let message =
+                        "an unclosed or mismatched delimiter, or a character that is not Rust";
+                    refuse((error.span(), message.to_owned()))
+                })?;
+        check_nesting(&tokens).map_err(refuse)?;
+        let file = syn::parse2(tokens).map_err(|error| {
+            let mut diagnostics = diagnostics(error, skipped);
+            // What is missing at the end of the file has no span.
+            let end = text.trim_end().len();
+            for diagnostic in diagnostics
+                .iter_mut()
+                .filter(|one| one.range == (skipped..skipped))
+            {
+                diagnostic.range = end..end;
+            }
+            diagnostics
+        })?;
+        Ok(Self {
+            text,
+            skipped,
+            file,
+        })
+    }
+
+    pub(super) fn bytes(&self, span: Span) -> Range<usize> {
+        shift(span, self.skipped)
+    }
+
+    /// The bytes of a node, less its outer attributes.
+    pub(super) fn range(&self, node: &impl ToTokens) -> Range<usize> {
+        let (_, tokens) = split_attributes(node);
+        match (tokens.first(), tokens.last()) {
+            (Some(first), Some(last)) => {
+                self.bytes(first.span()).start..self.bytes(last.span()).end
+            }
+            _ => 0..0,
+        }
+    }
+
+    /// The bytes of a node, with its outer attributes.
+    pub(super) fn outer_range(&self, node: &impl ToTokens) -> Range<usize> {
+        self.bytes(syn::spanned::Spanned::span(node))
+    }
+
+    pub(crate) fn diagnostics(&self, error: syn::Error) -> Vec<Diagnostic> {
+        diagnostics(error, self.skipped)
+    }
+
+    /// What stands before `offset` on its line, if that is only indentation.
+    pub(super) fn indentation(&self, offset: usize) -> Option<&'t str> {
+        let before = &self.text[..offset];
+        let code = before.trim_end_matches([' ', '\t']);
+        code.ends_with('\n').then(|| &before[code.len()..])
+    }
+
+    /// The line above the one that `offset` begins, less its indentation, and where that starts.
+    pub(super) fn line_above(&self, offset: usize) -> Option<(usize, &'t str)> {
+        let line_start = offset - self.indentation(offset)?.len();
+        let above = self.text[..line_start - 1]
+            .rsplit('\n')
+            .next()?
+            .trim_start();
+        Some((line_start - 1 - above.len(), above.trim_end()))
+    }
+}
+
+fn shift(span: Span, by: usize) -> Range<usize> {
+    let range = span.byte_range();
+    range.start + by..range.end + by
+}
+
+fn diagnostics(error: syn::Error, skipped: usize) -> Vec<Diagnostic> {
+    let diagnostic = |error: syn::Error| Diagnostic {
+        message: error.to_string(),
+        range: shift(error.span(), skipped),
+    };
+    error.into_iter().map(diagnostic).collect()
+}
+
+/// The length of the byte order mark and the shebang line.
+fn preamble(text: &str) -> usize {
+    let mut rest = text.strip_prefix('\u{feff}').unwrap_or(text);
+    if rest
+        .strip_prefix("#!")
+        .is_some_and(|after| !after.trim_start().starts_with('['))
+    {
+        rest = &rest[rest.find('\n').unwrap_or(rest.len())..];
+    }
+    text.len() - rest.len()
+}
+
+/// Turns offsets into lines and columns.
+pub(super) struct Lines<'t> {
+    text: &'t str,
+    starts: Vec<usize>,
+}
+
+impl<'t> Lines<'t> {
+    pub(super) fn new(text: &'t str) -> Self {
+        let breaks = text.match_indices('\n').map(|(offset, _)| offset + 1);
+        let starts = std::iter::once(0).chain(breaks).collect();
+        Self { text, starts }
+    }
+
+    pub(super) fn line(&self, offset: usize) -> usize {
+        self.starts.partition_point(|start| *start <= offset)
+    }
+
+    pub(super) fn column(&self, offset: usize) -> usize {
+        let before = &self.text[self.starts[self.line(offset) - 1]..offset];
+        before.trim_start_matches('\u{feff}').chars().count() + 1
+    }
+}

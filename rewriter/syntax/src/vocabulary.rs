@@ -1,0 +1,107 @@
+//! What the names of methods tell about code whose types are not known.
+
+/// `forward`, `forward_t`, `forward_with_cache`, `f_forward` and the like.
+pub(crate) fn is_forward(name: &str) -> bool {
+    name.split('_').any(|word| word == "forward")
+}
+
+/// The methods of `Tensor` that call the module in their first argument.
+pub(crate) fn is_apply(name: &str, arguments: usize) -> bool {
+    matches!(
+        (name, arguments),
+        ("apply" | "apply_opt", 1) | ("apply_t" | "apply_opt_t", 2)
+    )
+}
+
+/// Gives the same thing, seen another way.
+pub(crate) fn is_accessor(name: &str) -> bool {
+    const NAMES: &str = "as_ref as_mut as_deref as_deref_mut as_slice as_mut_slice borrow \
+        borrow_mut deref deref_mut lock read write clone cloned copied take unwrap expect \
+        unwrap_or unwrap_or_else ok ok_or ok_or_else map_err context with_context into split_at \
+        split_at_mut";
+    lists(NAMES, name)
+}
+
+/// Gives one element of a container.
+pub(crate) fn is_picker(name: &str) -> bool {
+    const NAMES: &str = "get get_mut get_unchecked first first_mut last last_mut front back \
+        split_first split_first_mut split_last split_last_mut find peek";
+    lists(NAMES, name) || is_advancing(name)
+}
+
+/// Gives another element each time.
+pub(crate) fn is_advancing(name: &str) -> bool {
+    lists("next next_back nth pop pop_front pop_back", name)
+}
+
+/// Gives an iterator, whatever it is called on.
+pub(crate) fn makes_iterator(name: &str) -> bool {
+    const NAMES: &str = "iter iter_mut into_iter values values_mut into_values drain enumerate \
+        rev skip skip_while take_while step_by chain cycle peekable by_ref chunks chunks_exact \
+        chunks_mut windows filter_map flat_map";
+    lists(NAMES, name)
+}
+
+/// Gives an iterator when it is called on one.
+pub(crate) fn adapts_iterator(name: &str) -> bool {
+    lists("map zip filter flatten inspect scan map_while", name)
+}
+
+/// Needs more of an iterator than that it goes forward.
+pub(crate) fn needs_both_ends(name: &str) -> bool {
+    lists(
+        "rev next_back nth_back rfold try_rfold rfind rposition",
+        name,
+    )
+}
+
+/// Keeps a closure for later instead of calling it now.
+pub(crate) fn stores_closure(name: &str) -> bool {
+    lists("push push_back insert new spawn Some", name) || makes_module(name)
+}
+
+/// Turns a closure over tensors into a module.
+pub(crate) fn makes_module(name: &str) -> bool {
+    lists("func func_t add_fn add_fn_t", name)
+}
+
+/// A common method of `Tensor`, which no layer is likely to have.
+pub(crate) fn is_tensor_method(name: &str) -> bool {
+    const NAMES: &str = "shallow_clone copy detach contiguous to to_kind to_device totype type_as \
+        view view_as reshape reshape_as flat_view permute transpose squeeze squeeze_dim unsqueeze \
+        expand expand_as narrow select slice i index index_select index_add index_put gather \
+        scatter scatter_add masked_fill masked_select where_self matmul mm bmm mv dot outer addmm \
+        linear conv1d conv2d add sub mul div pow lerp max_other min_other maximum minimum \
+        logical_and logical_or eq_tensor allclose equal dist relu gelu silu tanh sigmoid softmax \
+        log_softmax dropout mse_loss l1_loss nll_loss kl_div cross_entropy_for_logits \
+        accuracy_for_logits cosine_similarity mean_dim sum_dim_intlist";
+    name.starts_with("g_") || lists(NAMES, name.trim_start_matches("f_").trim_end_matches('_'))
+}
+
+/// A method that moves values around and computes nothing.
+pub(crate) fn is_plumbing(name: &str) -> bool {
+    const NAMES: &str = "push push_back insert extend replace send contains collect and_then \
+        map_or map_or_else or_else backward backward_step";
+    lists(NAMES, name)
+        || is_accessor(name)
+        || is_picker(name)
+        || makes_iterator(name)
+        || adapts_iterator(name)
+}
+
+/// Breaks the tie where the shape of a call alone does not tell a layer from data.
+pub(crate) fn suggests_layers(name: &str) -> bool {
+    const WORDS: &str = "layer block expert head stage cell module encoder decoder branch";
+    name.split('_')
+        .next_back()
+        .is_some_and(|word| lists(WORDS, word.trim_end_matches('s')))
+}
+
+fn lists(names: &str, name: &str) -> bool {
+    let is_edge = |byte: Option<&u8>| byte.is_none_or(|byte| *byte == b' ');
+    let bytes = names.as_bytes();
+    !name.is_empty()
+        && names.match_indices(name).any(|(start, _)| {
+            is_edge(bytes[..start].last()) && is_edge(bytes.get(start + name.len()))
+        })
+}
