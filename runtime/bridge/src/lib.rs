@@ -1,1 +1,28 @@
 //! The libtorch internals that `tch-checkpoint` needs and `tch` does not expose.
+//!
+//! This crate only translates, and holds all of the project's `unsafe` code. No C++ exception and
+//! no Rust panic crosses it. It is not an API for users: it changes with `tch-checkpoint`.
+
+mod allocator;
+mod call;
+mod device;
+mod error;
+mod ffi;
+mod layout;
+mod observer;
+mod rerun;
+mod storage;
+mod tensor;
+
+pub use call::{Call, Captured, Generator, Replay};
+pub use device::{RandomState, load_library_beside_libtorch};
+pub use error::{Error, Result};
+pub use ffi::{Argument, Device, RawTensor, Schema, Stream, Usage};
+pub use layout::Layout;
+pub use observer::{
+    Backward, Kernel, Observer, Saved, current_backward_id, install, is_grad_enabled,
+    set_observing, unobserved,
+};
+pub use rerun::{Rerun, ThreadState, attach_rerun, backward_from};
+pub use storage::{Storage, StorageId, Version, WeakStorage};
+pub use tensor::Dense;

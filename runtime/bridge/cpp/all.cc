@@ -1,0 +1,10 @@
+// One translation unit, because parsing libtorch's headers is most of the compile time.
+#include "tch-checkpoint-bridge/src/ffi.rs.h"
+
+#include "allocator.cc"
+#include "call.cc"
+#include "device.cc"
+#include "dispatch.cc"
+#include "engine.cc"
+#include "rerun.cc"
+#include "tensor.cc"

@@ -1,0 +1,59 @@
+#include "allocator.h"
+#include "device.h"
+#include <c10/core/CPUAllocator.h>
+#include <torch/version.h>
+#if TORCH_VERSION_MINOR >= 9
+#include <c10/core/CachingDeviceAllocator.h>
+#endif
+
+namespace tch_checkpoint {
+
+namespace {
+
+struct CountingAllocator final : c10::Allocator {
+  static inline c10::Allocator *inner = nullptr;
+
+  static void release(void *address) {
+    note_release(reinterpret_cast<size_t>(address));
+    inner->raw_deallocate(address);
+  }
+
+  c10::DataPtr allocate(size_t bytes) override {
+    void *address = inner->raw_allocate(bytes);
+    note_allocation(reinterpret_cast<size_t>(address), bytes);
+    return {address, address, release, c10::kCPU};
+  }
+
+  c10::DeleterFnPtr raw_deleter() const override { return release; }
+
+  void copy_data(void *target, const void *source, size_t bytes) const override {
+    default_copy_data(target, source, bytes);
+  }
+};
+
+} // namespace
+
+void count_cpu_allocations() {
+  CountingAllocator::inner = c10::GetCPUAllocator();
+  static auto *counting = new CountingAllocator;
+  c10::SetCPUAllocator(counting, std::numeric_limits<uint8_t>::max());
+}
+
+#if TORCH_VERSION_MINOR >= 9
+Usage device_usage(Device device) {
+  at::globalContext().lazyInitDevice(to_torch(device).type());
+  const auto stats = c10::getDeviceAllocator(to_torch(device).type())->getDeviceStats(device.index);
+  const auto &bytes = stats.allocated_bytes[0];
+  return {static_cast<size_t>(bytes.current), static_cast<size_t>(bytes.peak)};
+}
+
+void reset_device_peak(Device device) {
+  at::globalContext().lazyInitDevice(to_torch(device).type());
+  c10::getDeviceAllocator(to_torch(device).type())->resetPeakStats(device.index);
+}
+#else
+Usage device_usage(Device) { throw std::runtime_error("device memory needs libtorch 2.9 or later"); }
+void reset_device_peak(Device device) { device_usage(device); }
+#endif
+
+} // namespace tch_checkpoint

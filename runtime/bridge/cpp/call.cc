@@ -1,0 +1,163 @@
+#include "call.h"
+#include "device.h"
+#include <ATen/Context.h>
+#include <c10/core/GradMode.h>
+#include <c10/core/impl/VirtualGuardImpl.h>
+
+namespace tch_checkpoint {
+
+static bool is_list_of_tensors(const c10::IValue &value) {
+  return value.isTensorList() || value.isOptionalTensorList();
+}
+
+// Calls `visit(tensor, element)` for each defined tensor in a value.
+template <typename Visit> static void each_tensor(const c10::IValue &value, Visit visit) {
+  const auto offer = [&](const c10::IValue &item, int32_t element) {
+    if (item.isTensor() && item.toTensor().defined()) {
+      visit(item.toTensor(), element);
+    }
+  };
+  if (!value.isList()) {
+    return offer(value, -1);
+  }
+  int32_t element = 0;
+  for (const auto &item : value.toListRef()) {
+    offer(item, element++);
+  }
+}
+
+static void collect_results(const c10::Stack &stack, size_t base, Tensors &results) {
+  for (size_t index = base; index < stack.size(); ++index) {
+    each_tensor(stack[index], [&](const at::Tensor &tensor, int32_t) { results.push_back(tensor); });
+  }
+}
+
+static void place(c10::IValue *arguments, Position position, at::Tensor tensor) {
+  auto &argument = arguments[position.argument];
+  if (position.element < 0) {
+    argument = std::move(tensor);
+  } else {
+    argument.toList().set(position.element, std::move(tensor));
+  }
+}
+
+// Lists are shared by reference, and those that hold tensors are about to be changed.
+static c10::IValue own_copy(const c10::IValue &value) {
+  return is_list_of_tensors(value) ? c10::IValue(value.toList().copy()) : value;
+}
+
+Call::Call(const c10::OperatorHandle &op, c10::DispatchKeySet keys, c10::Stack &stack)
+    : op_(op), keys_(keys), stack_(stack), base_(stack.size() - op.schema().arguments().size()) {
+  for (uint32_t index = 0; base_ + index < stack.size(); ++index) {
+    const auto &value = argument(index);
+    if (value.isDevice()) {
+      device_ = value.toDevice();
+    } else if (value.isStorage() || value.isObject() || value.isTuple() || value.isGenericDict()) {
+      is_capturable_ = false;
+    }
+    each_tensor(value, [&](const at::Tensor &tensor, int32_t element) {
+      operands_.push_back(tensor);
+      positions_.push_back({index, element});
+    });
+  }
+}
+
+Device Call::device() const {
+  if (device_ && device_->is_cpu()) {
+    return from_torch(c10::Device(c10::kCPU));
+  }
+  if (device_) {
+    return from_torch(device_->has_index()
+                          ? *device_
+                          : c10::impl::VirtualGuardImpl(device_->type()).getDevice());
+  }
+  const auto *off_cpu = std::find_if(operands_.begin(), operands_.end(),
+                                     [](const at::Tensor &tensor) { return !tensor.is_cpu(); });
+  return from_torch(off_cpu == operands_.end() ? c10::Device(c10::kCPU) : off_cpu->device());
+}
+
+std::unique_ptr<Captured> Call::capture() const {
+  std::unique_ptr<Captured> call(new Captured{op_, keys_, c10::impl::tls_local_dispatch_key_set(),
+                                              c10::GradMode::is_enabled(), {}, positions_});
+  for (size_t index = base_; index < stack_.size(); ++index) {
+    call->arguments.push_back(own_copy(stack_[index]));
+  }
+  for (const auto position : positions_) {
+    place(call->arguments.data(), position, at::Tensor());
+  }
+  return call;
+}
+
+bool Call::run() {
+  has_run_ = true;
+  try {
+    op_.redispatchBoxed(keys_, &stack_);
+    collect_results(stack_, base_, results_);
+  } catch (...) {
+    error_ = std::current_exception();
+  }
+  return !error_;
+}
+
+std::unique_ptr<Generator> Call::run_on_private_generator(size_t generator_argument) {
+  auto &given = argument(generator_argument);
+  at::Generator shared = given.isGenerator() && given.toGenerator().defined()
+                             ? given.toGenerator()
+                             : at::globalContext().defaultGenerator(to_torch(device()));
+  const std::lock_guard lock(shared.mutex());
+  auto start = std::make_unique<Generator>(shared.clone());
+  const auto own = shared.clone();
+  given = own;
+  const bool succeeded = run();
+  shared.set_state(own.get_state());
+  return succeeded ? std::move(start) : nullptr;
+}
+
+void Call::finish() {
+  if (!has_run_) {
+    run();
+  }
+  if (error_) {
+    std::rethrow_exception(error_);
+  }
+}
+
+void Replay::begin(const Captured &call) {
+  clear();
+  for (const auto &argument : call.arguments) {
+    stack_.push_back(own_copy(argument));
+  }
+}
+
+void Replay::bind(const Captured &call, size_t operand, const Storage &storage,
+                  const Header &header, rust::Slice<const int64_t> dims) {
+  auto tensor = assemble(storage, header, dims);
+  // Some kernels choose their algorithm by it.
+  if (header.requires_grad) {
+    tensor.set_requires_grad(true);
+  }
+  place(stack_.data(), call.positions[operand], std::move(tensor));
+}
+
+void Replay::draw_from(size_t generator_argument, const Generator &generator) {
+  stack_.at(generator_argument) = generator.clone();
+}
+
+void Replay::run(const Captured &call) {
+  auto local_keys = call.local_keys;
+  local_keys.excluded_ = local_keys.excluded_ | c10::autograd_dispatch_keyset_with_ADInplaceOrView;
+  const c10::impl::ForceDispatchKeyGuard keys(local_keys);
+  const c10::AutoGradMode grad_mode(call.grad_mode);
+  call.op.redispatchBoxed(call.keys, &stack_);
+  collect_results(stack_, 0, results_);
+  stack_.clear();
+}
+
+void Replay::clear() {
+  stack_.clear();
+  results_.clear();
+}
+
+std::unique_ptr<Replay> new_replay() { return std::make_unique<Replay>(); }
+
+} // namespace tch_checkpoint

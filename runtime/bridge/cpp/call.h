@@ -1,0 +1,82 @@
+// One operator call: as it happens, as it is stored, and as it is run again.
+#pragma once
+#include "tensor.h"
+#include <ATen/core/dispatch/Dispatcher.h>
+
+namespace tch_checkpoint {
+
+using Generator = at::Generator;
+
+// Where a tensor sits among the arguments. `element` is negative outside a list.
+struct Position {
+  uint32_t argument;
+  int32_t element;
+};
+using Positions = c10::SmallVector<Position, 4>;
+using Tensors = c10::SmallVector<at::Tensor, 4>;
+
+// A call without its tensors, with the thread's state that picks its kernel.
+struct Captured {
+  c10::OperatorHandle op;
+  c10::DispatchKeySet keys;
+  c10::impl::LocalDispatchKeySet local_keys;
+  bool grad_mode;
+  c10::SmallVector<c10::IValue, 4> arguments;
+  Positions positions;
+};
+
+class Call {
+public:
+  Call(const c10::OperatorHandle &op, c10::DispatchKeySet keys, c10::Stack &stack);
+
+  size_t operand_count() const { return operands_.size(); }
+  const RawTensor &operand(size_t index) const { return operands_[index]; }
+  size_t operand_argument(size_t index) const { return positions_[index].argument; }
+  int32_t operand_element(size_t index) const { return positions_[index].element; }
+  size_t result_count() const { return results_.size(); }
+  const RawTensor &result(size_t index) const { return results_[index]; }
+  bool is_capturable() const { return is_capturable_; }
+  int64_t integer_argument(size_t index) const { return argument(index).toInt(); }
+  Device device() const;
+
+  std::unique_ptr<Captured> capture() const;
+  bool run();
+  std::unique_ptr<Generator> run_on_private_generator(size_t generator_argument);
+  // Runs the call if Rust did not, and throws what the operator threw.
+  void finish();
+
+private:
+  c10::IValue &argument(size_t index) const { return stack_[base_ + index]; }
+
+  const c10::OperatorHandle &op_;
+  c10::DispatchKeySet keys_;
+  c10::Stack &stack_;
+  size_t base_;
+  Tensors operands_;
+  Positions positions_;
+  Tensors results_;
+  std::optional<c10::Device> device_;
+  bool is_capturable_ = true;
+  bool has_run_ = false;
+  std::exception_ptr error_;
+};
+
+class Replay {
+public:
+  void begin(const Captured &call);
+  void bind(const Captured &call, size_t operand, const Storage &storage, const Header &header,
+            rust::Slice<const int64_t> dims);
+  void draw_from(size_t generator_argument, const Generator &generator);
+  void run(const Captured &call);
+  void clear();
+  size_t result_count() const { return results_.size(); }
+  const RawTensor &result(size_t index) const { return results_[index]; }
+
+private:
+  c10::Stack stack_;
+  Tensors results_;
+};
+
+std::unique_ptr<Replay> new_replay();
+
+} // namespace tch_checkpoint

@@ -1,0 +1,69 @@
+#include "device.h"
+#include <ATen/Context.h>
+#include <ATen/ops/from_blob.h>
+#include <c10/core/Event.h>
+#include <c10/core/impl/VirtualGuardImpl.h>
+#include <dlfcn.h>
+
+namespace tch_checkpoint {
+
+c10::Device to_torch(Device device) { return {static_cast<c10::DeviceType>(device.kind), device.index}; }
+Device from_torch(c10::Device device) { return {static_cast<int8_t>(device.type()), device.index()}; }
+
+c10::Stream to_torch(Stream stream) {
+  return c10::Stream(c10::Stream::UNSAFE, to_torch(stream.device), stream.id);
+}
+
+Stream from_torch(c10::Stream stream) { return {from_torch(stream.device()), stream.id()}; }
+
+static c10::impl::VirtualGuardImpl backend(Device device) {
+  return c10::impl::VirtualGuardImpl(to_torch(device).type());
+}
+
+Stream current_stream(Device device) { return from_torch(backend(device).getStream(to_torch(device))); }
+
+Stream exchange_stream(Stream stream) {
+  return from_torch(backend(stream.device).exchangeStream(to_torch(stream)));
+}
+
+void wait_for_stream(Stream waiter, Stream other) {
+  c10::Event event(to_torch(other).device_type());
+  event.record(to_torch(other));
+  event.block(to_torch(waiter));
+}
+
+void synchronize_stream(Stream stream) { to_torch(stream).synchronize(); }
+
+void record_stream(const Storage &storage, Stream stream) {
+  backend(stream.device).recordDataPtrOnStream(storage.pointer->data_ptr(), to_torch(stream));
+}
+
+rust::Vec<uint8_t> random_state(Device device) {
+  at::Generator generator = at::globalContext().defaultGenerator(to_torch(device));
+  const std::lock_guard lock(generator.mutex());
+  const auto state = generator.get_state();
+  rust::Vec<uint8_t> bytes;
+  bytes.reserve(state.nbytes());
+  std::copy_n(static_cast<const uint8_t *>(state.const_data_ptr()), state.nbytes(),
+              std::back_inserter(bytes));
+  return bytes;
+}
+
+void set_random_state(Device device, rust::Slice<const uint8_t> state) {
+  at::Generator generator = at::globalContext().defaultGenerator(to_torch(device));
+  const std::lock_guard lock(generator.mutex());
+  generator.set_state(at::from_blob(const_cast<uint8_t *>(state.data()),
+                                    static_cast<int64_t>(state.size()), at::kByte));
+}
+
+bool load_library_beside_libtorch(rust::Str name) {
+  Dl_info libtorch;
+  if (dladdr(reinterpret_cast<void *>(&at::globalContext), &libtorch) == 0) {
+    return false;
+  }
+  std::string path = libtorch.dli_fname;
+  path.replace(path.rfind('/') + 1, std::string::npos, std::string(name));
+  return dlopen(path.c_str(), RTLD_LAZY | RTLD_GLOBAL) != nullptr;
+}
+
+} // namespace tch_checkpoint

@@ -1,0 +1,123 @@
+#include "tensor.h"
+#include "device.h"
+#include <ATen/ops/empty.h>
+#include <cstring>
+
+namespace tch_checkpoint {
+
+bool is_dense(const RawTensor &tensor) {
+  using c10::DispatchKey;
+  constexpr c10::DispatchKeySet wrappers({DispatchKey::Python, DispatchKey::ZeroTensor,
+                                          DispatchKey::Functionalize, DispatchKey::Batched,
+                                          DispatchKey::FuncTorchBatched});
+  if (!tensor.defined() || !tensor.has_storage() || tensor.is_meta() || tensor.is_inference()) {
+    return false;
+  }
+  const auto keys = tensor.key_set();
+  const auto &storage = tensor.storage();
+  const bool is_borrowed = storage.nbytes() > 0 && storage.data_ptr().get_context() == nullptr;
+  return keys.has(DispatchKey::Dense) && !keys.has_any(wrappers) && !is_borrowed;
+}
+
+bool has_history(const RawTensor &tensor) {
+  return !(tensor.is_view() ? tensor._base().is_leaf() : tensor.is_leaf());
+}
+
+Device tensor_device(const RawTensor &tensor) { return from_torch(tensor.device()); }
+
+Header header(const RawTensor &tensor) {
+  return {tensor.key_set().raw_repr(),
+          tensor.storage_offset(),
+          static_cast<int8_t>(tensor.scalar_type()),
+          static_cast<uint8_t>(tensor.itemsize()),
+          tensor.requires_grad(),
+          tensor.unsafeGetTensorImpl()->is_wrapped_number(),
+          from_torch(tensor.device())};
+}
+
+rust::Slice<const int64_t> sizes(const RawTensor &tensor) {
+  return {tensor.sizes().data(), tensor.sizes().size()};
+}
+
+rust::Slice<const int64_t> strides(const RawTensor &tensor) {
+  return {tensor.strides().data(), tensor.strides().size()};
+}
+
+size_t storage_id(const RawTensor &tensor) {
+  return reinterpret_cast<size_t>(tensor.storage().unsafeGetStorageImpl());
+}
+
+Storage storage_of(const RawTensor &tensor) {
+  using Pointer = c10::intrusive_ptr<c10::StorageImpl>;
+  return {Pointer::reclaim_copy(tensor.storage().unsafeGetStorageImpl())};
+}
+
+Version version_of(const RawTensor &tensor) {
+  return {tensor.unsafeGetTensorImpl()->version_counter()};
+}
+
+RawTensor *without_history(const RawTensor &tensor) { return new at::Tensor(tensor.tensor_data()); }
+
+at::Tensor assemble(const Storage &storage, const Header &header, rust::Slice<const int64_t> dims) {
+  const size_t rank = dims.size() / 2;
+  auto tensor = at::detail::make_tensor<c10::TensorImpl>(
+      c10::Storage(storage.pointer), c10::DispatchKeySet(c10::DispatchKeySet::RAW, header.keys),
+      c10::scalarTypeToTypeMeta(static_cast<c10::ScalarType>(header.dtype)));
+  auto *impl = tensor.unsafeGetTensorImpl();
+  impl->set_sizes_and_strides(c10::IntArrayRef(dims.data(), rank),
+                              c10::IntArrayRef(dims.data() + rank, rank), header.offset);
+  if (header.is_wrapped_number) {
+    impl->set_wrapped_number(true);
+  }
+  return tensor;
+}
+
+RawTensor *new_view(const Storage &storage, const Header &header, rust::Slice<const int64_t> dims) {
+  return new at::Tensor(assemble(storage, header, dims));
+}
+
+RawTensor *new_byte_view(const Storage &storage) {
+  const auto options = at::TensorOptions(storage.pointer->device()).dtype(at::kByte);
+  auto tensor = at::detail::make_tensor<c10::TensorImpl>(
+      c10::Storage(storage.pointer), c10::DispatchKeySet(options.computeDispatchKey()),
+      options.dtype());
+  tensor.unsafeGetTensorImpl()->set_sizes_contiguous(static_cast<int64_t>(storage_bytes(storage)));
+  return new at::Tensor(std::move(tensor));
+}
+
+void share_version(const RawTensor &tensor, const Version &version) {
+  if (version.pointer.enabled()) {
+    tensor.unsafeGetTensorImpl()->set_version_counter(version.pointer);
+  }
+}
+
+Storage allocate(Device device, size_t bytes) {
+  const auto options = at::TensorOptions(to_torch(device)).dtype(at::kByte);
+  return storage_of(at::empty({static_cast<int64_t>(bytes)}, options));
+}
+
+size_t storage_bytes(const Storage &storage) { return storage.pointer->nbytes(); }
+Device storage_device(const Storage &storage) { return from_torch(storage.pointer->device()); }
+bool is_unique(const Storage &storage) { return storage.pointer.use_count() == 1; }
+
+void read_bytes(const Storage &storage, size_t offset, rust::Slice<uint8_t> target) {
+  std::memcpy(target.data(), static_cast<const uint8_t *>(storage.pointer->data()) + offset,
+              target.size());
+}
+
+void write_bytes(const Storage &storage, size_t offset, rust::Slice<const uint8_t> source) {
+  std::memcpy(static_cast<uint8_t *>(storage.pointer->mutable_data()) + offset, source.data(),
+              source.size());
+}
+
+WeakStorage downgrade(const Storage &storage) {
+  return {c10::weak_intrusive_ptr<c10::StorageImpl>(storage.pointer)};
+}
+
+Storage upgrade(const WeakStorage &storage) { return {storage.pointer.lock()}; }
+
+uint32_t current_version(const Version &version) {
+  return version.pointer.enabled() ? version.pointer.current_version() : 0;
+}
+
+} // namespace tch_checkpoint

@@ -1,0 +1,147 @@
+//! One operator call: as it happens, as it is stored, and as it is run again.
+
+use std::pin::Pin;
+
+use cxx::UniquePtr;
+
+use crate::{Device, Error, Layout, RawTensor, Result, Storage, ffi};
+
+/// A call on its way to its kernel. If the observer does not run it, it runs afterwards.
+pub struct Call<'a> {
+    inner: Pin<&'a mut ffi::Call>,
+    argument_count: usize,
+    has_run: bool,
+}
+
+/// A call without its tensors.
+pub struct Captured {
+    inner: UniquePtr<ffi::Captured>,
+    operand_count: usize,
+}
+
+// SAFETY: it holds immutable values with atomic counts, none of which is tied to a thread.
+unsafe impl Send for ffi::Captured {}
+
+/// A private generator, in the state from which a call began to draw.
+pub struct Generator {
+    inner: UniquePtr<ffi::Generator>,
+    argument: usize,
+}
+
+// SAFETY: nothing else refers to this clone, and it is only ever cloned again.
+unsafe impl Send for ffi::Generator {}
+
+impl<'a> Call<'a> {
+    pub(crate) fn new(inner: Pin<&'a mut ffi::Call>, argument_count: usize) -> Self {
+        Self {
+            inner,
+            argument_count,
+            has_run: false,
+        }
+    }
+
+    /// The tensors among its arguments, each with the index of its argument.
+    pub fn operands(&self) -> impl ExactSizeIterator<Item = (usize, &RawTensor)> {
+        let call = &*self.inner;
+        (0..call.operand_count()).map(|index| (call.operand_argument(index), call.operand(index)))
+    }
+
+    /// One argument's tensors, with the gaps that a list of optional ones has before its last.
+    pub fn list_argument(&self, argument: usize) -> impl Iterator<Item = Option<&RawTensor>> {
+        let mut list = Vec::new();
+        for (index, (_, tensor)) in self
+            .operands()
+            .enumerate()
+            .filter(|(_, (of, _))| *of == argument)
+        {
+            list.resize(self.inner.operand_element(index).max(0) as usize, None);
+            list.push(Some(tensor));
+        }
+        list.into_iter()
+    }
+
+    /// The tensors that it returned.
+    pub fn results(&self) -> impl Iterator<Item = &RawTensor> {
+        (0..self.inner.result_count()).map(|index| self.inner.result(index))
+    }
+
+    /// An argument that is an integer, until the call has run.
+    pub fn integer_argument(&self, index: usize) -> Result<i64> {
+        self.check_argument(index)?;
+        Ok(self.inner.integer_argument(index)?)
+    }
+
+    /// The device that it names, or else the one that its operands are on.
+    pub fn device(&self) -> Result<Device> {
+        Ok(self.inner.device()?)
+    }
+
+    /// Stores the call, unless it has run or an argument could hide a tensor.
+    pub fn capture(&self) -> Option<Captured> {
+        (!self.has_run && self.inner.is_capturable()).then(|| Captured {
+            inner: self.inner.capture(),
+            operand_count: self.inner.operand_count(),
+        })
+    }
+
+    /// Runs it, and says whether it succeeded. What it threw reaches its caller unchanged.
+    pub fn run(&mut self) -> bool {
+        !std::mem::replace(&mut self.has_run, true) && self.inner.as_mut().run()
+    }
+
+    /// Runs it on a clone of its generator, under that generator's lock, and then moves the
+    /// generator on. Returns the state that it started from, if it succeeded.
+    pub fn run_on_private_generator(&mut self, argument: usize) -> Result<Option<Generator>> {
+        self.check_argument(argument)?;
+        self.has_run = true;
+        let inner = self.inner.as_mut().run_on_private_generator(argument)?;
+        Ok((!inner.is_null()).then_some(Generator { inner, argument }))
+    }
+
+    fn check_argument(&self, index: usize) -> Result<()> {
+        if self.has_run || index >= self.argument_count {
+            return Err(Error(format!("the call has no argument {index}")));
+        }
+        Ok(())
+    }
+}
+
+/// Runs captured calls, one after another, below autograd.
+pub struct Replay(UniquePtr<ffi::Replay>);
+
+impl Default for Replay {
+    fn default() -> Self {
+        Self(ffi::new_replay())
+    }
+}
+
+impl Replay {
+    /// Runs `call` on these operands, and lends its results to `inspect`.
+    pub fn run<'a, T>(
+        &mut self,
+        call: &Captured,
+        operands: impl ExactSizeIterator<Item = (&'a Storage, &'a Layout)>,
+        generator: Option<&Generator>,
+        inspect: impl FnOnce(&[&RawTensor]) -> T,
+    ) -> Result<T> {
+        if operands.len() != call.operand_count {
+            return Err(Error(
+                "a call is replayed with the wrong number of operands".into(),
+            ));
+        }
+        self.0.pin_mut().begin(&call.inner);
+        for (index, (storage, layout)) in (0..call.operand_count).zip(operands) {
+            layout.check_fits(storage)?;
+            let replay = self.0.pin_mut();
+            replay.bind(&call.inner, index, storage, &layout.header, &layout.dims)?;
+        }
+        if let Some(Generator { inner, argument }) = generator {
+            self.0.pin_mut().draw_from(*argument, inner)?;
+        }
+        self.0.pin_mut().run(&call.inner)?;
+        let results = (0..self.0.result_count()).map(|index| self.0.result(index));
+        let inspected = inspect(&results.collect::<smallvec::SmallVec<[_; 4]>>());
+        self.0.pin_mut().clear();
+        Ok(inspected)
+    }
+}

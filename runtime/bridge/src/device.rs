@@ -1,0 +1,89 @@
+//! Devices, their streams and their default generators.
+
+use crate::{Device, Result, Stream, ffi};
+
+impl Device {
+    /// The host.
+    pub const CPU: Self = Self { kind: 0, index: -1 };
+
+    /// Whether it is the host.
+    pub fn is_cpu(self) -> bool {
+        self.kind == Self::CPU.kind
+    }
+
+    /// The stream on which this thread queues work for the device. The CPU has none.
+    pub fn current_stream(self) -> Result<Option<Stream>> {
+        let stream = (!self.is_cpu()).then(|| ffi::current_stream(self));
+        Ok(stream.transpose()?)
+    }
+
+    /// The state of its default generator.
+    pub fn random_state(self) -> Result<RandomState> {
+        let bytes = ffi::random_state(self)?;
+        Ok(RandomState {
+            device: self,
+            bytes,
+        })
+    }
+}
+
+impl From<tch::Device> for Device {
+    fn from(device: tch::Device) -> Self {
+        let (kind, index) = match device {
+            tch::Device::Cpu => return Self::CPU,
+            tch::Device::Cuda(index) => (1, i8::try_from(index).unwrap_or(i8::MAX)),
+            tch::Device::Vulkan => (10, 0),
+            tch::Device::Mps => (13, 0),
+        };
+        Self { kind, index }
+    }
+}
+
+impl Stream {
+    /// Runs `body` with this as its device's current stream.
+    pub fn scope<T>(self, body: impl FnOnce() -> T) -> Result<T> {
+        struct Restore(Stream);
+        impl Drop for Restore {
+            fn drop(&mut self) {
+                // It was current a moment ago, so the backend accepts it.
+                ffi::exchange_stream(self.0).ok();
+            }
+        }
+        let _restore = Restore(ffi::exchange_stream(self)?);
+        Ok(body())
+    }
+
+    /// Holds back later work on this stream until `other` has run what is queued on it now.
+    pub fn wait_for(self, other: Self) -> Result<()> {
+        Ok(ffi::wait_for_stream(self, other)?)
+    }
+
+    /// Blocks this thread until the stream has run what is queued on it.
+    pub fn synchronize(self) -> Result<()> {
+        Ok(ffi::synchronize_stream(self)?)
+    }
+}
+
+/// The state that a device's default generator had at some time.
+#[derive(Clone, PartialEq, Eq)]
+pub struct RandomState {
+    device: Device,
+    bytes: Vec<u8>,
+}
+
+impl RandomState {
+    /// The device whose generator it came from.
+    pub fn device(&self) -> Device {
+        self.device
+    }
+
+    /// Puts that generator back into this state.
+    pub fn restore(&self) -> Result<()> {
+        Ok(ffi::set_random_state(self.device, &self.bytes)?)
+    }
+}
+
+/// Loads a shared library from libtorch's folder, and says whether that worked.
+pub fn load_library_beside_libtorch(name: &str) -> bool {
+    ffi::load_library_beside_libtorch(name)
+}

@@ -1,0 +1,45 @@
+//! Failures, as they cross between the two languages.
+
+use std::fmt;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+/// A message from libtorch, or one on its way to libtorch's caller.
+#[derive(Clone, Debug)]
+pub struct Error(pub String);
+
+/// The result of a call into libtorch.
+pub type Result<T> = std::result::Result<T, Error>;
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+impl std::error::Error for Error {}
+
+impl From<cxx::Exception> for Error {
+    fn from(exception: cxx::Exception) -> Self {
+        Self(exception.what().to_owned())
+    }
+}
+
+impl From<tch::TchError> for Error {
+    fn from(error: tch::TchError) -> Self {
+        Self(error.to_string())
+    }
+}
+
+impl Error {
+    /// Runs `body`, and turns a panic in it into an error.
+    pub fn catch<T>(body: impl FnOnce() -> Result<T>) -> Result<T> {
+        catch_unwind(AssertUnwindSafe(body)).unwrap_or_else(|panic| {
+            let owned = panic.downcast_ref::<String>().map(String::as_str);
+            let message = owned.or_else(|| panic.downcast_ref::<&str>().copied());
+            Err(Self(format!(
+                "panicked: {}",
+                message.unwrap_or("no message")
+            )))
+        })
+    }
+}

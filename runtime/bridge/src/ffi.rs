@@ -1,0 +1,247 @@
+//! The declarations that Rust and C++ share. A function that may throw returns a `Result`.
+
+use crate::allocator::{note_allocation, note_release};
+use crate::observer::{
+    BoxedBackward, BoxedKernel, BoxedSaved, begin_backward, end_backward, is_packing,
+    is_transparent, new_kernel, observe_call, pack, unpack,
+};
+use crate::rerun::{BoxedRerun, release_rerun, rerun_refusal, run_rerun};
+
+pub use shared::*;
+
+// The visibility and the lints of generated items are cxx's.
+#[allow(unreachable_pub, clippy::missing_safety_doc)]
+#[cxx::bridge(namespace = "tch_checkpoint")]
+mod shared {
+    /// A device of any backend, including those that `tch` cannot name.
+    #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+    struct Device {
+        /// Its `c10::DeviceType`.
+        kind: i8,
+        /// Its number among the devices of that type; -1 for the CPU.
+        index: i8,
+    }
+
+    /// A queue of work on a device.
+    #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+    struct Stream {
+        /// The device that runs it.
+        device: Device,
+        /// The backend's name for it.
+        id: i64,
+    }
+
+    #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+    struct Header {
+        keys: u64,
+        offset: i64,
+        dtype: i8,
+        item_size: u8,
+        requires_grad: bool,
+        is_wrapped_number: bool,
+        device: Device,
+    }
+
+    /// What an operator declares about itself.
+    struct Schema {
+        /// Its name with its namespace, and without its overload.
+        name: String,
+        /// Its arguments, in order.
+        arguments: Vec<Argument>,
+        /// Whether it returns a tensor that is declared to alias no argument.
+        returns_new_tensors: bool,
+        /// Whether it draws random numbers.
+        is_seeded: bool,
+        /// Whether it changes a tensor's shape or storage in place, and none of its values.
+        is_inplace_view: bool,
+        /// Whether autograd splits it into other operators.
+        is_composite: bool,
+    }
+
+    /// What an operator declares about one argument.
+    struct Argument {
+        /// Its name.
+        name: String,
+        /// Whether the operator writes to it.
+        is_written: bool,
+        /// Whether it is an `out=` argument.
+        is_out: bool,
+    }
+
+    /// Bytes that an allocator has handed out.
+    #[derive(Clone, Copy, Debug, Default)]
+    struct Usage {
+        /// Now.
+        current: usize,
+        /// At most, since the peak was last reset.
+        peak: usize,
+    }
+
+    // SAFETY: these match cpp/tensor.h. None throws on the dense tensors and non-null handles that
+    // the wrappers in this crate pass, and those wrappers check every offset and layout.
+    unsafe extern "C++" {
+        include!("tch-checkpoint-bridge/cpp/tensor.h");
+
+        /// A tensor that libtorch lends for the length of a call.
+        type RawTensor;
+        type Storage = crate::storage::Storage;
+        type WeakStorage = crate::storage::WeakStorage;
+        type Version = crate::storage::Version;
+
+        #[cxx_name = "copy_handle"]
+        fn copy_storage(handle: &Storage) -> Storage;
+        #[cxx_name = "copy_handle"]
+        fn copy_weak_storage(handle: &WeakStorage) -> WeakStorage;
+        #[cxx_name = "copy_handle"]
+        fn copy_version(handle: &Version) -> Version;
+        #[cxx_name = "destroy_handle"]
+        unsafe fn destroy_storage(handle: &mut Storage);
+        #[cxx_name = "destroy_handle"]
+        unsafe fn destroy_weak_storage(handle: &mut WeakStorage);
+        #[cxx_name = "destroy_handle"]
+        unsafe fn destroy_version(handle: &mut Version);
+
+        fn is_dense(tensor: &RawTensor) -> bool;
+        fn has_history(tensor: &RawTensor) -> bool;
+        fn tensor_device(tensor: &RawTensor) -> Device;
+        fn header(tensor: &RawTensor) -> Header;
+        fn sizes(tensor: &RawTensor) -> &[i64];
+        fn strides(tensor: &RawTensor) -> &[i64];
+        fn storage_id(tensor: &RawTensor) -> usize;
+        fn storage_of(tensor: &RawTensor) -> Storage;
+        fn version_of(tensor: &RawTensor) -> Version;
+        fn without_history(tensor: &RawTensor) -> Result<*mut RawTensor>;
+        fn new_view(storage: &Storage, header: &Header, dims: &[i64]) -> Result<*mut RawTensor>;
+        fn new_byte_view(storage: &Storage) -> Result<*mut RawTensor>;
+        fn share_version(tensor: &RawTensor, version: &Version) -> Result<()>;
+
+        fn allocate(device: Device, bytes: usize) -> Result<Storage>;
+        fn storage_bytes(storage: &Storage) -> usize;
+        fn storage_device(storage: &Storage) -> Device;
+        fn is_unique(storage: &Storage) -> bool;
+        fn read_bytes(storage: &Storage, offset: usize, target: &mut [u8]);
+        fn write_bytes(storage: &Storage, offset: usize, source: &[u8]);
+        fn downgrade(storage: &Storage) -> WeakStorage;
+        fn upgrade(storage: &WeakStorage) -> Storage;
+        fn current_version(version: &Version) -> u32;
+    }
+
+    // SAFETY: these match cpp/device.h and cpp/allocator.h, and libtorch checks their arguments.
+    unsafe extern "C++" {
+        include!("tch-checkpoint-bridge/cpp/allocator.h");
+        include!("tch-checkpoint-bridge/cpp/device.h");
+
+        fn current_stream(device: Device) -> Result<Stream>;
+        fn exchange_stream(stream: Stream) -> Result<Stream>;
+        fn wait_for_stream(waiter: Stream, other: Stream) -> Result<()>;
+        fn synchronize_stream(stream: Stream) -> Result<()>;
+        fn record_stream(storage: &Storage, stream: Stream) -> Result<()>;
+        fn random_state(device: Device) -> Result<Vec<u8>>;
+        fn set_random_state(device: Device, state: &[u8]) -> Result<()>;
+        fn load_library_beside_libtorch(name: &str) -> bool;
+
+        fn count_cpu_allocations();
+        fn device_usage(device: Device) -> Result<Usage>;
+        fn reset_device_peak(device: Device) -> Result<()>;
+    }
+
+    // SAFETY: these match cpp/call.h. The wrappers in call.rs check every index, run a call at most
+    // once, and read its arguments only before that.
+    unsafe extern "C++" {
+        include!("tch-checkpoint-bridge/cpp/call.h");
+
+        type Call;
+        type Captured;
+        type Generator;
+        type Replay;
+
+        fn operand_count(self: &Call) -> usize;
+        fn operand(self: &Call, index: usize) -> &RawTensor;
+        fn operand_argument(self: &Call, index: usize) -> usize;
+        fn operand_element(self: &Call, index: usize) -> i32;
+        fn result_count(self: &Call) -> usize;
+        fn result(self: &Call, index: usize) -> &RawTensor;
+        fn is_capturable(self: &Call) -> bool;
+        fn integer_argument(self: &Call, index: usize) -> Result<i64>;
+        fn device(self: &Call) -> Result<Device>;
+        fn capture(self: &Call) -> UniquePtr<Captured>;
+        fn run(self: Pin<&mut Call>) -> bool;
+        fn run_on_private_generator(
+            self: Pin<&mut Call>,
+            argument: usize,
+        ) -> Result<UniquePtr<Generator>>;
+
+        fn new_replay() -> UniquePtr<Replay>;
+        fn begin(self: Pin<&mut Replay>, call: &Captured);
+        fn bind(
+            self: Pin<&mut Replay>,
+            call: &Captured,
+            operand: usize,
+            storage: &Storage,
+            header: &Header,
+            dims: &[i64],
+        ) -> Result<()>;
+        fn draw_from(self: Pin<&mut Replay>, argument: usize, generator: &Generator) -> Result<()>;
+        fn run(self: Pin<&mut Replay>, call: &Captured) -> Result<()>;
+        fn clear(self: Pin<&mut Replay>);
+        fn result_count(self: &Replay) -> usize;
+        fn result(self: &Replay, index: usize) -> &RawTensor;
+    }
+
+    // SAFETY: these match their headers, and touch only thread-local or locked state.
+    unsafe extern "C++" {
+        include!("tch-checkpoint-bridge/cpp/dispatch.h");
+        include!("tch-checkpoint-bridge/cpp/engine.h");
+        include!("tch-checkpoint-bridge/cpp/rerun.h");
+
+        fn register_new_operators() -> Result<()>;
+        fn set_observing(observing: bool);
+        fn hide_operators() -> u64;
+        fn restore_hidden(excluded: u64);
+        fn install_engine() -> bool;
+        fn is_grad_enabled() -> bool;
+        fn current_backward_id() -> i64;
+
+        type TensorList;
+        type ThreadState;
+        type ThreadStateGuard;
+
+        fn new_tensor_list() -> UniquePtr<TensorList>;
+        fn push(self: Pin<&mut TensorList>, tensor: &RawTensor);
+        fn size(self: &TensorList) -> usize;
+        fn at(self: &TensorList, index: usize) -> &RawTensor;
+        fn capture_thread_state() -> UniquePtr<ThreadState>;
+        fn enter_thread_state(state: &ThreadState) -> Result<UniquePtr<ThreadStateGuard>>;
+        fn attach_rerun(
+            rerun: Box<BoxedRerun>,
+            inputs: &TensorList,
+            outputs: &TensorList,
+        ) -> Result<()>;
+        fn backward_from(outputs: &TensorList, gradients: &TensorList) -> Result<()>;
+    }
+
+    extern "Rust" {
+        type BoxedKernel;
+        type BoxedSaved;
+        type BoxedBackward;
+        type BoxedRerun;
+
+        fn new_kernel(schema: Schema) -> Box<BoxedKernel>;
+        fn is_transparent(kernel: &BoxedKernel) -> bool;
+        fn observe_call(kernel: &BoxedKernel, call: Pin<&mut Call>) -> Result<()>;
+        fn is_packing() -> bool;
+        fn pack(tensor: &RawTensor) -> Result<Box<BoxedSaved>>;
+        fn unpack(saved: &BoxedSaved) -> Result<*mut RawTensor>;
+        fn begin_backward() -> Result<Box<BoxedBackward>>;
+        fn end_backward(backward: Box<BoxedBackward>, id: i64, succeeded: bool) -> Result<()>;
+        fn run_rerun(
+            rerun: &BoxedRerun,
+            gradients: &TensorList,
+            results: Pin<&mut TensorList>,
+        ) -> Result<()>;
+        fn release_rerun(rerun: &BoxedRerun);
+        fn rerun_refusal(rerun: &BoxedRerun) -> String;
+        fn note_allocation(address: usize, bytes: usize);
+        fn note_release(address: usize);
+    }
+}

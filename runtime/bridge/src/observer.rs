@@ -1,0 +1,131 @@
+//! The callbacks through which libtorch reports operators, saved tensors and backward passes.
+
+use std::pin::Pin;
+use std::sync::OnceLock;
+
+use tch::Tensor;
+
+use crate::{Call, Error, RawTensor, Result, Schema, ffi, tensor};
+
+/// The one listener of the process.
+pub trait Observer: Sync {
+    /// The kernel through which an operator's calls go while a thread is observing, if any.
+    fn kernel(&self, schema: &Schema) -> Option<&'static dyn Kernel>;
+    /// Whether the tensors that autograd saves on this thread go to [`Observer::pack`].
+    fn is_packing(&self) -> bool;
+    /// Stands in for a tensor that autograd saves.
+    fn pack(&self, tensor: &RawTensor) -> Result<Box<dyn Saved>>;
+    /// A backward pass is about to start, on the thread that asked for it.
+    fn begin_backward(&self) -> Box<dyn Backward>;
+}
+
+/// Sees the calls of one operator.
+pub trait Kernel: Sync {
+    /// Sees one call. An error reaches the operator's caller.
+    fn observe(&'static self, call: &mut Call<'_>) -> Result<()>;
+}
+
+/// What autograd holds in place of a saved tensor.
+pub trait Saved: Send + Sync {
+    /// The tensor, when backward needs it.
+    fn unpack(&self) -> Result<Tensor>;
+}
+
+/// A backward pass that is under way.
+pub trait Backward {
+    /// The pass for which [`current_backward_id`] gave `id` has ended.
+    fn end(self: Box<Self>, id: i64, succeeded: bool) -> Result<()>;
+}
+
+static OBSERVER: OnceLock<&'static dyn Observer> = OnceLock::new();
+
+/// Makes the first `observer` that it is given the process's, and shows it any new operators.
+pub fn install(observer: &'static dyn Observer) -> Result<()> {
+    static HAS_ENGINE: OnceLock<bool> = OnceLock::new();
+    OBSERVER.get_or_init(|| observer);
+    if !HAS_ENGINE.get_or_init(ffi::install_engine) {
+        let cause = "another autograd engine, such as Python's, is installed in this process";
+        return Err(Error(cause.into()));
+    }
+    Ok(ffi::register_new_operators()?)
+}
+
+/// Starts or stops sending this thread's operators to their [`Kernel`]s.
+pub fn set_observing(observing: bool) {
+    ffi::set_observing(observing && OBSERVER.get().is_some());
+}
+
+/// Runs `body` out of sight of the observer, autograd and autocast.
+pub fn unobserved<T>(body: impl FnOnce() -> T) -> T {
+    struct Restore(u64);
+    impl Drop for Restore {
+        fn drop(&mut self) {
+            ffi::restore_hidden(self.0);
+        }
+    }
+    let _restore = Restore(ffi::hide_operators());
+    body()
+}
+
+/// Whether autograd is recording on this thread.
+pub fn is_grad_enabled() -> bool {
+    ffi::is_grad_enabled()
+}
+
+/// The id of the backward pass for which this thread is working, or -1.
+pub fn current_backward_id() -> i64 {
+    ffi::current_backward_id()
+}
+
+pub(crate) struct BoxedKernel {
+    kernel: Option<&'static dyn Kernel>,
+    argument_count: usize,
+}
+pub(crate) struct BoxedSaved(Box<dyn Saved>);
+pub(crate) struct BoxedBackward(Box<dyn Backward>);
+
+fn observer() -> Result<&'static dyn Observer> {
+    let observer = OBSERVER.get().copied();
+    observer.ok_or_else(|| Error("no observer is installed".into()))
+}
+
+pub(crate) fn new_kernel(schema: Schema) -> Box<BoxedKernel> {
+    Box::new(BoxedKernel {
+        kernel: observer()
+            .ok()
+            .and_then(|observer| observer.kernel(&schema)),
+        argument_count: schema.arguments.len(),
+    })
+}
+
+pub(crate) fn is_transparent(kernel: &BoxedKernel) -> bool {
+    kernel.kernel.is_none()
+}
+
+pub(crate) fn observe_call(boxed: &BoxedKernel, call: Pin<&mut ffi::Call>) -> Result<()> {
+    let Some(kernel) = boxed.kernel else {
+        return Ok(());
+    };
+    Error::catch(|| kernel.observe(&mut Call::new(call, boxed.argument_count)))
+}
+
+pub(crate) fn is_packing() -> bool {
+    OBSERVER.get().is_some_and(|observer| observer.is_packing())
+}
+
+pub(crate) fn pack(tensor: &RawTensor) -> Result<Box<BoxedSaved>> {
+    Error::catch(|| Ok(Box::new(BoxedSaved(observer()?.pack(tensor)?))))
+}
+
+pub(crate) fn unpack(saved: &BoxedSaved) -> Result<*mut RawTensor> {
+    Error::catch(|| saved.0.unpack().map(tensor::release))
+}
+
+pub(crate) fn begin_backward() -> Result<Box<BoxedBackward>> {
+    Error::catch(|| Ok(Box::new(BoxedBackward(observer()?.begin_backward()))))
+}
+
+#[expect(clippy::boxed_local, reason = "C++ can own a Rust value only in a box")]
+pub(crate) fn end_backward(backward: Box<BoxedBackward>, id: i64, succeeded: bool) -> Result<()> {
+    Error::catch(|| backward.0.end(id, succeeded))
+}

@@ -1,0 +1,93 @@
+//! Tensors that libtorch lends, and their conversion to and from `tch`'s.
+
+use std::mem::ManuallyDrop;
+
+use tch::Tensor;
+
+use crate::{Device, Layout, RawTensor, Result, Storage, StorageId, Version, ffi};
+
+/// Hands a tensor to `tch`.
+///
+/// # Safety
+///
+/// `tensor` must come from C++'s `new`, and have no other owner.
+pub(crate) unsafe fn adopt(tensor: *mut RawTensor) -> Tensor {
+    // SAFETY: a `tch` tensor is an `at::Tensor` from `new`, which it deletes when dropped.
+    unsafe { Tensor::from_ptr(tensor.cast()) }
+}
+
+/// Hands a tensor to C++, which must delete it.
+pub(crate) fn release(tensor: Tensor) -> *mut RawTensor {
+    ManuallyDrop::new(tensor).as_mut_ptr().cast()
+}
+
+impl RawTensor {
+    /// Borrows a `tch` tensor.
+    pub fn of(tensor: &Tensor) -> &Self {
+        // SAFETY: a `tch` tensor points to an `at::Tensor` for as long as it lives.
+        unsafe { &*tensor.as_ptr().cast() }
+    }
+
+    /// Another owner of the same tensor, history included.
+    pub fn to_tensor(&self) -> Tensor {
+        // SAFETY: `self` is a live `at::Tensor`, and `tch` only copies from the pointer.
+        unsafe { Tensor::clone_from_ptr(std::ptr::from_ref(self).cast_mut().cast()) }
+    }
+
+    /// An alias that shares the data and the version counter, and has no history.
+    pub fn without_history(&self) -> Result<Tensor> {
+        let alias = ffi::without_history(self)?;
+        // SAFETY: C++ has just made it with `new`.
+        Ok(unsafe { adopt(alias) })
+    }
+
+    /// Its version counter.
+    pub fn version(&self) -> Version {
+        ffi::version_of(self)
+    }
+
+    /// The tensor, if it is plain strided data in a storage that libtorch owns and tracks.
+    pub fn dense(&self) -> Option<Dense<'_>> {
+        ffi::is_dense(self).then_some(Dense(self))
+    }
+}
+
+/// A tensor that a [`Storage`] and a [`Layout`] describe fully.
+#[derive(Clone, Copy)]
+pub struct Dense<'a>(&'a RawTensor);
+
+impl Dense<'_> {
+    /// Its bytes.
+    pub fn storage(self) -> Storage {
+        ffi::storage_of(self.0)
+    }
+
+    /// The identity of its storage.
+    pub fn storage_id(self) -> StorageId {
+        StorageId(ffi::storage_id(self.0))
+    }
+
+    /// Where it lives.
+    pub fn device(self) -> Device {
+        ffi::tensor_device(self.0)
+    }
+
+    /// How it reads its storage.
+    pub fn layout(self) -> Layout {
+        Layout::new(
+            ffi::header(self.0),
+            ffi::sizes(self.0),
+            ffi::strides(self.0),
+        )
+    }
+
+    /// Its version counter.
+    pub fn version(self) -> Version {
+        self.0.version()
+    }
+
+    /// Whether autograd computed it, or the tensor that it is a view of.
+    pub fn has_history(self) -> bool {
+        ffi::has_history(self.0)
+    }
+}

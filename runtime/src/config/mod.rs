@@ -1,0 +1,156 @@
+//! Policies chosen at run time: defaults, and rules that match sites by name and type.
+
+mod active;
+#[cfg(feature = "clap")]
+mod args;
+#[cfg(feature = "toml")]
+mod file;
+mod rule;
+
+use std::fmt::Display;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+
+use tch_checkpoint_policy::Policy;
+
+pub(crate) use self::active::{Stamp, active, apply, stamp};
+#[cfg(feature = "clap")]
+pub use self::args::CheckpointArgs;
+pub use self::rule::Rule;
+use crate::operator::check_operator_names;
+use crate::site::SiteInfo;
+use crate::thread;
+
+/// A configuration that cannot be used, with where it came from and what to write instead.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{origin}: {problem}")]
+pub struct ConfigError {
+    origin: String,
+    problem: String,
+}
+
+impl ConfigError {
+    pub(crate) fn new(origin: impl Display, problem: impl Display) -> Self {
+        Self {
+            origin: origin.to_string(),
+            problem: problem.to_string(),
+        }
+    }
+}
+
+/// Defaults for every site, and ordered rules for some. It overrides the options in the source.
+///
+/// ```
+/// use tch_checkpoint::{Config, Keep, Policy, Rule};
+///
+/// Config::new(Policy::new().every(2))
+///     .rule(Rule::for_type("Moe*", Policy::new().keep(Keep::Matmul)))
+///     .install()?;
+/// # Ok::<(), tch_checkpoint::ConfigError>(())
+/// ```
+#[derive(Clone, Debug, Default)]
+#[must_use = "a configuration does nothing until `install` or `scope`"]
+pub struct Config {
+    is_off: bool,
+    defaults: Policy,
+    rules: Vec<Rule>,
+    identity: Arc<Identity>,
+}
+
+/// Shared by clones, and replaced by every change.
+#[derive(Debug)]
+struct Identity {
+    number: u64,
+    has_had_a_step: AtomicBool,
+}
+
+impl Default for Identity {
+    fn default() -> Self {
+        static COUNT: AtomicU64 = AtomicU64::new(1);
+        Self {
+            number: COUNT.fetch_add(1, Ordering::Relaxed),
+            has_had_a_step: AtomicBool::new(false),
+        }
+    }
+}
+
+impl Config {
+    /// A configuration with these defaults and no rules.
+    pub fn new(defaults: Policy) -> Self {
+        Self {
+            defaults,
+            ..Self::default()
+        }
+    }
+
+    /// A configuration under which nothing is checkpointed.
+    pub fn off() -> Self {
+        Self {
+            is_off: true,
+            ..Self::default()
+        }
+    }
+
+    /// Adds a rule. Where several match a site, later ones override earlier ones.
+    pub fn rule(mut self, rule: Rule) -> Self {
+        self.rules.push(rule);
+        self.identity = Arc::default();
+        self
+    }
+
+    /// Makes this the process's configuration, over `TCH_CHECKPOINT_CONFIG`.
+    ///
+    /// It also checks that file and `TCH_CHECKPOINT`, so `Config::default().install()` finds a
+    /// mistake in either before training starts.
+    pub fn install(&self) -> Result<(), ConfigError> {
+        self.check()?;
+        active::install(self)
+    }
+
+    /// Runs `forward` with this configuration on this thread, over the process's.
+    pub fn scope<T>(&self, forward: impl FnOnce() -> T) -> Result<T, ConfigError> {
+        self.check()?;
+        active::scope(self, forward)
+    }
+
+    fn check(&self) -> Result<(), ConfigError> {
+        if self.is_off && !self.rules.is_empty() {
+            let problem = "checkpointing is off, so its rules would do nothing; remove them";
+            return Err(ConfigError::new("the configuration", problem));
+        }
+        check_policy("the configuration's defaults", &self.defaults)?;
+        self.rules
+            .iter()
+            .try_for_each(|rule| check_policy(rule, &rule.policy))
+    }
+
+    fn over(&self, site: &SiteInfo, below: &Policy) -> Policy {
+        let rules = self.rules.iter().filter(|rule| rule.matches(site));
+        rules.fold(below.overridden_by(&self.defaults), |policy, rule| {
+            policy.overridden_by(&rule.policy)
+        })
+    }
+
+    /// Whether this is the first time that a step asks.
+    pub(crate) fn take_first_step(&self) -> bool {
+        !self.rules.is_empty() && !self.identity.has_had_a_step.swap(true, Ordering::Relaxed)
+    }
+
+    pub(crate) fn unmatched_rules(&self, sites: &[&SiteInfo]) -> impl Iterator<Item = String> {
+        let is_unmatched = |rule: &&Rule| !sites.iter().any(|site| rule.matches(site));
+        self.rules
+            .iter()
+            .filter(is_unmatched)
+            .map(|rule| rule.advice(sites))
+    }
+}
+
+/// Checks a policy, and its operators' names against the libtorch that is loaded.
+pub(crate) fn check_policy(origin: impl Display, policy: &Policy) -> Result<(), ConfigError> {
+    policy
+        .check()
+        .map_err(|error| ConfigError::new(&origin, error))?;
+    thread::install().map_err(|error| ConfigError::new("libtorch", error))?;
+    let names = policy.keep.as_ref().map_or(Ok(()), check_operator_names);
+    names.map_err(|problem| ConfigError::new(&origin, problem))
+}

@@ -1,0 +1,162 @@
+//! Values that regions hold until backward: their inputs, and the results that they keep.
+//!
+//! Holding a value costs no copy. When a region is about to write to a held storage, the holders
+//! get what they need to rebuild the old bytes. Any other write is an error in backward.
+
+mod patch;
+mod watch;
+
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::{Arc, Weak};
+
+use parking_lot::Mutex;
+use rustc_hash::{FxBuildHasher, FxHashMap};
+use tch_checkpoint_bridge::{Storage, StorageId};
+
+pub(crate) use self::patch::Patch;
+pub(crate) use self::watch::Watch;
+use crate::fault::{Fault, Result};
+
+/// The newest held state of each storage, so that all regions share it.
+static NEWEST: Mutex<FxHashMap<StorageId, Weak<Held>>> =
+    Mutex::new(FxHashMap::with_hasher(FxBuildHasher));
+
+/// One state of one storage.
+pub(crate) struct Held {
+    storage: Storage,
+    history: Mutex<History>,
+    is_activation: AtomicBool,
+    /// The last step whose figures include it.
+    counted_in: AtomicU64,
+}
+
+enum History {
+    /// The storage has these bytes, unless the watch has seen a change.
+    Current(Watch),
+    /// The bytes of a later state, with one write taken back.
+    Patched(Box<Patch>, Arc<Held>),
+    Copied(Storage),
+}
+
+impl Held {
+    /// Holds the state that `storage` is in now.
+    pub(crate) fn hold(storage: &Storage, watch: &Watch) -> Arc<Self> {
+        if let Some(held) = Self::newest(storage.id()) {
+            if let History::Current(known) = &mut *held.history.lock() {
+                known.extend(watch);
+            }
+            return held;
+        }
+        let held = Arc::new(Self {
+            storage: storage.clone(),
+            history: Mutex::new(History::Current(watch.clone())),
+            is_activation: AtomicBool::new(false),
+            counted_in: AtomicU64::new(0),
+        });
+        NEWEST.lock().insert(storage.id(), Arc::downgrade(&held));
+        held
+    }
+
+    /// The state that a storage is in now, if something holds it.
+    pub(crate) fn newest(id: StorageId) -> Option<Arc<Self>> {
+        let held = NEWEST.lock().get(&id)?.upgrade()?;
+        let is_current =
+            matches!(&*held.history.lock(), History::Current(watch) if watch.is_unchanged());
+        is_current.then_some(held)
+    }
+
+    /// Keeps this state readable through a write that is about to happen. With a patch, that rests
+    /// on the next state, which the caller must [`settle`](Self::settle) after the write.
+    pub(crate) fn outlive_write(
+        &self,
+        patch: Option<Patch>,
+        watch: &Watch,
+    ) -> Result<Option<Arc<Self>>> {
+        let Some(patch) = patch else {
+            *self.history.lock() = History::Copied(self.storage.duplicate()?);
+            return Ok(None);
+        };
+        NEWEST.lock().remove(&self.storage.id());
+        let next = Self::hold(&self.storage, watch);
+        let patched = History::Patched(Box::new(patch), next.clone());
+        if let History::Current(known) = std::mem::replace(&mut *self.history.lock(), patched) {
+            Self::hold(&self.storage, &known);
+        }
+        Ok(Some(next))
+    }
+
+    /// Accepts the version bump that follows a recorded write.
+    pub(crate) fn settle(&self) {
+        if let History::Current(watch) = &mut *self.history.lock() {
+            watch.settle();
+        }
+    }
+
+    /// The storage as it is now, which is what a saved tensor sees in the plain run.
+    pub(crate) fn live(&self) -> Result<Storage> {
+        Ok(self.storage.clone())
+    }
+
+    /// The bytes of this state. The caller must not write to them.
+    pub(crate) fn read(self: &Arc<Self>) -> Result<Storage> {
+        let mut patched = Vec::new();
+        let mut state = self.clone();
+        let newer = loop {
+            let next = match &*state.history.lock() {
+                History::Current(watch) if watch.is_unchanged() => break state.live()?,
+                History::Current(_) => return Err(Fault::InputChanged),
+                History::Copied(copy) => break copy.clone(),
+                History::Patched(_, next) => next.clone(),
+            };
+            patched.push(std::mem::replace(&mut state, next));
+        };
+        if patched.is_empty() {
+            return Ok(newer);
+        }
+        let bytes = newer.duplicate()?;
+        for state in patched.iter().rev() {
+            if let History::Patched(patch, _) = &*state.history.lock() {
+                patch.revert(&bytes)?;
+            }
+        }
+        Ok(bytes)
+    }
+
+    /// It is a step's own data, as opposed to a parameter or a buffer.
+    pub(crate) fn mark_as_activation(&self) {
+        self.is_activation.store(true, Ordering::Relaxed);
+    }
+
+    pub(crate) fn is_activation(&self) -> bool {
+        self.is_activation.load(Ordering::Relaxed)
+    }
+
+    /// The size of an activation the first time that a step asks, and otherwise zero.
+    pub(crate) fn count_once(&self, step: u64) -> usize {
+        let is_new = self.is_activation() && self.counted_in.swap(step, Ordering::Relaxed) != step;
+        if is_new { self.storage.bytes() } else { 0 }
+    }
+
+    fn take_next(&mut self) -> Option<Arc<Self>> {
+        match std::mem::replace(self.history.get_mut(), History::Current(Watch::default())) {
+            History::Patched(_, next) => Some(next),
+            _ => None,
+        }
+    }
+}
+
+impl Drop for Held {
+    fn drop(&mut self) {
+        let id = self.storage.id();
+        let mut newest = NEWEST.lock();
+        if newest.get(&id).is_some_and(|held| held.strong_count() == 0) {
+            newest.remove(&id);
+        }
+        drop(newest);
+        // A loop, because a chain of patches can be longer than the stack is deep.
+        let mut next = self.take_next();
+        while let Some(mut held) = next.and_then(Arc::into_inner) {
+            next = held.take_next();
+        }
+    }
+}

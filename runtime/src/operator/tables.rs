@@ -1,0 +1,125 @@
+//! What operators do that their schemas do not say. Names are in the `aten` namespace.
+
+/// They return an alias, or declare a write that they do not make.
+pub(super) const NO_EFFECT: &[&str] = &[
+    "_unsafe_view",
+    "unsafe_split",
+    "unsafe_split_with_sizes",
+    "record_stream",
+];
+
+/// They change a storage's size or a tensor's shape and no value, with or without the tag for it.
+pub(super) const RESHAPING: &[&str] = &["resize_", "resize_as_", "_resize_output_", "set_"];
+
+/// Their result depends on state that is not among their operands, or shares memory in secret.
+pub(super) const HIDDEN_STATE: &[&str] = &[
+    "_cudnn_rnn",
+    "miopen_rnn",
+    "_lstm_mps",
+    "_cudnn_init_dropout_state",
+    "_lazy_clone",
+    "_pin_memory",
+    "from_file",
+];
+
+/// Their threads race to the same elements, so they may not repeat themselves.
+pub(super) const RACY: &[&str] = &[
+    "index_put",
+    "index_put_",
+    "_index_put_impl_",
+    "_unsafe_index_put",
+    "put",
+    "put_",
+];
+
+/// The same, but only on accelerators.
+pub(super) const RACY_OFF_CPU: &[&str] = &[
+    "bincount",
+    "cumsum",
+    "cumsum_",
+    "histc",
+    "index_add",
+    "index_add_",
+    "index_copy",
+    "index_copy_",
+    "index_reduce",
+    "index_reduce_",
+    "max_unpool2d",
+    "max_unpool3d",
+    "nll_loss2d_forward",
+    "scatter",
+    "scatter_",
+    "scatter_add",
+    "scatter_add_",
+    "scatter_reduce",
+    "scatter_reduce_",
+];
+
+/// They take only the shape of their operand. Like every factory's, their result may then be
+/// filled through a raw pointer.
+pub(super) const FACTORIES: &[&str] = &[
+    "empty_like",
+    "full_like",
+    "new_empty",
+    "new_empty_strided",
+    "new_full",
+    "new_ones",
+    "new_zeros",
+    "ones_like",
+    "zeros_like",
+];
+
+/// They set every element of `self` without reading any.
+pub(super) const FILLING: &[&str] = &[
+    "bernoulli_",
+    "cauchy_",
+    "copy_",
+    "exponential_",
+    "fill_",
+    "geometric_",
+    "log_normal_",
+    "normal_",
+    "random_",
+    "uniform_",
+    "zero_",
+];
+
+/// They are tagged as random, and never draw.
+pub(super) const NEVER_DRAWING: &[&str] = &["_scaled_dot_product_flash_attention_for_cpu"];
+
+/// Only their first result is sure to hold no uninitialised bytes.
+pub(super) const PARTLY_UNINITIALISED: &[&str] = &[
+    "_batch_norm_no_update",
+    "_batch_norm_with_update",
+    "_ctc_loss",
+    "_cudnn_ctc_loss",
+    "_embedding_bag",
+    "_embedding_bag_forward_only",
+    "_scaled_dot_product_cudnn_attention",
+    "_scaled_dot_product_efficient_attention",
+    "_scaled_dot_product_flash_attention",
+    "_efficient_attention_forward",
+    "_flash_attention_forward",
+    "cudnn_batch_norm",
+    "mkldnn_rnn_layer",
+    "rrelu_with_noise",
+    "rrelu_with_noise_",
+];
+
+/// Arguments that batch norm updates with no declaration and no version bump.
+pub(super) const RUNNING_STATISTICS: &[&str] = &["running_mean", "running_var"];
+
+/// Products with a weight matrix.
+pub(super) const MATMULS: &[&str] = &["mm", "addmm", "_scaled_mm"];
+
+/// What `keep = "alternate_matmul"` always keeps.
+pub(super) const COSTLY: &[&str] = &[
+    "_scaled_dot_product_cudnn_attention",
+    "_scaled_dot_product_efficient_attention",
+    "_scaled_dot_product_flash_attention",
+    "_scaled_dot_product_flash_attention_for_cpu",
+    "_scaled_dot_product_fused_attention_overrideable",
+    "convolution",
+    "_convolution",
+    "topk",
+];

@@ -1,0 +1,180 @@
+//! A training step: the regions that a thread runs between two backward passes.
+
+use std::cell::RefCell;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::time::Duration;
+
+use parking_lot::Mutex;
+
+use crate::config::{self, Config};
+use crate::fault::warn;
+use crate::mode::switches;
+use crate::report::{Report, SiteReport};
+use crate::site::SiteInfo;
+
+pub(crate) struct Step {
+    pub(crate) id: u64,
+    has_ended: AtomicBool,
+    figures: Mutex<Figures>,
+}
+
+#[derive(Default)]
+struct Figures {
+    sites: Vec<(&'static SiteInfo, SiteReport)>,
+    warnings: Vec<String>,
+    /// The configurations whose rules are to be checked at the end.
+    configs: Vec<Config>,
+}
+
+/// One site's figures in one step.
+#[derive(Clone)]
+pub(crate) struct Account {
+    pub(crate) step: Arc<Step>,
+    pub(crate) site: &'static SiteInfo,
+    index: usize,
+}
+
+thread_local! {
+    static CURRENT: RefCell<Option<Arc<Step>>> = const { RefCell::new(None) };
+    static LAST: RefCell<Option<Arc<Step>>> = const { RefCell::new(None) };
+}
+
+/// The figures of the step that this thread's last backward ended.
+///
+/// The report is empty before the first backward, and if that step checkpointed nothing.
+pub fn last_step() -> Report {
+    LAST.with_borrow(|step| step.as_ref().map(|step| step.report()).unwrap_or_default())
+}
+
+pub(crate) fn current() -> Arc<Step> {
+    let current = CURRENT.try_with(|current| {
+        let mut current = current.borrow_mut();
+        // Backward may have run on another thread.
+        current.take_if(|step| step.has_ended.load(Ordering::Relaxed));
+        current.get_or_insert_with(Step::new).clone()
+    });
+    current.unwrap_or_else(|_| Step::new())
+}
+
+/// Ends this thread's step, and the steps whose tapes a backward pass has `reached`.
+pub(crate) fn end(reached: Vec<Arc<Step>>, succeeded: bool) {
+    let own = current();
+    config::active().for_each(|config| own.check_at_end(config));
+    for step in reached.iter().chain([&own]) {
+        step.end(succeeded);
+    }
+    let last = reached
+        .into_iter()
+        .max_by_key(|step| step.id)
+        .unwrap_or(own);
+    if succeeded && switches().is_ok_and(|switches| switches.report) {
+        print_now_and_then(&last);
+    }
+    LAST.try_with(|slot| slot.replace(Some(last))).ok();
+}
+
+/// After steps 1, 2, 4, 8 and so on, so that a long run's log stays short.
+fn print_now_and_then(step: &Step) {
+    static STEPS: AtomicU64 = AtomicU64::new(1);
+    let number = STEPS.fetch_add(1, Ordering::Relaxed);
+    if number.is_power_of_two() {
+        warn(&format!("step {number}\n{}", step.report()));
+    }
+}
+
+impl Step {
+    fn new() -> Arc<Self> {
+        static COUNT: AtomicU64 = AtomicU64::new(1);
+        Arc::new(Self {
+            id: COUNT.fetch_add(1, Ordering::Relaxed),
+            has_ended: AtomicBool::new(false),
+            figures: Mutex::default(),
+        })
+    }
+
+    /// Counts one call at a site, and returns how many came before it in this step.
+    pub(crate) fn enter(self: Arc<Self>, site: &'static SiteInfo) -> (Account, usize) {
+        let mut figures = self.figures.lock();
+        let sites = &mut figures.sites;
+        let index = sites
+            .iter()
+            .position(|(known, _)| known.number == site.number)
+            .unwrap_or_else(|| {
+                sites.push((site, SiteReport::new(site)));
+                sites.len() - 1
+            });
+        let calls = sites[index].1.calls;
+        sites[index].1.calls += 1;
+        drop(figures);
+        (
+            Account {
+                step: self,
+                site,
+                index,
+            },
+            calls,
+        )
+    }
+
+    /// Has the configuration's unmatched rules reported when the step ends.
+    pub(crate) fn check_at_end(&self, config: Config) {
+        let configs = &mut self.figures.lock().configs;
+        if config.take_first_step() {
+            configs.push(config);
+        }
+    }
+
+    /// Prints a warning, once in a step, and adds it to the report.
+    pub(crate) fn warn(&self, warning: String) {
+        let warnings = &mut self.figures.lock().warnings;
+        if !warnings.contains(&warning) {
+            warn(&warning);
+            warnings.push(warning);
+        }
+    }
+
+    fn end(&self, succeeded: bool) {
+        if self.has_ended.swap(true, Ordering::Relaxed) {
+            return;
+        }
+        let mut figures = self.figures.lock();
+        let sites: Vec<_> = figures.sites.iter().map(|(site, _)| *site).collect();
+        let configs = std::mem::take(&mut figures.configs);
+        drop(figures);
+        if succeeded {
+            sites.iter().for_each(|site| site.note_passed_step());
+        }
+        for config in configs {
+            config
+                .unmatched_rules(&sites)
+                .for_each(|warning| self.warn(warning));
+        }
+    }
+
+    fn report(&self) -> Report {
+        let figures = self.figures.lock();
+        let sites = figures.sites.iter().map(|(_, site)| site.clone());
+        Report::new(sites.collect(), figures.warnings.clone())
+    }
+}
+
+impl Account {
+    pub(crate) fn update(&self, change: impl FnOnce(&mut SiteReport)) {
+        change(&mut self.step.figures.lock().sites[self.index].1);
+    }
+
+    pub(crate) fn note_replay(
+        &self,
+        operators: impl Iterator<Item = &'static str>,
+        time: Duration,
+    ) {
+        self.update(|site| {
+            site.replay_time += time;
+            for name in operators {
+                site.replayed_operators += 1;
+                *site.replayed_by_name.entry(name).or_default() += 1;
+            }
+        });
+    }
+}

@@ -1,0 +1,114 @@
+//! Dropout masks on the CPU, at one bit an element.
+//!
+//! The bits are not in order: bit `r` of each lane of a packed word comes from row `r` of a block.
+//! That way whole words are shifted and combined, and the compiler vectorises both directions.
+
+use tch_checkpoint_bridge::{Device, Layout, Storage};
+
+use crate::fault::Result;
+
+const ROW_WORDS: usize = 16;
+const ROW_BYTES: usize = 8 * ROW_WORDS;
+/// A whole number of blocks for every element size, and small enough to stay in the cache.
+const CHUNK_BYTES: usize = 64 * ROW_BYTES;
+
+/// A storage whose elements are all zero or one.
+pub(super) struct Mask {
+    packed: Storage,
+    bytes: usize,
+    lanes: Lanes,
+}
+
+impl Mask {
+    /// Packs a mask, unless its element type is not one that dropout uses.
+    pub(super) fn pack(storage: &Storage, layout: &Layout) -> Option<Self> {
+        let lanes = Lanes::new(layout.item_size(), layout.bits_of_one()?);
+        let bytes = storage.bytes();
+        let packed = Storage::allocate(Device::CPU, lanes.packed_bytes(bytes)).ok()?;
+        let (mut chunk, mut bits) = ([0; CHUNK_BYTES], [0; CHUNK_BYTES / 8]);
+        for offset in (0..bytes).step_by(CHUNK_BYTES) {
+            let length = CHUNK_BYTES.min(bytes - offset);
+            let bits = &mut bits[..lanes.packed_bytes(length)];
+            storage.read(offset, &mut chunk[..length]).ok()?;
+            lanes.pack(&chunk, bits);
+            packed.write(lanes.packed_bytes(offset), bits).ok()?;
+        }
+        Some(Self {
+            packed,
+            bytes,
+            lanes,
+        })
+    }
+
+    pub(super) fn unpack(&self) -> Result<Storage> {
+        let storage = Storage::allocate(Device::CPU, self.bytes)?;
+        let (mut chunk, mut bits) = ([0; CHUNK_BYTES], [0; CHUNK_BYTES / 8]);
+        for offset in (0..self.bytes).step_by(CHUNK_BYTES) {
+            let length = CHUNK_BYTES.min(self.bytes - offset);
+            let bits = &mut bits[..self.lanes.packed_bytes(length)];
+            self.packed.read(self.lanes.packed_bytes(offset), bits)?;
+            self.lanes.unpack(bits, &mut chunk);
+            storage.write(offset, &chunk[..length])?;
+        }
+        Ok(storage)
+    }
+
+    pub(super) fn bytes(&self) -> usize {
+        self.packed.bytes()
+    }
+}
+
+/// How elements lie in a 64-bit word. In every number format, a one is a single run of set bits.
+#[derive(Clone, Copy)]
+struct Lanes {
+    bits: usize,
+    lowest_bits: u64,
+    run_start: u32,
+    run_end: u32,
+}
+
+impl Lanes {
+    fn new(item_size: usize, one: u64) -> Self {
+        let bits = 8 * item_size;
+        Self {
+            bits,
+            lowest_bits: (0..64).step_by(bits).map(|lane| 1 << lane).sum(),
+            run_start: one.trailing_zeros(),
+            run_end: u64::BITS - one.leading_zeros(),
+        }
+    }
+
+    fn packed_bytes(self, bytes: usize) -> usize {
+        bytes.div_ceil(self.bits * ROW_BYTES) * ROW_BYTES
+    }
+
+    fn pack(self, elements: &[u8], packed: &mut [u8]) {
+        let blocks = elements.chunks(self.bits * ROW_BYTES);
+        for (block, packed) in blocks.zip(packed.as_chunks_mut::<ROW_BYTES>().0) {
+            let mut words = [0; ROW_WORDS];
+            for (bit, row) in block.as_chunks::<ROW_BYTES>().0.iter().enumerate() {
+                for (word, element) in words.iter_mut().zip(row.as_chunks().0) {
+                    *word |=
+                        (u64::from_ne_bytes(*element) >> self.run_start & self.lowest_bits) << bit;
+                }
+            }
+            for (bytes, word) in packed.as_chunks_mut().0.iter_mut().zip(words) {
+                *bytes = word.to_ne_bytes();
+            }
+        }
+    }
+
+    fn unpack(self, packed: &[u8], elements: &mut [u8]) {
+        let blocks = elements.chunks_mut(self.bits * ROW_BYTES);
+        for (block, packed) in blocks.zip(packed.as_chunks::<ROW_BYTES>().0) {
+            for (bit, row) in block.as_chunks_mut::<ROW_BYTES>().0.iter_mut().enumerate() {
+                for (element, word) in row.as_chunks_mut().0.iter_mut().zip(packed.as_chunks().0) {
+                    let ones = u64::from_ne_bytes(*word) >> bit & self.lowest_bits;
+                    *element = (ones << self.run_end)
+                        .wrapping_sub(ones << self.run_start)
+                        .to_ne_bytes();
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,111 @@
+//! Ends a recording: decides what each saved tensor stands for, and drops what none needs.
+
+use tch_checkpoint_bridge::unobserved;
+
+use super::Sealed;
+use super::boundary::Boundaries;
+use super::fingerprint::{Check, Fingerprint};
+use super::graph::{Shortcut, Source, ValueId};
+use super::record::Recording;
+use crate::fault::{Fault, Result};
+use crate::region::Region;
+
+impl Recording {
+    /// Makes the tape ready for backward, and hands on the boundaries of the region's group.
+    pub(crate) fn seal(mut self, region: &Region) -> Boundaries {
+        self.settle();
+        let mut roots = self.tape.live_saved();
+        let sealed = unobserved(|| self.resolve(region, &mut roots));
+        self.tape.finish(sealed, &roots);
+        self.boundaries
+    }
+
+    /// Fills in the value of each saved tensor that autograd still has.
+    fn resolve(&mut self, region: &Region, roots: &mut [Option<ValueId>]) -> Result<Sealed> {
+        let mut saved_bytes = 0;
+        for (root, id) in roots.iter_mut().zip(&self.saved) {
+            let (Some(root), Some(slot)) = (root, self.slots.0.get_mut(id)) else {
+                continue;
+            };
+            if !slot.watch.is_unchanged() && slot.pin.is_some() {
+                slot.watch.settle();
+                slot.forget_content();
+            }
+            // The storage's last value, because some operators save a tensor before they fill it.
+            *root = match (slot.rebuilt_value(&self.graph), &slot.pin) {
+                (Some(value), _) => value,
+                (None, Some(storage)) => slot.value(&storage.clone(), &mut self.graph),
+                (None, None) => return Err(Fault::InputChanged),
+            };
+            if std::mem::take(&mut slot.is_saved) && slot.is_activation() {
+                saved_bytes += slot.bytes;
+            }
+        }
+        self.take_fingerprints()?;
+        let exports = self.note_survivors(region, roots);
+
+        let mut graph = std::mem::take(&mut self.graph);
+        graph.prune(roots.iter().flatten().copied().chain(exports));
+        let account = &self.tape.account;
+        let held_bytes = graph.values.iter().map(|value| match &value.source {
+            Source::Held(held) => held.count_once(account.step.id),
+            Source::Mask(mask) => mask.bytes(),
+            _ => 0,
+        });
+        let held_bytes: usize = held_bytes.sum();
+        account.update(|site| {
+            site.saved_bytes += saved_bytes;
+            site.held_bytes += held_bytes;
+        });
+        Ok(Sealed::new(graph, std::mem::take(&mut self.streams)))
+    }
+
+    /// Only now, so that a write through a raw pointer after autograd saved the tensor shows too.
+    fn take_fingerprints(&mut self) -> Result<()> {
+        for slot in self.slots.0.values_mut() {
+            let (Some(storage), Some(value)) = (slot.pin.take(), slot.rebuilt_value(&self.graph))
+            else {
+                continue;
+            };
+            let value = &mut self.graph.values[value];
+            if self.check != Check::Nothing
+                && value.is_initialised
+                && matches!(value.source, Source::Replay(_))
+            {
+                value.fingerprint = Some(Fingerprint::of(&storage)?);
+            }
+        }
+        Ok(())
+    }
+
+    /// Gives a shortcut to each value that outlives the region, and returns the group's boundaries.
+    fn note_survivors(&mut self, region: &Region, roots: &[Option<ValueId>]) -> Vec<ValueId> {
+        let has_saved = roots.iter().any(Option::is_some);
+        let mut exports = Vec::new();
+        for (id, slot) in self.slots.0.drain() {
+            let (Some(index), Some(storage)) =
+                (slot.rebuilt_value(&self.graph), slot.storage.upgrade())
+            else {
+                continue;
+            };
+            let value = &mut self.graph.values[index];
+            if !matches!(value.source, Source::Replay(_)) {
+                continue;
+            }
+            if self
+                .boundaries
+                .offer(id, &slot, &self.tape, index, has_saved)
+            {
+                exports.push(index);
+            }
+            value.outlived_region = value.is_read;
+            // A survivor that was read may be a temporary, which dies at the end of the statement.
+            let is_result = !value.is_read || self.tape.is_verified;
+            value.shortcut = match is_result && region.may_hold_results() {
+                true => Shortcut::Strong(storage, slot.watch),
+                false => Shortcut::Weak(slot.storage, slot.watch),
+            };
+        }
+        exports
+    }
+}

@@ -1,0 +1,170 @@
+//! Where the plain run's gradients cannot be had, backward says why, and the next step works.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+use tch::Tensor;
+use tch_checkpoint::{Mode, checkpoint, last_step, set_mode};
+
+use crate::support::*;
+
+/// Expects a first line that has the region's place and each phrase, and then a good step.
+#[track_caller]
+fn assert_refused(output: &Tensor, line: u32, phrases: &[&str]) {
+    let error = backward_error(output);
+    assert!(
+        error.contains(&format!("checkpoint at {}:{line}: ", file!())),
+        "{error}"
+    );
+    assert!(
+        phrases.iter().all(|phrase| error.contains(phrase)),
+        "{error}"
+    );
+    assert_next_step_works();
+}
+
+fn assert_next_step_works() {
+    let program = || {
+        let (x, w) = (input(), weight());
+        backward(&checkpoint(|| layer(&x, &w)), &[&x, &w])
+    };
+    let (plain, run) = (Run::plain(program), Run::of(program));
+    run.assert_equals(&plain);
+    assert!(run.replayed() > 0 && run.held < plain.held);
+}
+
+#[test]
+fn a_weight_changed_before_backward() {
+    let _alone = alone();
+    let (x, mut bias) = (input(), leaf(&[WIDTH]));
+    let (y, line) = (checkpoint(|| work(&(&x + &bias))), line!());
+    tch::no_grad(|| bias += 1.0);
+    assert_refused(
+        &y,
+        line,
+        &["changed in place before backward", "only after backward"],
+    );
+}
+
+#[test]
+fn adding_a_region_to_its_input_in_place() {
+    let _alone = alone();
+    let mut x = input() * 1.0;
+    let (y, line) = (checkpoint(|| work(&x)), line!());
+    x += y;
+    assert_refused(&x, line, &["write `x = x + ...`"]);
+}
+
+#[test]
+fn an_input_that_replay_does_not_need_may_change() {
+    assert_same(|| {
+        let (x, mut offset) = (input(), Tensor::ones([WIDTH], FLOAT));
+        let y = checkpoint(|| work(&x) + &offset);
+        offset += 1.0;
+        backward(&y, &[&x])
+    });
+}
+
+#[test]
+fn a_saved_tensor_changed_in_place_is_refused_as_in_the_plain_run() {
+    let _alone = alone();
+    let x = input();
+    let broken = || work(&x).exp().g_add_scalar_(1.0);
+    let refusal = "modified by an inplace operation";
+    assert!(backward_error(&broken()).contains(refusal));
+    assert_refused(&checkpoint(broken), line!(), &[refusal]);
+}
+
+#[test]
+fn a_panic_in_a_region_stops_the_recording() {
+    let _alone = alone();
+    let x = input();
+    let failing = || checkpoint(|| checkpoint(|| work(&x).view([7])));
+    assert!(catch_unwind(AssertUnwindSafe(failing)).is_err());
+    total(&work(&x)).backward();
+    assert!(
+        last_step()
+            .sites
+            .iter()
+            .all(|site| site.replayed_operators == 0)
+    );
+    assert_next_step_works();
+}
+
+#[test]
+fn an_operator_that_fails_in_replay() {
+    let _alone = alone();
+    let (x, rows) = (input(), Tensor::from_slice(&[1_i64, 2]));
+    let (y, line) = (checkpoint(|| work(&x.index_select(0, &rows))), line!());
+    let _ = rows.shallow_clone().data().fill_(1000);
+    assert_refused(
+        &y,
+        line,
+        &["libtorch failed", "out of range", "TCH_CHECKPOINT=off"],
+    );
+}
+
+#[test]
+fn the_first_step_catches_a_write_through_a_pointer() {
+    let _alone = alone();
+    let x = input();
+    let before_use = || {
+        let hidden = x.tanh() * 2.0;
+        write_through_pointer(&hidden);
+        (hidden + 1.0).sin()
+    };
+    assert_refused(
+        &checkpoint(before_use),
+        line!(),
+        &["replaying `add`", "`keep`", "reentrant"],
+    );
+    let after_saving = || {
+        let hidden = x.tanh() * 2.0;
+        let y = hidden.sin();
+        write_through_pointer(&hidden);
+        y
+    };
+    assert_refused(
+        &checkpoint(after_saving),
+        line!(),
+        &["replaying `mul`", "raw pointer"],
+    );
+}
+
+#[test]
+fn verify_mode_catches_untracked_writes_on_a_later_step() {
+    let from_another_thread = |tensor: &mut Tensor| {
+        let alias = tensor.shallow_clone();
+        std::thread::spawn(move || write_through_pointer(&alias))
+            .join()
+            .unwrap();
+    };
+    let writes: [&dyn Fn(&mut Tensor); 3] = [
+        &|tensor| write_through_pointer(tensor),
+        &|tensor| drop(tensor.data().neg_()),
+        &from_another_thread,
+    ];
+    let _alone = alone();
+    for write in writes {
+        let (x, mut bias) = (input(), leaf(&[WIDTH]));
+        let (forward, line) = (|bias: &Tensor| checkpoint(|| (&x + bias).sin()), line!());
+        total(&forward(&bias)).backward();
+        set_mode(Mode::Verify);
+        let y = forward(&bias);
+        write(&mut bias);
+        assert_refused(&y, line, &["replaying `add`"]);
+    }
+}
+
+#[test]
+fn the_routine_sample_catches_a_write_that_keeps_happening() {
+    let _alone = alone();
+    let (x, bias) = (input(), leaf(&[WIDTH]));
+    let forward = || checkpoint(|| (0..16).fold(&x + &bias, |hidden, _| hidden.sin()));
+    total(&forward()).backward();
+    let is_caught = (0..31).any(|_| {
+        let y = forward();
+        write_through_pointer(&bias);
+        total(&y).f_backward().is_err()
+    });
+    assert!(is_caught);
+}

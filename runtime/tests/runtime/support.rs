@@ -1,0 +1,206 @@
+//! Runs a program plain and checkpointed, and compares the two.
+
+use std::cell::Cell;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use tch::{Device, Kind, Tensor, nn};
+use tch_checkpoint::memory::Meter;
+use tch_checkpoint::{Config, Mode, Report, last_step, set_mode};
+
+pub(crate) const FLOAT: (Kind, Device) = (Kind::Float, Device::Cpu);
+pub(crate) const WIDTH: i64 = 32;
+
+/// The generator, the allocator's figures and the mode belong to the process.
+pub(crate) fn alone() -> MutexGuard<'static, ()> {
+    static TURN: Mutex<()> = Mutex::new(());
+    let turn = TURN.lock().unwrap_or_else(PoisonError::into_inner);
+    set_mode(Mode::On);
+    tch::manual_seed(7);
+    turn
+}
+
+pub(crate) fn leaf(sizes: &[i64]) -> Tensor {
+    (Tensor::randn(sizes, FLOAT) * 0.3).set_requires_grad(true)
+}
+
+pub(crate) fn input() -> Tensor {
+    leaf(&[64, WIDTH])
+}
+
+pub(crate) fn weight() -> Tensor {
+    leaf(&[WIDTH, WIDTH])
+}
+
+/// A few operators whose inputs autograd saves.
+pub(crate) fn work(x: &Tensor) -> Tensor {
+    (x * 1.5).sin().gelu("none").cos() * 0.5
+}
+
+pub(crate) fn layer(x: &Tensor, weight: &Tensor) -> Tensor {
+    x + work(&x.matmul(weight)).dropout(0.2, true)
+}
+
+pub(crate) fn total(output: &Tensor) -> Tensor {
+    let weights = Tensor::linspace(0.5, 1.5, output.numel() as i64, FLOAT);
+    (output.flatten(0, -1) * weights).sum(Kind::Float)
+}
+
+thread_local! {
+    /// The meter of the run under way, and what it showed when backward first began.
+    static METER: Cell<Option<Meter>> = const { Cell::new(None) };
+    static HELD: Cell<Option<usize>> = const { Cell::new(None) };
+}
+
+/// Notes what forward left allocated.
+pub(crate) fn forward_is_done() {
+    if let Some(meter) = METER.take() {
+        HELD.set(Some(meter.held()));
+    }
+}
+
+/// Runs backward from `output`, and returns it with the gradients of `leaves`.
+pub(crate) fn backward(output: &Tensor, leaves: &[&Tensor]) -> Vec<Tensor> {
+    let loss = total(output);
+    forward_is_done();
+    loss.backward();
+    let gradients = leaves.iter().map(|leaf| leaf.grad());
+    gradients.chain([output.detach()]).collect()
+}
+
+/// Every variable, trainable or not, and each gradient.
+pub(crate) fn state(store: &nn::VarStore) -> Vec<Tensor> {
+    let mut variables: Vec<_> = store.variables().into_iter().collect();
+    variables.sort_by(|one, other| one.0.cmp(&other.0));
+    variables
+        .into_iter()
+        .flat_map(|(_, variable)| [variable.grad(), variable.detach()])
+        .collect()
+}
+
+/// A tensor's shape and bytes, so that NaNs and signed zeros compare exactly.
+pub(crate) fn bits(tensor: &Tensor) -> Option<(Vec<i64>, Vec<u8>)> {
+    tensor.defined().then(|| {
+        let dense = tensor
+            .detach()
+            .to_dense(None, false)
+            .resolve_conj()
+            .resolve_neg()
+            .contiguous();
+        let mut bytes = vec![0; dense.numel() * dense.kind().elt_size_in_bytes()];
+        if !bytes.is_empty() {
+            dense.copy_data_u8(&mut bytes, dense.numel());
+        }
+        (dense.size(), bytes)
+    })
+}
+
+pub(crate) struct Run {
+    pub(crate) results: Vec<Option<(Vec<i64>, Vec<u8>)>>,
+    pub(crate) held: usize,
+    pub(crate) report: Report,
+}
+
+impl Run {
+    /// Runs a seeded program. Its results end with the next random numbers.
+    pub(crate) fn of(program: impl FnOnce() -> Vec<Tensor>) -> Self {
+        tch::manual_seed(7);
+        HELD.set(None);
+        METER.set(Some(Meter::start(Device::Cpu)));
+        let mut results = program();
+        results.push(Tensor::randn([3], FLOAT));
+        let held = HELD
+            .get()
+            .expect("the program says when its forward is done");
+        Self {
+            results: results.iter().map(bits).collect(),
+            held,
+            report: last_step(),
+        }
+    }
+
+    pub(crate) fn plain(program: impl FnOnce() -> Vec<Tensor>) -> Self {
+        Config::off().scope(|| Self::of(program)).unwrap()
+    }
+
+    pub(crate) fn replayed(&self) -> usize {
+        self.report
+            .sites
+            .iter()
+            .map(|site| site.replayed_operators)
+            .sum()
+    }
+
+    pub(crate) fn replays_of(&self, operator: &str) -> usize {
+        self.report
+            .sites
+            .iter()
+            .filter_map(|site| site.replayed_by_name.get(operator))
+            .sum()
+    }
+
+    #[track_caller]
+    pub(crate) fn assert_equals(&self, plain: &Self) {
+        assert_eq!(self.results.len(), plain.results.len());
+        let difference = self
+            .results
+            .iter()
+            .zip(&plain.results)
+            .position(|(one, other)| one != other);
+        assert_eq!(difference, None, "this result differs from the plain run's");
+    }
+}
+
+/// Checks that verified, first and later steps all equal the plain run, replay, and free memory.
+/// Returns the last of them.
+#[track_caller]
+pub(crate) fn assert_same(program: impl Fn() -> Vec<Tensor>) -> Run {
+    let _alone = alone();
+    let plain = Run::plain(&program);
+    let [.., last] = [Mode::On, Mode::Verify, Mode::On].map(|mode| {
+        set_mode(mode);
+        let run = Run::of(&program);
+        run.assert_equals(&plain);
+        assert!(run.replayed() > 0, "nothing was replayed");
+        assert!(
+            run.held < plain.held,
+            "held {} bytes, and the plain run {}",
+            run.held,
+            plain.held
+        );
+        run
+    });
+    last
+}
+
+/// The first line of the error that backward returns.
+pub(crate) fn backward_error(output: &Tensor) -> String {
+    let error = total(output)
+        .f_backward()
+        .expect_err("backward should fail")
+        .to_string();
+    error.lines().next().unwrap().to_owned()
+}
+
+/// Runs `body` under bfloat16 autocast. `tch::autocast` does nothing on the CPU.
+pub(crate) fn cpu_autocast<T>(body: impl FnOnce() -> T) -> T {
+    // SAFETY: these are `at::autocast::set_autocast_enabled(DeviceType, bool)` and `clear_cache()`,
+    // which accept any argument of these types and do not throw for the CPU.
+    unsafe extern "C" {
+        #[link_name = "_ZN2at8autocast20set_autocast_enabledEN3c1010DeviceTypeEb"]
+        safe fn set_enabled(device_type: i8, enabled: bool);
+        #[link_name = "_ZN2at8autocast11clear_cacheEv"]
+        safe fn clear_cache();
+    }
+    set_enabled(0, true);
+    let result = body();
+    set_enabled(0, false);
+    clear_cache();
+    result
+}
+
+/// Adds one to a float tensor's first element, behind libtorch's back.
+pub(crate) fn write_through_pointer(tensor: &Tensor) {
+    assert!(tensor.kind() == Kind::Float && tensor.numel() > 0);
+    // SAFETY: the tensor has a first element of this type, and nothing else is using it.
+    unsafe { *tensor.data_ptr().cast::<f32>() += 1.0 };
+}
