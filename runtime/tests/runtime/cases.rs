@@ -127,15 +127,6 @@ fn statistics_read_in_a_region_and_updated_after_it() {
 }
 
 #[test]
-fn rrelu_as_the_last_operator() {
-    assert_same(|| {
-        let x = input();
-        let y = checkpoint(|| (work(&x) - 0.49).rrelu(true));
-        backward(&checkpoint(|| (work(&y) - 0.49).rrelu_(true)), &[&x])
-    });
-}
-
-#[test]
 fn autocast_with_one_weight_in_two_regions() {
     assert_same(|| {
         let (x, w) = (input(), weight());

@@ -71,7 +71,8 @@ fn a_saved_tensor_changed_in_place_is_refused_as_in_the_plain_run() {
     let broken = || work(&x).exp().g_add_scalar_(1.0);
     let refusal = "modified by an inplace operation";
     assert!(backward_error(&broken()).contains(refusal));
-    assert_refused(&checkpoint(broken), line!(), &[refusal]);
+    let (y, line) = (checkpoint(broken), line!());
+    assert_refused(&y, line, &[refusal]);
 }
 
 #[test]
@@ -112,22 +113,16 @@ fn the_first_step_catches_a_write_through_a_pointer() {
         write_through_pointer(&hidden);
         (hidden + 1.0).sin()
     };
-    assert_refused(
-        &checkpoint(before_use),
-        line!(),
-        &["replaying `add`", "`keep`", "reentrant"],
-    );
+    let (y, line) = (checkpoint(before_use), line!());
+    assert_refused(&y, line, &["replaying `add`", "`keep`", "reentrant"]);
     let after_saving = || {
         let hidden = x.tanh() * 2.0;
         let y = hidden.sin();
         write_through_pointer(&hidden);
         y
     };
-    assert_refused(
-        &checkpoint(after_saving),
-        line!(),
-        &["replaying `mul`", "raw pointer"],
-    );
+    let (y, line) = (checkpoint(after_saving), line!());
+    assert_refused(&y, line, &["replaying `mul`", "raw pointer"]);
 }
 
 #[test]

@@ -103,7 +103,7 @@ fn the_peak_of_a_deep_chain_is_its_boundaries_and_one_layer() {
 #[test]
 fn a_region_of_100_000_operators() {
     let program = || {
-        let (x, mut counter) = (leaf(&[64]), Tensor::zeros([4], FLOAT));
+        let (x, counter) = (leaf(&[64]), Tensor::zeros([4], FLOAT));
         let y = checkpoint(|| {
             let shift = tch::no_grad(|| {
                 (0..33_334).fold(&x + counter.get(0), |shift, _| {

@@ -15,6 +15,8 @@ pub(crate) fn alone() -> MutexGuard<'static, ()> {
     static TURN: Mutex<()> = Mutex::new(());
     let turn = TURN.lock().unwrap_or_else(PoisonError::into_inner);
     set_mode(Mode::On);
+    // With tensors this small, a second thread only spins.
+    tch::set_num_threads(1);
     tch::manual_seed(7);
     turn
 }
