@@ -21,7 +21,7 @@ pub(crate) fn recompute(invocation: &Invocation) -> syn::Result<TokenStream> {
         [call] => {
             let turn = typed(
                 own_turn(&invocation.site_options()?, call),
-                outermost_layer(call),
+                outermost_layer(call).or_else(|| called_layer(call)),
             );
             Ok(guarded_after_inputs(&turn, call).unwrap_or_else(|| guarded(&turn, call)))
         }

@@ -8,13 +8,15 @@ use tch_checkpoint_syntax::invocation::{Invocation, outermost_layer};
 use tch_checkpoint_syntax::options::Scheme;
 
 use crate::region::own_turn;
-use crate::site::usage;
+use crate::site::{struct_options, usage};
 
 pub(crate) fn rerun(invocation: &Invocation) -> syn::Result<TokenStream> {
+    let mut site = invocation.site_options()?;
+    let inherited = site.inherit.as_ref().map(struct_options).into_iter();
+    let only_inherits = invocation.entries.len() == inherited.len();
     let (turn, call) = match &invocation.operands[..] {
-        [turn, call] if invocation.entries.is_empty() => (quote!(#turn), call),
+        [turn, call] if only_inherits => (quote!(#turn), call),
         [call] => {
-            let mut site = invocation.site_options()?;
             site.options.scheme = Some(Scheme::Reentrant);
             let checked = site.options.check();
             checked.map_err(|refusal| Error::new(Span::call_site(), refusal.message))?;
@@ -42,7 +44,12 @@ pub(crate) fn rerun(invocation: &Invocation) -> syn::Result<TokenStream> {
         .rfold(quote!(()), |rest, first| quote!((#first, #rest)));
     let layer = hidden("layer");
     Ok(quote! {
-        ::tch_checkpoint::__private::rerun(#turn, #handle, #owned, |#layer, #names| #again)
+        ::tch_checkpoint::__private::call_twice(
+            { #(const { ::tch_checkpoint::__private::check_reentrant(#inherited) };)* #turn },
+            #handle,
+            #owned,
+            |#layer, #names| #again,
+        )
     })
 }
 

@@ -22,6 +22,7 @@ mod backward;
 mod config;
 mod fault;
 mod held;
+mod inherit;
 #[cfg(feature = "meter")]
 pub mod memory;
 mod mode;
@@ -29,24 +30,31 @@ mod operator;
 mod reentrant;
 mod region;
 mod report;
+mod sequential;
 mod site;
 mod step;
 mod tape;
 mod thread;
 
+pub use tch_checkpoint_macros::{Tensors, checkpoint, counter, layers, recompute, rerun, whole};
 pub use tch_checkpoint_policy::{Budget, Group, Keep, Offload, Policy, PolicyError};
 
 #[cfg(feature = "clap")]
 pub use crate::config::CheckpointArgs;
 pub use crate::config::{Config, ConfigError, Rule};
 pub use crate::mode::{Mode, mode, set_mode};
-pub use crate::reentrant::is_recomputing;
+pub use crate::reentrant::{Shared, Tensors, is_recomputing, reentrant};
 pub use crate::report::{Report, SiteReport};
+pub use crate::sequential::SequentialExt;
 pub use crate::step::last_step;
 
 /// What generated code calls. It is not an API for users.
 #[doc(hidden)]
 pub mod __private {
+    pub use tch::Tensor;
+
+    pub use crate::inherit::{WithoutAttribute, check_reentrant};
+    pub use crate::reentrant::{call_twice, own, share};
     pub use crate::region::Guard;
     pub use crate::site::{Counter, Layers, Options, Site, Turn};
 }

@@ -8,6 +8,8 @@
 //! `tch-checkpoint`.
 
 #![forbid(unsafe_code)]
+// The finder also tells what only the rewriter reports.
+#![cfg_attr(not(feature = "source"), allow(dead_code, unreachable_pub))]
 
 mod ast;
 #[doc(hidden)]

@@ -19,7 +19,7 @@ use quote::ToTokens;
 use syn::{Expr, ExprMethodCall, Pat};
 
 use crate::ast::{CRATE, for_each_token};
-use crate::find::{Counting, Form, Function, Items, Kind, LoopSite, Position, Region, Site, Taken};
+use crate::find::{Counting, Form, Function, Items, LoopSite, Position, Region, Site, Taken};
 use crate::invocation::{container_name, outermost_layer};
 use crate::options::Options;
 
@@ -27,6 +27,7 @@ use crate::options::Options;
 pub(crate) const EXTENSION: &str = "SequentialExt";
 /// What is put after `add`, for each scheme.
 pub(crate) const ADD_SUFFIXES: [&str; 2] = ["_in_turn", "_reentrant_in_turn"];
+const INHERIT: &str = "inherit = Self";
 
 pub(crate) enum Insertion<'a> {
     /// `expr` becomes `tch_checkpoint::name!(<before>expr<after>)`.
@@ -137,9 +138,12 @@ impl<'a> Shaper<'a> {
                 }
             }
         }
+        // `rerun!` refuses a struct attribute that its scheme cannot follow.
+        let checks_struct = self.inherits && site.options.is_reentrant();
+        let inherit = Vec::from_iter(checks_struct.then(|| INHERIT.to_owned()));
         for region in &each.regions {
             let insertion = match *region {
-                Region::Call(expr) => region_macro(site, expr, format!("{turn}, "), &[]),
+                Region::Call(expr) => region_macro(site, expr, format!("{turn}, "), &inherit),
                 Region::Add(call) => Insertion::Add {
                     call,
                     suffix: ADD_SUFFIXES[usize::from(site.options.is_reentrant())],
@@ -188,7 +192,6 @@ impl<'a> Shaper<'a> {
     }
 
     fn wrap_whole(&mut self, site: &Site<'a>) {
-        debug_assert_eq!(site.kind, Kind::Whole);
         let is_method = self.function.is_method();
         let mut arguments = self.options(site, "", self.inherits && !is_method);
         if is_method {
@@ -213,7 +216,7 @@ impl<'a> Shaper<'a> {
         let is_evident = site.label.is_empty() || site.label == evident_name;
         let name = (!is_evident).then(|| format!("name = {:?}", site.label));
         let policy = Some(policy.to_string()).filter(|text| !text.is_empty());
-        let inherit = inherits.then(|| "inherit = Self".to_owned());
+        let inherit = inherits.then(|| INHERIT.to_owned());
         [name, policy, inherit].into_iter().flatten().collect()
     }
 

@@ -48,6 +48,13 @@ impl Fact {
         }
     }
 
+    fn numbers() -> Self {
+        Self {
+            is_iterator: true,
+            ..Self::of(Value::Other)
+        }
+    }
+
     /// One of this container's elements.
     pub(super) fn element(self, varies_in: Option<LoopId>) -> Self {
         Self {
@@ -165,6 +172,25 @@ impl Scopes {
         }
     }
 
+    /// The parts of a loop's pattern, each with what it takes its items from.
+    pub(super) fn containers<'p>(&self, pattern: &'p Pat, iterable: &Expr) -> Vec<(&'p Pat, Fact)> {
+        if let (Pat::Tuple(pair), Expr::MethodCall(call)) = (pattern, iterable)
+            && let [left, right] = pair.elems.iter().collect::<Vec<_>>()[..]
+        {
+            let part = |pattern, iterable| self.containers(pattern, iterable);
+            match (&*call.method.to_string(), call.args.first()) {
+                ("zip", Some(other)) => {
+                    return [part(left, &call.receiver), part(right, other)].concat();
+                }
+                ("enumerate", None) => {
+                    return [vec![(left, Fact::numbers())], part(right, &call.receiver)].concat();
+                }
+                _ => {}
+            }
+        }
+        vec![(pattern, self.fact(iterable))]
+    }
+
     /// The innermost loop with whose rounds `expr` changes.
     fn changes_in(&self, expr: &Expr) -> Option<LoopId> {
         self.open_loops.first()?;
@@ -209,10 +235,7 @@ impl Scopes {
                 }
             }
             Expr::Match(choice) => self.fact_of_match(choice),
-            Expr::Range(_) => Fact {
-                is_iterator: true,
-                ..Fact::of(Value::Other)
-            },
+            Expr::Range(_) => Fact::numbers(),
             Expr::Lit(_) | Expr::Cast(_) | Expr::Struct(_) => Fact::of(Value::Other),
             _ => Fact::default(),
         }
@@ -262,7 +285,7 @@ impl Scopes {
                     (_, Some(other)) if words::suggests_layers(&other) => Some(other),
                     (name, other) => name.or(other),
                 };
-                if name == "zip" && receiver.value != Value::Unknown {
+                if name == "zip" {
                     receiver.value = Value::Unknown;
                 }
                 receiver.is_iterator |= name == "enumerate";

@@ -29,6 +29,14 @@ pub(super) struct Header<'a> {
     repeated: &'a Expr,
 }
 
+impl Header<'_> {
+    fn is_wrapped(&self) -> bool {
+        self.items.is_some_and(|items| {
+            matches!(items.iterable, Expr::Macro(call) if last_name(&call.mac.path) == "layers")
+        })
+    }
+}
+
 /// A loop that the walk has met.
 pub(super) struct Loop<'a> {
     header: Header<'a>,
@@ -153,7 +161,7 @@ impl<'a> Walker<'a, '_> {
         }
 
         let outer = self.position;
-        let container = items.map(|items| (items.pattern, self.scopes.fact(items.iterable)));
+        let containers = items.map(|items| self.scopes.containers(items.pattern, items.iterable));
         let first = accumulator.map(|(pattern, first)| (pattern, self.scopes.fact(first)));
         let id = self.open_loop(header);
         let scope = self.scopes.enter();
@@ -173,7 +181,7 @@ impl<'a> Walker<'a, '_> {
                 },
             );
         }
-        if let Some((pattern, container)) = container {
+        for (pattern, container) in containers.into_iter().flatten() {
             let is_number = container.name.is_none() && container.value == Value::Other;
             let mut item = container.element(Some(id));
             item.depth = self.scopes.open_loops.len();
@@ -201,10 +209,7 @@ impl<'a> Walker<'a, '_> {
     fn open_loop(&mut self, header: Header<'a>) -> LoopId {
         let id = self.loops.len();
         let mark = self.marked_loops.remove(&address(header.expr));
-        let is_wrapped = header.items.is_some_and(|items| {
-            matches!(items.iterable, Expr::Macro(call) if last_name(&call.mac.path) == "layers")
-        });
-        let reason = if is_wrapped {
+        let reason = if header.is_wrapped() {
             Reason::AlreadyWrapped
         } else {
             Reason::NoLayerCall
@@ -240,7 +245,7 @@ impl<'a> Walker<'a, '_> {
     pub(super) fn can_see_turn(&mut self, id: LoopId) -> bool {
         let state = &mut self.loops[id];
         let can = id >= self.first_visible_turn
-            && state.reason != Reason::AlreadyWrapped
+            && !state.header.is_wrapped()
             && (state.header.items.is_some() || state.can_hold_counter())
             && !self.reversed.contains(&address(state.header.expr));
         if !can {

@@ -6,7 +6,7 @@ use super::calls::{Call, can_end_region, spine};
 use super::facts::{Fact, LoopId, Value};
 use super::walk::Walker;
 use super::{Form, Kind, Reason, Region, Site};
-use crate::ast::{address, peel, variable};
+use crate::ast::{address, is_compound_assignment, peel, variable};
 use crate::options::Options;
 use crate::vocabulary::{is_plumbing, is_tensor_method, suggests_layers};
 
@@ -47,6 +47,8 @@ impl<'a> Walker<'a, '_> {
         if let Some((id, label)) = &widened {
             self.add_region(*id, *id, Region::Call(expr), label);
         }
+        let stays_narrow = self.options.is_reentrant()
+            || !matches!(&claims[..], [(_, _, call)] if overwrites_input(expr, call));
         for (claim, label, call) in claims {
             let kind = match claim {
                 Claim::Round(_) | Claim::Lone if widened.is_some() => continue,
@@ -66,7 +68,7 @@ impl<'a> Walker<'a, '_> {
                 label,
                 anchor: call.anchor,
                 options,
-                form: Form::Call(call.expr),
+                form: Form::Call(if stays_narrow { call.expr } else { expr }),
             });
         }
     }
@@ -278,6 +280,17 @@ impl<'a> Walker<'a, '_> {
                 is_new_path && self.scopes.fact(argument).value == Value::VariablePath
             })
     }
+}
+
+/// Whether `expr` is `x += layer.forward(&x)`. Replay needs the old `x`, which only a region that
+/// sees the write can keep.
+fn overwrites_input(expr: &Expr, call: &Call<'_>) -> bool {
+    let Expr::Binary(update) = expr else {
+        return false;
+    };
+    let target = variable(peel(&update.left)).filter(|_| is_compound_assignment(&update.op));
+    let mut inputs = call.receiver.into_iter().chain(call.arguments);
+    target.is_some() && inputs.any(|input| variable(peel(input)) == target)
 }
 
 /// Takes out the options that choose among layers, which a lone call has no use for.

@@ -200,6 +200,7 @@ impl<'a> Visit<'a> for Walker<'a, '_> {
         }
         match (expr, Call::of(expr)) {
             (Expr::Call(_), Some(call)) if matches!(&*call.name, "checkpoint" | "reentrant") => {
+                self.note(Reason::AlreadyWrapped);
                 self.walk_muted(Reason::AlreadyWrapped, expr);
             }
             (_, Some(call)) => self.walk_call(&call),

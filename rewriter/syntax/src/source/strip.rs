@@ -136,7 +136,7 @@ impl<'p> Stripper<'p> {
         if is_loose && self.tight.contains(&address(call)) {
             let brackets = self.parsed.bytes(call.delimiter.span().join());
             self.remove(site, outer.start..brackets.start);
-            self.remove_around(site, brackets.start + 1..brackets.end - 1, inner);
+            self.remove(site, inner.end..self.parsed.range(&call.tokens).end);
         } else {
             self.remove_around(site, outer, inner);
         }
