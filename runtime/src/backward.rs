@@ -32,6 +32,7 @@ pub(crate) fn reach(tape: &Arc<Tape>) {
         progress.tapes.extract_if(.., is_later).collect()
     }));
     enrol(tape);
+    tape.account.step.offloads.prefetch(tape.number);
 }
 
 /// The tape is about to replay something that must not outlive this backward pass.
@@ -104,6 +105,7 @@ impl bridge::Backward for Backward {
             .map(|progress| (progress.tapes, progress.steps))
             .unwrap_or_default();
         end_passes(tapes);
+        steps.iter().for_each(|step| step.offloads.end_pass());
         let is_nested = self.pause.is_inside_region() || current_backward_id() >= 0;
         if !is_nested {
             step::end(steps, succeeded);

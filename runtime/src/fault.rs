@@ -1,5 +1,7 @@
 //! Why a region cannot give the plain run's gradients, and the way out.
 
+use std::path::PathBuf;
+
 use tch_checkpoint_bridge as bridge;
 
 use crate::site::SiteInfo;
@@ -50,6 +52,18 @@ pub(crate) enum Fault {
     RerunDiffers,
     #[error("backward came through a second time, after the first freed the graph; keep the graph")]
     GraphFreed,
+    #[error(
+        "cannot offload to {} ({cause}); make room there, or set TCH_CHECKPOINT_SPILL_DIR to a \
+         folder that you can write to",
+        folder.display()
+    )]
+    SpillFailed { folder: PathBuf, cause: String },
+    #[error(
+        "what was offloaded to {} is damaged ({cause}); check that disk, or set \
+         TCH_CHECKPOINT_SPILL_DIR to another",
+        folder.display()
+    )]
+    SpillDamaged { folder: PathBuf, cause: String },
     #[error("{0}")]
     Refused(String),
     #[error(

@@ -26,6 +26,7 @@ mod inherit;
 #[cfg(feature = "meter")]
 pub mod memory;
 mod mode;
+mod offload;
 mod operator;
 mod reentrant;
 mod region;

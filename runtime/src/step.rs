@@ -10,11 +10,13 @@ use parking_lot::Mutex;
 use crate::config::{self, Config};
 use crate::fault::warn;
 use crate::mode::switches;
+use crate::offload::Offloads;
 use crate::report::{Report, SiteReport};
 use crate::site::SiteInfo;
 
 pub(crate) struct Step {
     pub(crate) id: u64,
+    pub(crate) offloads: Offloads,
     has_ended: AtomicBool,
     figures: Mutex<Figures>,
 }
@@ -88,6 +90,7 @@ impl Step {
         static COUNT: AtomicU64 = AtomicU64::new(1);
         Arc::new(Self {
             id: COUNT.fetch_add(1, Ordering::Relaxed),
+            offloads: Offloads::default(),
             has_ended: AtomicBool::new(false),
             figures: Mutex::default(),
         })
@@ -127,11 +130,21 @@ impl Step {
 
     /// Prints a warning, once in a step, and adds it to the report.
     pub(crate) fn warn(&self, warning: String) {
-        let warnings = &mut self.figures.lock().warnings;
-        if !warnings.contains(&warning) {
+        if self.note(warning.clone()) {
             warn(&warning);
-            warnings.push(warning);
         }
+    }
+
+    /// Adds a warning to the report, and says whether it is new there.
+    pub(crate) fn note(&self, warning: String) -> bool {
+        let warnings = &mut self.figures.lock().warnings;
+        let is_new = !warnings.contains(&warning);
+        warnings.extend(is_new.then_some(warning));
+        is_new
+    }
+
+    pub(crate) fn update_row(&self, row: usize, change: impl FnOnce(&mut SiteReport)) {
+        change(&mut self.figures.lock().sites[row].1);
     }
 
     fn end(&self, succeeded: bool) {
@@ -161,7 +174,11 @@ impl Step {
 
 impl Account {
     pub(crate) fn update(&self, change: impl FnOnce(&mut SiteReport)) {
-        change(&mut self.step.figures.lock().sites[self.index].1);
+        self.step.update_row(self.index, change);
+    }
+
+    pub(crate) fn row(&self) -> usize {
+        self.index
     }
 
     pub(crate) fn note_replay(

@@ -85,6 +85,8 @@ pub(crate) fn open(mut region: Region) -> bool {
             return false;
         }
         thread.stop();
+        // The last region's input has usually been dropped by now.
+        region.account.step.offloads.poll(&region.account);
         if let Some(outer) = thread.regions.last() {
             region.inherit_from(outer);
         }

@@ -1,7 +1,7 @@
 #include "device.h"
 #include <ATen/Context.h>
+#include <ATen/ops/empty.h>
 #include <ATen/ops/from_blob.h>
-#include <c10/core/Event.h>
 #include <c10/core/impl/VirtualGuardImpl.h>
 #include <dlfcn.h>
 
@@ -26,16 +26,32 @@ Stream exchange_stream(Stream stream) {
   return from_torch(backend(stream.device).exchangeStream(to_torch(stream)));
 }
 
-void wait_for_stream(Stream waiter, Stream other) {
-  c10::Event event(to_torch(other).device_type());
-  event.record(to_torch(other));
-  event.block(to_torch(waiter));
+Stream spare_stream(Device device) {
+  return from_torch(backend(device).getStreamFromGlobalPool(to_torch(device)));
 }
 
 void synchronize_stream(Stream stream) { to_torch(stream).synchronize(); }
 
 void record_stream(const Storage &storage, Stream stream) {
   backend(stream.device).recordDataPtrOnStream(storage.pointer->data_ptr(), to_torch(stream));
+}
+
+std::unique_ptr<Event> record_event(Stream stream) {
+  auto event = std::make_unique<Event>(to_torch(stream).device_type());
+  event->record(to_torch(stream));
+  return event;
+}
+
+void wait_for_event(Stream waiter, const Event &event) { event.block(to_torch(waiter)); }
+void synchronize_event(const Event &event) { event.synchronize(); }
+
+Storage allocate_pinned(size_t bytes) {
+  const auto options = at::TensorOptions(at::kByte).pinned_memory(true);
+  return storage_of(at::empty({static_cast<int64_t>(bytes)}, options));
+}
+
+void queue_copy(const RawTensor &target, const RawTensor &source) {
+  target.copy_(source, /*non_blocking=*/true);
 }
 
 rust::Vec<uint8_t> random_state(Device device) {

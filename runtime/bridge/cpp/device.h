@@ -1,10 +1,12 @@
 // Devices, streams and generators, through the interfaces that every backend implements.
 #pragma once
 #include "tensor.h"
+#include <c10/core/Event.h>
 
 namespace tch_checkpoint {
 
 struct Stream;
+using Event = c10::Event;
 
 c10::Device to_torch(Device device);
 Device from_torch(c10::Device device);
@@ -13,9 +15,16 @@ Stream from_torch(c10::Stream stream);
 
 Stream current_stream(Device device);
 Stream exchange_stream(Stream stream);
-void wait_for_stream(Stream waiter, Stream other);
+Stream spare_stream(Device device);
 void synchronize_stream(Stream stream);
 void record_stream(const Storage &storage, Stream stream);
+
+std::unique_ptr<Event> record_event(Stream stream);
+void wait_for_event(Stream waiter, const Event &event);
+void synchronize_event(const Event &event);
+
+Storage allocate_pinned(size_t bytes);
+void queue_copy(const RawTensor &target, const RawTensor &source);
 
 rust::Vec<uint8_t> random_state(Device device);
 void set_random_state(Device device, rust::Slice<const uint8_t> state);

@@ -1,5 +1,7 @@
 //! Devices, their streams and their default generators.
 
+use cxx::UniquePtr;
+
 use crate::{Device, Result, Stream, ffi};
 
 impl Device {
@@ -15,6 +17,11 @@ impl Device {
     pub fn current_stream(self) -> Result<Option<Stream>> {
         let stream = (!self.is_cpu()).then(|| ffi::current_stream(self));
         Ok(stream.transpose()?)
+    }
+
+    /// A stream from the backend's pool, on which work runs beside the computation.
+    pub fn spare_stream(self) -> Result<Stream> {
+        Ok(ffi::spare_stream(self)?)
     }
 
     /// The state of its default generator.
@@ -55,12 +62,37 @@ impl Stream {
 
     /// Holds back later work on this stream until `other` has run what is queued on it now.
     pub fn wait_for(self, other: Self) -> Result<()> {
-        Ok(ffi::wait_for_stream(self, other)?)
+        other.record()?.hold_back(self)
+    }
+
+    /// Marks the end of what is queued on it now.
+    pub fn record(self) -> Result<Event> {
+        Ok(Event(ffi::record_event(self)?))
     }
 
     /// Blocks this thread until the stream has run what is queued on it.
     pub fn synchronize(self) -> Result<()> {
         Ok(ffi::synchronize_stream(self)?)
+    }
+}
+
+/// A point in a stream's work.
+pub struct Event(UniquePtr<ffi::Event>);
+
+// SAFETY: an event belongs to its device, and any thread may destroy it.
+unsafe impl Send for ffi::Event {}
+// SAFETY: it is recorded once, before it is shared, and backends let any thread wait for it.
+unsafe impl Sync for ffi::Event {}
+
+impl Event {
+    /// Holds back later work on `stream` until the point is reached.
+    pub fn hold_back(&self, stream: Stream) -> Result<()> {
+        Ok(ffi::wait_for_event(stream, &self.0)?)
+    }
+
+    /// Blocks this thread until the point is reached.
+    pub fn synchronize(&self) -> Result<()> {
+        Ok(ffi::synchronize_event(&self.0)?)
     }
 }
 

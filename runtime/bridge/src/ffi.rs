@@ -131,11 +131,18 @@ mod shared {
         include!("tch-checkpoint-bridge/cpp/allocator.h");
         include!("tch-checkpoint-bridge/cpp/device.h");
 
+        type Event;
+
         fn current_stream(device: Device) -> Result<Stream>;
         fn exchange_stream(stream: Stream) -> Result<Stream>;
-        fn wait_for_stream(waiter: Stream, other: Stream) -> Result<()>;
+        fn spare_stream(device: Device) -> Result<Stream>;
         fn synchronize_stream(stream: Stream) -> Result<()>;
         fn record_stream(storage: &Storage, stream: Stream) -> Result<()>;
+        fn record_event(stream: Stream) -> Result<UniquePtr<Event>>;
+        fn wait_for_event(waiter: Stream, event: &Event) -> Result<()>;
+        fn synchronize_event(event: &Event) -> Result<()>;
+        fn allocate_pinned(bytes: usize) -> Result<Storage>;
+        fn queue_copy(target: &RawTensor, source: &RawTensor) -> Result<()>;
         fn random_state(device: Device) -> Result<Vec<u8>>;
         fn set_random_state(device: Device, state: &[u8]) -> Result<()>;
         fn load_library_beside_libtorch(name: &str) -> bool;

@@ -15,7 +15,7 @@ mod storage;
 mod tensor;
 
 pub use call::{Call, Captured, Generator, Replay};
-pub use device::{RandomState, load_library_beside_libtorch};
+pub use device::{Event, RandomState, load_library_beside_libtorch};
 pub use error::{Error, Result};
 pub use ffi::{Argument, Device, RawTensor, Schema, Stream, Usage};
 pub use layout::Layout;

@@ -5,7 +5,7 @@ use std::ops::Range;
 use cxx::{ExternType, kind, type_id};
 use tch::Tensor;
 
-use crate::{Device, Error, Layout, Result, Stream, ffi, tensor};
+use crate::{Device, Error, Layout, RawTensor, Result, Stream, ffi, tensor};
 
 macro_rules! handle {
     ($(#[$doc:meta])* $name:ident = $cxx:literal, $copy:ident, $destroy:ident) => {
@@ -60,6 +60,11 @@ impl Storage {
         Ok(ffi::allocate(device, bytes)?)
     }
 
+    /// Allocates host memory that an accelerator can copy to and from while it computes.
+    pub fn allocate_pinned(bytes: usize) -> Result<Self> {
+        Ok(ffi::allocate_pinned(bytes)?)
+    }
+
     /// Its identity.
     pub fn id(&self) -> StorageId {
         StorageId(self.address)
@@ -105,6 +110,15 @@ impl Storage {
         let copy = Self::allocate(self.device(), self.bytes())?;
         copy.byte_view()?.f_copy_(&self.byte_view()?)?;
         Ok(copy)
+    }
+
+    /// Queues a copy of all of `source` on the current stream, and does not wait for it.
+    pub fn queue_copy_from(&self, source: &Self) -> Result<()> {
+        let (target, source) = (self.byte_view()?, source.byte_view()?);
+        Ok(ffi::queue_copy(
+            RawTensor::of(&target),
+            RawTensor::of(&source),
+        )?)
     }
 
     /// Copies bytes out of a storage on the CPU.
@@ -159,6 +173,6 @@ impl Version {
 
     /// Makes `tensor` count its changes on this counter.
     pub fn share_with(&self, tensor: &Tensor) -> Result<()> {
-        Ok(ffi::share_version(crate::RawTensor::of(tensor), self)?)
+        Ok(ffi::share_version(RawTensor::of(tensor), self)?)
     }
 }

@@ -16,6 +16,7 @@ use tch_checkpoint_bridge::{Storage, StorageId};
 pub(crate) use self::patch::Patch;
 pub(crate) use self::watch::Watch;
 use crate::fault::{Fault, Result};
+use crate::offload::Movable;
 
 /// The newest held state of each storage, so that all regions share it.
 static NEWEST: Mutex<FxHashMap<StorageId, Weak<Held>>> =
@@ -23,7 +24,7 @@ static NEWEST: Mutex<FxHashMap<StorageId, Weak<Held>>> =
 
 /// One state of one storage.
 pub(crate) struct Held {
-    storage: Storage,
+    storage: Arc<Movable>,
     history: Mutex<History>,
     is_activation: AtomicBool,
     /// The last step whose figures include it.
@@ -35,26 +36,40 @@ enum History {
     Current(Watch),
     /// The bytes of a later state, with one write taken back.
     Patched(Box<Patch>, Arc<Held>),
-    Copied(Storage),
+    Copied(Arc<Movable>),
 }
 
 impl Held {
     /// Holds the state that `storage` is in now.
     pub(crate) fn hold(storage: &Storage, watch: &Watch) -> Arc<Self> {
-        if let Some(held) = Self::newest(storage.id()) {
-            if let History::Current(known) = &mut *held.history.lock() {
-                known.extend(watch);
-            }
-            return held;
+        let last = NEWEST.lock().get(&storage.id()).and_then(Weak::upgrade);
+        match last {
+            Some(last) if last.watch_too(watch) => last,
+            Some(last) => Self::new(last.storage.clone(), watch),
+            None => Self::new(Movable::new(storage.clone()), watch),
         }
+    }
+
+    fn new(storage: Arc<Movable>, watch: &Watch) -> Arc<Self> {
         let held = Arc::new(Self {
-            storage: storage.clone(),
+            storage,
             history: Mutex::new(History::Current(watch.clone())),
             is_activation: AtomicBool::new(false),
             counted_in: AtomicU64::new(0),
         });
-        NEWEST.lock().insert(storage.id(), Arc::downgrade(&held));
+        NEWEST
+            .lock()
+            .insert(held.storage.id(), Arc::downgrade(&held));
         held
+    }
+
+    /// Adds to its watch if this is still the storage's state, and says whether it is.
+    fn watch_too(&self, watch: &Watch) -> bool {
+        match &mut *self.history.lock() {
+            History::Current(known) if known.is_unchanged() => known.extend(watch),
+            _ => return false,
+        }
+        true
     }
 
     /// The state that a storage is in now, if something holds it.
@@ -73,14 +88,13 @@ impl Held {
         watch: &Watch,
     ) -> Result<Option<Arc<Self>>> {
         let Some(patch) = patch else {
-            *self.history.lock() = History::Copied(self.storage.duplicate()?);
+            *self.history.lock() = History::Copied(Movable::new(self.live()?.duplicate()?));
             return Ok(None);
         };
-        NEWEST.lock().remove(&self.storage.id());
-        let next = Self::hold(&self.storage, watch);
+        let next = Self::new(self.storage.clone(), watch);
         let patched = History::Patched(Box::new(patch), next.clone());
         if let History::Current(known) = std::mem::replace(&mut *self.history.lock(), patched) {
-            Self::hold(&self.storage, &known);
+            next.watch_too(&known);
         }
         Ok(Some(next))
     }
@@ -94,7 +108,7 @@ impl Held {
 
     /// The storage as it is now, which is what a saved tensor sees in the plain run.
     pub(crate) fn live(&self) -> Result<Storage> {
-        Ok(self.storage.clone())
+        self.storage.get()
     }
 
     /// The bytes of this state. The caller must not write to them.
@@ -105,7 +119,7 @@ impl Held {
             let next = match &*state.history.lock() {
                 History::Current(watch) if watch.is_unchanged() => break state.live()?,
                 History::Current(_) => return Err(Fault::InputChanged),
-                History::Copied(copy) => break copy.clone(),
+                History::Copied(copy) => break copy.get()?,
                 History::Patched(_, next) => next.clone(),
             };
             patched.push(std::mem::replace(&mut state, next));
@@ -129,6 +143,15 @@ impl Held {
 
     pub(crate) fn is_activation(&self) -> bool {
         self.is_activation.load(Ordering::Relaxed)
+    }
+
+    /// Its storage, and its copy of the old bytes, each with whether the figures count it.
+    pub(crate) fn movables(&self) -> [Option<(Arc<Movable>, bool)>; 2] {
+        let copy = match &*self.history.lock() {
+            History::Copied(copy) => Some((copy.clone(), false)),
+            _ => None,
+        };
+        [Some((self.storage.clone(), self.is_activation())), copy]
     }
 
     /// The size of an activation the first time that a step asks, and otherwise zero.

@@ -10,6 +10,7 @@ use super::fingerprint::Fingerprint;
 use super::mask::Mask;
 use super::random::Randomness;
 use crate::held::{Held, Watch};
+use crate::offload::Movable;
 use crate::operator::Operator;
 
 pub(crate) type ValueId = usize;
@@ -129,6 +130,18 @@ impl Graph {
 
     pub(super) fn outputs_of(&self, op: OpId) -> &[Output] {
         &self.outputs[self.ops[op].outputs.clone()]
+    }
+
+    /// The storages that it holds, each with whether it is an activation.
+    pub(super) fn movables(&self) -> impl Iterator<Item = (Arc<Movable>, bool)> {
+        self.values
+            .iter()
+            .flat_map(|value| match &value.source {
+                Source::Held(held) => held.movables(),
+                Source::Mask(mask) => [Some((mask.packed.clone(), true)), None],
+                _ => [None, None],
+            })
+            .flatten()
     }
 
     /// Drops all that `roots` do not depend on. Each root stays needed until it is released.

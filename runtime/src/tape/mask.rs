@@ -3,9 +3,12 @@
 //! The bits are not in order: bit `r` of each lane of a packed word comes from row `r` of a block.
 //! That way whole words are shifted and combined, and the compiler vectorises both directions.
 
+use std::sync::Arc;
+
 use tch_checkpoint_bridge::{Device, Layout, Storage};
 
 use crate::fault::Result;
+use crate::offload::Movable;
 
 const ROW_WORDS: usize = 16;
 const ROW_BYTES: usize = 8 * ROW_WORDS;
@@ -14,7 +17,7 @@ const CHUNK_BYTES: usize = 64 * ROW_BYTES;
 
 /// A storage whose elements are all zero or one.
 pub(super) struct Mask {
-    packed: Storage,
+    pub(super) packed: Arc<Movable>,
     bytes: usize,
     lanes: Lanes,
 }
@@ -34,19 +37,20 @@ impl Mask {
             packed.write(lanes.packed_bytes(offset), bits).ok()?;
         }
         Some(Self {
-            packed,
+            packed: Movable::new(packed),
             bytes,
             lanes,
         })
     }
 
     pub(super) fn unpack(&self) -> Result<Storage> {
+        let packed = self.packed.get()?;
         let storage = Storage::allocate(Device::CPU, self.bytes)?;
         let (mut chunk, mut bits) = ([0; CHUNK_BYTES], [0; CHUNK_BYTES / 8]);
         for offset in (0..self.bytes).step_by(CHUNK_BYTES) {
             let length = CHUNK_BYTES.min(self.bytes - offset);
             let bits = &mut bits[..self.lanes.packed_bytes(length)];
-            self.packed.read(self.lanes.packed_bytes(offset), bits)?;
+            packed.read(self.lanes.packed_bytes(offset), bits)?;
             self.lanes.unpack(bits, &mut chunk);
             storage.write(offset, &chunk[..length])?;
         }

@@ -16,7 +16,12 @@ impl Recording {
         self.settle();
         let mut roots = self.tape.live_saved();
         let sealed = unobserved(|| self.resolve(region, &mut roots));
+        let offloads = &region.account.step.offloads;
+        if let Ok(sealed) = &sealed {
+            offloads.send(region, self.tape.number, sealed.graph.movables());
+        }
         self.tape.finish(sealed, &roots);
+        offloads.poll(&region.account);
         self.boundaries
     }
 

@@ -5,4 +5,5 @@ mod cases;
 mod errors;
 mod heap;
 mod lifetime;
+mod offload;
 mod support;
