@@ -4,15 +4,16 @@ use proc_macro2::{Span, TokenStream};
 use quote::{format_ident, quote, quote_spanned};
 use syn::spanned::Spanned;
 use syn::{Error, Expr, ExprMethodCall, Ident};
+use tch_checkpoint_syntax::attribute::struct_options_of;
 use tch_checkpoint_syntax::invocation::{Invocation, outermost_layer};
 use tch_checkpoint_syntax::options::Scheme;
 
 use crate::region::own_turn;
-use crate::site::{struct_options, usage};
+use crate::site::usage;
 
 pub(crate) fn rerun(invocation: &Invocation) -> syn::Result<TokenStream> {
     let mut site = invocation.site_options()?;
-    let inherited = site.inherit.as_ref().map(struct_options).into_iter();
+    let inherited = site.inherit.as_ref().map(struct_options_of).into_iter();
     let only_inherits = invocation.entries.len() == inherited.len();
     let (turn, call) = match &invocation.operands[..] {
         [turn, call] if only_inherits => (quote!(#turn), call),

@@ -1,9 +1,9 @@
 //! The macros that declare a site and hand out its turns.
 
 use proc_macro2::{Span, TokenStream};
-use quote::{format_ident, quote};
-use syn::{Error, Expr};
-use tch_checkpoint_syntax::attribute::{STRUCT_OPTIONS, options_table};
+use quote::quote;
+use syn::Error;
+use tch_checkpoint_syntax::attribute::{options_table, struct_options_of};
 use tch_checkpoint_syntax::invocation::{Invocation, SiteOptions, container_name};
 
 pub(crate) fn layers(invocation: &Invocation) -> syn::Result<TokenStream> {
@@ -27,7 +27,7 @@ pub(crate) fn counter(invocation: &Invocation) -> syn::Result<TokenStream> {
 pub(crate) fn declare(site: &SiteOptions, evident_name: &str) -> TokenStream {
     let label = site.name.as_deref().unwrap_or(evident_name);
     let options = options_table(&site.options);
-    let inherited = site.inherit.as_ref().map(struct_options).into_iter();
+    let inherited = site.inherit.as_ref().map(struct_options_of).into_iter();
     quote! {
         ::tch_checkpoint::__private::Site::new(
             {
@@ -39,15 +39,6 @@ pub(crate) fn declare(site: &SiteOptions, evident_name: &str) -> TokenStream {
         )
         #(.inheriting(#inherited))*
     }
-}
-
-/// The options of the attribute on the type `owner`, or none if it has no attribute.
-pub(crate) fn struct_options(owner: &Expr) -> TokenStream {
-    let constant = format_ident!("{STRUCT_OPTIONS}");
-    quote!({
-        use ::tch_checkpoint::__private::WithoutAttribute as _;
-        <#owner>::#constant
-    })
 }
 
 pub(crate) fn usage(example: &str) -> Error {

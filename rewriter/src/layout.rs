@@ -25,12 +25,7 @@ pub(crate) fn lay_out(source: &Source, outcome: &Outcome) -> LaidOut {
         is_unformatted,
     };
     // The same edits again, of which only the line breaks were lost.
-    if outcome
-        .text
-        .split_whitespace()
-        .flat_map(str::chars)
-        .eq(source.text.split_whitespace().flat_map(str::chars))
-    {
+    if outcome.text == source.text || visible(&outcome.text).eq(visible(&source.text)) {
         return keep(&source.text, false);
     }
     let Some(rustfmt) = Rustfmt::that_accepts(source) else {
@@ -44,6 +39,10 @@ pub(crate) fn lay_out(source: &Source, outcome: &Outcome) -> LaidOut {
             || restored().is_some_and(|text| text == source.text)
     });
     formatted.map_or_else(|| keep(&outcome.text, true), |text| keep(&text, false))
+}
+
+fn visible(text: &str) -> impl Iterator<Item = char> {
+    text.chars().filter(|character| !character.is_whitespace())
 }
 
 /// Whether two texts differ only by the layout that rustfmt gave `source`.

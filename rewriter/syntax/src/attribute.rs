@@ -12,7 +12,7 @@ use crate::shape::Shaper;
 use crate::splice::Splice;
 
 /// The constant in which a struct attribute leaves its options for the struct's methods.
-pub const STRUCT_OPTIONS: &str = "CHECKPOINT_ATTRIBUTE";
+const STRUCT_OPTIONS: &str = "CHECKPOINT_ATTRIBUTE";
 
 /// Expands the attribute. After an error the item still stands, so that one mistake gives one
 /// message.
@@ -21,11 +21,19 @@ pub fn expand(arguments: TokenStream, item: TokenStream) -> TokenStream {
     let Ok(mut parsed) = syn::parse2::<Item>(item.clone()) else {
         return item;
     };
-    try_expand(arguments, &mut parsed, Span::call_site()).unwrap_or_else(|error| {
-        RemoveMarks.visit_item_mut(&mut parsed);
-        let error = error.into_compile_error();
-        quote!(#error #parsed)
-    })
+    match try_expand(arguments, &mut parsed, Span::call_site()) {
+        Ok(mut expansion) => {
+            if let Item::Impl(block) = &parsed {
+                expansion.extend(use_of_struct_options(block));
+            }
+            expansion
+        }
+        Err(error) => {
+            RemoveMarks.visit_item_mut(&mut parsed);
+            let error = error.into_compile_error();
+            quote!(#error #parsed)
+        }
+    }
 }
 
 pub(crate) fn try_expand(
@@ -189,6 +197,31 @@ fn struct_options(
             #[deny(dead_code, reason = #reason)]
             pub(crate) const #constant: &'static [(&'static str, &'static str)] = #entries;
         }
+    })
+}
+
+/// Keeps the struct's constant alive even while nothing calls the methods of `block` yet.
+fn use_of_struct_options(block: &syn::ItemImpl) -> Option<TokenStream> {
+    let (owner, (parameters, _, bounds)) = (&block.self_ty, block.generics.split_for_impl());
+    let options = struct_options_of(owner);
+    (!mentions(&quote!(#parameters #bounds), &["Self"])).then(|| {
+        quote! {
+            const _: () = {
+                #[allow(dead_code)]
+                fn applies #parameters(_: ::core::marker::PhantomData<#owner>) #bounds {
+                    let _ = #options;
+                }
+            };
+        }
+    })
+}
+
+/// The options of the attribute on the type `owner`, or none if it has no attribute.
+pub fn struct_options_of(owner: &impl ToTokens) -> TokenStream {
+    let constant = Ident::new(STRUCT_OPTIONS, Span::call_site());
+    quote!({
+        use ::tch_checkpoint::__private::WithoutAttribute as _;
+        <#owner>::#constant
     })
 }
 

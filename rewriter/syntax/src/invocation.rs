@@ -176,6 +176,8 @@ pub fn is_plain_place(expr: &Expr) -> bool {
 pub fn layer_place(layer: &Expr) -> Option<&Expr> {
     match peel_groups(layer) {
         Expr::Reference(borrow) => layer_place(&borrow.expr),
+        // A helper method's receiver is the model, not the layer.
+        place if variable(place).is_some_and(|name| name == "self") => None,
         place if is_plain_place(place) => Some(place),
         Expr::MethodCall(call) => {
             let name = call.method.to_string();

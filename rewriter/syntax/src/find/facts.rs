@@ -55,6 +55,11 @@ impl Fact {
         }
     }
 
+    pub(super) fn is_named_like_layers(&self) -> bool {
+        let mut names = self.container.iter().chain(&self.name);
+        names.any(|name| words::suggests_layers(name))
+    }
+
     /// One of this container's elements.
     pub(super) fn element(self, varies_in: Option<LoopId>) -> Self {
         Self {

@@ -8,7 +8,7 @@ use super::walk::Walker;
 use super::{Form, Kind, Reason, Region, Site};
 use crate::ast::{address, is_compound_assignment, peel, variable};
 use crate::options::Options;
-use crate::vocabulary::{is_plumbing, is_tensor_method, suggests_layers};
+use crate::vocabulary::{is_plumbing, is_tensor_method};
 
 /// Why a call is to be wrapped.
 enum Claim {
@@ -80,7 +80,10 @@ impl<'a> Walker<'a, '_> {
             _ => None,
         };
         let is_named = layer.is_some();
-        let layer = layer.or_else(|| self.layer_by_shape(call));
+        let layer = match layer {
+            Some(element) if element.container.is_some() => Some(element),
+            fixed => self.layer_by_shape(call).or(fixed),
+        };
         let module = self.called_field(call, layer.as_ref());
         let marked = self
             .scopes
@@ -147,17 +150,18 @@ impl<'a> Walker<'a, '_> {
 
     /// The layer of a call such as `layer.step(&x)`, `layer(&x)` or `self.run(layer, &x)`.
     fn layer_by_shape(&mut self, call: &Call<'a>) -> Option<Fact> {
-        if call.arguments.is_empty() || is_plumbing(&call.name) || is_tensor_method(&call.name) {
+        if call.arguments.is_empty()
+            || call.is_apply() && call.name != "apply"
+            || is_plumbing(&call.name)
+            || is_tensor_method(&call.name)
+        {
             return None;
         }
         let callee = match call.expr {
             Expr::Call(function) => &*function.func,
             _ => call.receiver?,
         };
-        let is_named_like_layers = |fact: &Fact| {
-            let mut names = fact.container.iter().chain(&fact.name);
-            names.any(|name| suggests_layers(name))
-        };
+
         let direct = self.scopes.fact(callee);
         let is_helper = call
             .receiver
@@ -166,11 +170,7 @@ impl<'a> Walker<'a, '_> {
         let layer = if is_direct {
             direct
         } else if is_helper && !self.scopes.open_loops.is_empty() {
-            let mut arguments = call
-                .arguments
-                .iter()
-                .map(|argument| self.scopes.fact(argument));
-            arguments.find(|fact| fact.element_in.is_some() && is_named_like_layers(fact))?
+            self.layer_of_helper(call)?
         } else {
             if self
                 .scopes
@@ -187,12 +187,29 @@ impl<'a> Walker<'a, '_> {
         }
         let is_used = self.discarded != address(call.expr);
         let is_likely =
-            is_direct && is_used && is_named_like_layers(&layer) && self.takes_tensor(call);
+            is_direct && is_used && layer.is_named_like_layers() && self.takes_tensor(call);
         (is_likely
             || layer
                 .element_in
                 .is_some_and(|id| self.is_threaded(id, call)))
         .then_some(layer)
+    }
+
+    /// The layer that `self.run(layer, &x)` is given, or that `self.run_layer(index, &x)` picks.
+    fn layer_of_helper(&self, call: &Call<'a>) -> Option<Fact> {
+        let facts = || {
+            call.arguments
+                .iter()
+                .map(|argument| self.scopes.fact(argument))
+        };
+        let given = facts().find(|fact| fact.element_in.is_some() && fact.is_named_like_layers());
+        let picked = || {
+            let indices = facts().filter(|fact| fact.value == Value::Other);
+            let id = indices.filter_map(|index| index.changes_in).max()?;
+            let picks = call.name.ends_with("layer") || call.name.ends_with("block");
+            picks.then(|| Fact::default().element(Some(id)))
+        };
+        given.or_else(picked)
     }
 
     /// The field that `call` calls, if `modules` names it.
@@ -254,7 +271,7 @@ impl<'a> Walker<'a, '_> {
             .open_loops
             .get(sequence.depth..)
             .unwrap_or_default();
-        if !is_sequential || growing.is_empty() {
+        if !is_sequential || growing.is_empty() || addition.turbofish.is_some() {
             return false;
         }
         // Layers are counted through a whole nest of loops, as they will be run.

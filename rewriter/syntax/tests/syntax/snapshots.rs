@@ -1,0 +1,30 @@
+//! The generated code. It stands in users' sources, so a change here is a change of format.
+
+use tch_checkpoint_syntax::snapshot::expand;
+
+use crate::{SHAPES, job, rewrite};
+
+#[test]
+fn the_manual_shows_the_test_of_the_attribute_expansion() {
+    let manual = std::fs::read_to_string("../../docs/snapshot-testing.md").unwrap();
+    assert!(manual.contains(include_str!("documented.rs")));
+}
+
+#[test]
+fn rewriter_output() {
+    let rewritten = rewrite(SHAPES, &job("every = 2")).text;
+    let changed = rewritten
+        .lines()
+        .filter(|line| !SHAPES.lines().any(|old| old == *line));
+    let without_comments = changed.filter_map(|line| line.split(" // ").next());
+    insta::assert_snapshot!(without_comments.collect::<Vec<_>>().join("\n"));
+}
+
+#[test]
+fn an_error_comes_with_its_line() {
+    let error = expand("\n#[checkpoint(evry = 2)]\nfn forward() {}").unwrap_err();
+    assert_eq!(
+        error.to_string(),
+        "line 2: unknown option `evry`; did you mean `every`?"
+    );
+}

@@ -1,0 +1,10 @@
+//! The command as its users run it.
+
+mod layout;
+mod manifest;
+mod modes;
+mod project;
+mod published;
+mod registry;
+mod safety;
+mod selection;
