@@ -19,6 +19,7 @@
 #![forbid(unsafe_code)]
 
 mod backward;
+mod budget;
 mod config;
 mod fault;
 mod held;
@@ -40,6 +41,7 @@ mod thread;
 pub use tch_checkpoint_macros::{Tensors, checkpoint, counter, layers, recompute, rerun, whole};
 pub use tch_checkpoint_policy::{Budget, Group, Keep, Offload, Policy, PolicyError};
 
+pub use crate::budget::{BudgetCost, BudgetCosts, budget_costs};
 #[cfg(feature = "clap")]
 pub use crate::config::CheckpointArgs;
 pub use crate::config::{Config, ConfigError, Rule};

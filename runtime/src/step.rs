@@ -6,7 +6,9 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::Duration;
 
 use parking_lot::Mutex;
+use tch_checkpoint_policy::Budget;
 
+use crate::budget::Ledger;
 use crate::config::{self, Config};
 use crate::fault::warn;
 use crate::mode::switches;
@@ -27,6 +29,8 @@ struct Figures {
     warnings: Vec<String>,
     /// The configurations whose rules are to be checked at the end.
     configs: Vec<Config>,
+    /// Regions with equal budgets share one.
+    ledgers: Vec<Arc<Ledger>>,
 }
 
 /// One site's figures in one step.
@@ -179,6 +183,19 @@ impl Account {
 
     pub(crate) fn row(&self) -> usize {
         self.index
+    }
+
+    pub(crate) fn ledger(&self, budget: Budget) -> Arc<Ledger> {
+        let ledgers = &mut self.step.figures.lock().ledgers;
+        ledgers
+            .iter()
+            .find(|ledger| ledger.budget == budget)
+            .cloned()
+            .unwrap_or_else(|| {
+                let ledger = Arc::new(Ledger::new(self.site.number, budget));
+                ledgers.push(ledger.clone());
+                ledger
+            })
     }
 
     pub(crate) fn note_replay(

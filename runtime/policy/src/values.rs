@@ -100,6 +100,14 @@ impl Offload {
 }
 
 impl Budget {
+    /// The bytes that it allows, where the plain run saves `saved_bytes`.
+    pub fn limit(self, saved_bytes: usize) -> usize {
+        match self {
+            Self::Bytes(bytes) => usize::try_from(bytes).unwrap_or(usize::MAX),
+            Self::Percent(percent) => (saved_bytes as f64 * percent / 100.0) as usize,
+        }
+    }
+
     pub(crate) fn parse(text: &str) -> Option<Self> {
         if let Some(number) = text.strip_suffix('%') {
             let percent: f64 = number.trim().parse().ok()?;

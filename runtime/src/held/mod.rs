@@ -154,6 +154,17 @@ impl Held {
         [Some((self.storage.clone(), self.is_activation())), copy]
     }
 
+    /// The bytes that count against a budget. A parameter's do not, as the model owns them too.
+    pub(crate) fn own_bytes(&self) -> usize {
+        let is_own = self.is_activation() || self.storage.is_unique();
+        let old = match &*self.history.lock() {
+            History::Current(_) => 0,
+            History::Patched(patch, _) => patch.bytes(),
+            History::Copied(copy) => copy.bytes(),
+        };
+        old + if is_own { self.storage.bytes() } else { 0 }
+    }
+
     /// The size of an activation the first time that a step asks, and otherwise zero.
     pub(crate) fn count_once(&self, step: u64) -> usize {
         let is_new = self.is_activation() && self.counted_in.swap(step, Ordering::Relaxed) != step;

@@ -1,7 +1,7 @@
 //! The elements that a write replaced.
 
 use tch::Tensor;
-use tch_checkpoint_bridge::{Call, Dense, Layout, Storage};
+use tch_checkpoint_bridge::{Call, Dense, Layout, RawTensor, Storage};
 
 use crate::fault::Result;
 use crate::operator::{Access, Indexing};
@@ -39,6 +39,19 @@ impl Patch {
             selection,
             old,
         })
+    }
+
+    pub(crate) fn bytes(&self) -> usize {
+        let indices = match &self.selection {
+            Selection::Whole => Vec::new(),
+            Selection::Slices(_, index) | Selection::Elements(_, index) => vec![index],
+            Selection::Advanced(indices) => indices.iter().flatten().collect(),
+        };
+        let tensors = indices.into_iter().chain([&self.old]);
+        tensors
+            .filter_map(|tensor| RawTensor::of(tensor).dense())
+            .map(|tensor| tensor.storage().bytes())
+            .sum()
     }
 
     pub(crate) fn revert(&self, storage: &Storage) -> Result<()> {

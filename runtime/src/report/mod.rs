@@ -1,10 +1,12 @@
 //! Where a step's memory went, and what its replay cost.
 
+mod json;
 mod table;
 
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+pub(crate) use self::table::size;
 use crate::site::SiteInfo;
 
 /// The figures of one step. It displays as a table.

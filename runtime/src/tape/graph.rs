@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 use std::sync::Arc;
+use std::time::Duration;
 
 use tch_checkpoint_bridge::{Captured, Device, Layout, Storage, Stream, WeakStorage};
 
@@ -25,6 +26,9 @@ pub(super) struct Value {
     /// Every byte of it was written, so that replay must give the same ones.
     pub(super) is_initialised: bool,
     pub(super) is_read: bool,
+    /// It is its storage's last state in the region.
+    pub(super) is_final: bool,
+    /// The region read it, and yet something else owned it at the end.
     pub(super) outlived_region: bool,
     /// How many saved tensors, boundaries and needed operators depend on it.
     needs: u32,
@@ -54,6 +58,8 @@ pub(super) struct Op {
     /// Dropped when nothing needs the operator.
     pub(super) call: Option<(Captured, Randomness)>,
     pub(super) stream: Option<Stream>,
+    /// How long it took in forward, where a budget needs to know.
+    pub(super) time: Option<Duration>,
     pub(super) operands: Range<usize>,
     pub(super) outputs: Range<usize>,
 }
@@ -118,6 +124,7 @@ impl Graph {
             fingerprint: None,
             is_initialised: true,
             is_read: false,
+            is_final: false,
             outlived_region: false,
             needs: 0,
         });

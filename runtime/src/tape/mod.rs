@@ -1,6 +1,7 @@
 //! The tape: the operators that one stretch of a region ran, from recording to replay.
 
 mod boundary;
+mod budgeting;
 mod fingerprint;
 mod graph;
 mod mask;
@@ -25,6 +26,7 @@ pub(crate) use self::random::lend_default_generators;
 pub(crate) use self::record::{Recording, written};
 use self::replay::{Pass, Purpose};
 use crate::backward;
+use crate::budget::Ledger;
 use crate::fault::{Fault, Result};
 use crate::held::Watch;
 use crate::region::Region;
@@ -37,6 +39,7 @@ pub(crate) struct Tape {
     /// Tapes are numbered in the order that they began.
     pub(crate) number: u64,
     is_verified: bool,
+    ledger: Option<Arc<Ledger>>,
     state: Mutex<State>,
 }
 
@@ -92,6 +95,10 @@ impl Tape {
             account: region.account.clone(),
             number: COUNT.fetch_add(1, Ordering::Relaxed),
             is_verified: region.is_verified,
+            ledger: region
+                .policy
+                .budget
+                .map(|budget| region.account.ledger(budget)),
             state: Mutex::new(State {
                 saved: Vec::new(),
                 sealed: Err(Fault::StillOpen),
@@ -133,6 +140,7 @@ impl Tape {
     /// The storage of one saved tensor, replayed if need be.
     fn unpack(self: &Arc<Self>, index: usize) -> Result<Storage> {
         backward::reach(self);
+        self.ledger.as_deref().map_or(Ok(()), Ledger::verdict)?;
         let state = &mut *self.state.lock();
         let sealed = state.sealed.as_mut().map_err(|fault| fault.clone())?;
         let value = state.saved[index].expect("a saved tensor's value stays until it is dropped");

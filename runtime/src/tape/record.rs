@@ -4,6 +4,7 @@
 //! tape, like the region's inputs, and are held if anything needs them.
 
 use std::sync::Arc;
+use std::time::Instant;
 
 use smallvec::SmallVec;
 use tch_checkpoint_bridge::{
@@ -18,6 +19,7 @@ use super::mask::Mask;
 use super::random::Randomness;
 use super::saved::{SavedAlias, SavedValue};
 use super::slots::{Content, Slot, Slots};
+use crate::budget::Allowance;
 use crate::fault::Result;
 use crate::held::{Held, Patch};
 use crate::operator::{Access, Draws, Operator};
@@ -34,6 +36,7 @@ pub(crate) struct Recording {
     pub(super) boundaries: Boundaries,
     /// The one stream of each device on which the tape's operators ran.
     pub(super) streams: SmallVec<[Stream; 1]>,
+    allowance: Option<Allowance>,
     /// What the last operator wrote. Autograd bumps the versions after the tape has seen it.
     unsettled: SmallVec<[(StorageId, Option<Arc<Held>>); 2]>,
 }
@@ -51,15 +54,17 @@ type Writes = SmallVec<[Write; 2]>;
 
 impl Recording {
     pub(crate) fn new(region: &Region, boundaries: Boundaries) -> Self {
+        let tape = Arc::new(Tape::new(region));
         Self {
-            tape: Arc::new(Tape::new(region)),
             graph: Graph::default(),
             slots: Slots::default(),
             saved: Vec::new(),
             check: region.check,
             boundaries,
             streams: SmallVec::new(),
+            allowance: tape.ledger.as_ref().map(|ledger| ledger.allowance()),
             unsettled: SmallVec::new(),
+            tape,
         }
     }
 
@@ -224,7 +229,11 @@ impl Recording {
         self.protect_holders(operator, call)?;
 
         let device = call.device()?;
+        let start = self.clock(stream)?;
         let randomness = Randomness::run(operator.draws, device, call)?;
+        let time = start
+            .zip(self.clock(stream)?)
+            .map(|(start, end)| end - start);
         let is_resized = writes
             .iter()
             .any(|write| write.storage.bytes() != write.bytes);
@@ -245,10 +254,9 @@ impl Recording {
                 self.graph.values[old].is_initialised && !operator.is_partly_uninitialised;
             // Replay makes even a held storage's write again, on a copy, and throws it away.
             let value = self.add_output(write.bytes, is_initialised, Origin::WrittenOver(old));
-            let slot = self.slot(write.storage.id());
             match write.is_fresh || write.is_rebuilt {
-                true => slot.content = Content::Value(value),
-                false => slot.forget_content(),
+                true => self.assign(write.storage.id(), value),
+                false => self.slot(write.storage.id()).forget_content(),
             }
         }
         for (index, tensor) in call.results().filter_map(RawTensor::dense).enumerate() {
@@ -259,12 +267,13 @@ impl Recording {
             let is_initialised =
                 layout.covers(bytes) && (index == 0 || !operator.is_partly_uninitialised);
             let value = self.add_output(bytes, is_initialised, Origin::Returned { index, layout });
-            self.slot(tensor.storage_id()).content = Content::Value(value);
+            self.assign(tensor.storage_id(), value);
         }
         self.graph.ops.push(Op {
             operator,
             call: Some((captured, randomness)),
             stream,
+            time,
             operands: first_operand..self.graph.operands.len(),
             outputs: first_output..self.graph.outputs.len(),
         });
@@ -285,8 +294,32 @@ impl Recording {
             return self.leave_off(operator, call);
         };
         let value = self.graph.add_value(Source::Mask(mask), write.bytes);
-        self.slot(write.storage.id()).content = Content::Value(value);
+        self.assign(write.storage.id(), value);
         Ok(())
+    }
+
+    /// The time at which all work so far is done, if a budget needs it and may wait for it.
+    fn clock(&self, stream: Option<Stream>) -> Result<Option<Instant>> {
+        let Some(allowance) = &self.allowance else {
+            return Ok(None);
+        };
+        match stream {
+            Some(stream) if allowance.may_synchronise => stream.synchronize()?,
+            Some(_) => return Ok(None),
+            None => {}
+        }
+        Ok(Some(Instant::now()))
+    }
+
+    fn assign(&mut self, storage: StorageId, value: ValueId) {
+        let bytes = self.graph.values[value].bytes;
+        let is_planned = self
+            .allowance
+            .as_mut()
+            .is_some_and(|allowance| allowance.keeps(value, bytes));
+        let slot = self.slot(storage);
+        slot.content = Content::Value(value);
+        slot.planned = is_planned.then(|| slot.storage.upgrade()).flatten();
     }
 
     fn read(&mut self, tensor: Dense<'_>) -> ValueId {

@@ -1,5 +1,6 @@
 //! Ends a recording: decides what each saved tensor stands for, and drops what none needs.
 
+use rustc_hash::FxHashSet;
 use tch_checkpoint_bridge::unobserved;
 
 use super::Sealed;
@@ -7,6 +8,7 @@ use super::boundary::Boundaries;
 use super::fingerprint::{Check, Fingerprint};
 use super::graph::{Shortcut, Source, ValueId};
 use super::record::Recording;
+use super::slots::Content;
 use crate::fault::{Fault, Result};
 use crate::region::Region;
 
@@ -15,19 +17,40 @@ impl Recording {
     pub(crate) fn seal(mut self, region: &Region) -> Boundaries {
         self.settle();
         let mut roots = self.tape.live_saved();
+        let saved_bytes = self.saved_bytes(&roots);
         let sealed = unobserved(|| self.resolve(region, &mut roots));
         let offloads = &region.account.step.offloads;
         if let Ok(sealed) = &sealed {
             offloads.send(region, self.tape.number, sealed.graph.movables());
         }
         self.tape.finish(sealed, &roots);
+        self.tape
+            .account
+            .update(|site| site.saved_bytes += saved_bytes);
+        if let Some(ledger) = &self.tape.ledger {
+            self.tape.enter_in(ledger, saved_bytes);
+        }
         offloads.poll(&region.account);
         self.boundaries
     }
 
+    /// The size of the activations that the plain run would hold.
+    fn saved_bytes(&self, roots: &[Option<ValueId>]) -> usize {
+        let live = self
+            .saved
+            .iter()
+            .zip(roots)
+            .filter(|(_, root)| root.is_some());
+        let storages: FxHashSet<_> = live.map(|(id, _)| id).collect();
+        let slots = storages.into_iter().filter_map(|id| self.slots.0.get(id));
+        slots
+            .filter(|slot| slot.is_activation())
+            .map(|slot| slot.bytes)
+            .sum()
+    }
+
     /// Fills in the value of each saved tensor that autograd still has.
     fn resolve(&mut self, region: &Region, roots: &mut [Option<ValueId>]) -> Result<Sealed> {
-        let mut saved_bytes = 0;
         for (root, id) in roots.iter_mut().zip(&self.saved) {
             let (Some(root), Some(slot)) = (root, self.slots.0.get_mut(id)) else {
                 continue;
@@ -42,9 +65,6 @@ impl Recording {
                 (None, Some(storage)) => slot.value(&storage.clone(), &mut self.graph),
                 (None, None) => return Err(Fault::InputChanged),
             };
-            if std::mem::take(&mut slot.is_saved) && slot.is_activation() {
-                saved_bytes += slot.bytes;
-            }
         }
         self.take_fingerprints()?;
         let exports = self.note_survivors(region, roots);
@@ -58,10 +78,7 @@ impl Recording {
             _ => 0,
         });
         let held_bytes: usize = held_bytes.sum();
-        account.update(|site| {
-            site.saved_bytes += saved_bytes;
-            site.held_bytes += held_bytes;
-        });
+        account.update(|site| site.held_bytes += held_bytes);
         Ok(Sealed::new(graph, std::mem::take(&mut self.streams)))
     }
 
@@ -87,16 +104,23 @@ impl Recording {
     fn note_survivors(&mut self, region: &Region, roots: &[Option<ValueId>]) -> Vec<ValueId> {
         let has_saved = roots.iter().any(Option::is_some);
         let mut exports = Vec::new();
-        for (id, slot) in self.slots.0.drain() {
-            let (Some(index), Some(storage)) =
-                (slot.rebuilt_value(&self.graph), slot.storage.upgrade())
-            else {
+        for (id, mut slot) in self.slots.0.drain() {
+            let Content::Value(index) = slot.content else {
                 continue;
             };
             let value = &mut self.graph.values[index];
+            value.is_final = true;
             if !matches!(value.source, Source::Replay(_)) {
                 continue;
             }
+            if let Some(storage) = slot.planned.take() {
+                value.outlived_region = value.is_read && !storage.is_unique();
+                value.shortcut = Shortcut::Strong(storage, slot.watch);
+                continue;
+            }
+            let Some(storage) = slot.storage.upgrade() else {
+                continue;
+            };
             if self
                 .boundaries
                 .offer(id, &slot, &self.tape, index, has_saved)

@@ -17,6 +17,8 @@ pub(super) struct Slot {
     pub(super) watch: Watch,
     /// Keeps a saved storage alive until the recording ends.
     pub(super) pin: Option<Storage>,
+    /// Keeps alive a value that the budget's plan wants.
+    pub(super) planned: Option<Storage>,
     pub(super) is_saved: bool,
     pub(super) is_made_here: bool,
     pub(super) has_history: bool,
@@ -89,6 +91,7 @@ impl Slot {
             content: Content::Foreign,
             watch: Watch::default(),
             pin: None,
+            planned: None,
             is_saved: false,
             is_made_here: false,
             has_history: false,
@@ -124,6 +127,7 @@ impl Slot {
 
     /// The storage was changed in a way that replay will not repeat.
     pub(super) fn forget_content(&mut self) {
+        self.planned = None;
         if self.content != Content::Volatile {
             self.content = Content::Foreign;
         }

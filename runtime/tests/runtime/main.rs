@@ -1,9 +1,15 @@
 //! The runtime's tests, in one binary because each one links libtorch.
 
 mod aliasing;
+mod budget;
 mod cases;
+mod config;
 mod errors;
 mod heap;
 mod lifetime;
 mod offload;
+mod policies;
+mod programs;
+mod report;
+mod stack;
 mod support;

@@ -53,6 +53,11 @@ thread_local! {
     static HELD: Cell<Option<usize>> = const { Cell::new(None) };
 }
 
+/// Leaves what is allocated so far out of the bytes held.
+pub(crate) fn model_is_built() {
+    METER.set(Some(Meter::start(Device::Cpu)));
+}
+
 /// Notes what forward left allocated.
 pub(crate) fn forward_is_done() {
     if let Some(meter) = METER.take() {
@@ -107,7 +112,7 @@ impl Run {
     pub(crate) fn of(program: impl FnOnce() -> Vec<Tensor>) -> Self {
         tch::manual_seed(7);
         HELD.set(None);
-        METER.set(Some(Meter::start(Device::Cpu)));
+        model_is_built();
         let mut results = program();
         results.push(Tensor::randn([3], FLOAT));
         let held = HELD

@@ -1,7 +1,13 @@
 //! Measures the memory that tensors take.
 
+#[cfg(feature = "svg")]
+mod chart;
+
 use tch::TchError;
 use tch_checkpoint_bridge::{Device, Usage};
+
+#[cfg(feature = "svg")]
+pub use self::chart::chart;
 
 /// Reads the bytes that tensors take on one device, above what they took at the start.
 ///

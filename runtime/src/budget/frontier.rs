@@ -1,0 +1,243 @@
+//! The best trades between bytes kept and time replayed, for one tape and for several.
+//!
+//! It is a dynamic programme. Walking a tape from its last operator to its first, all that matters
+//! about the choices so far is which earlier values they still want, and networks are narrow, so
+//! there are few such sets. For each, only the choices that no other beats in both bytes and time
+//! go on. The result is exact until one of the two limits below is reached.
+
+use std::collections::BTreeMap;
+
+const MOST_CHOICES: usize = 192;
+const MOST_WANTED_SETS: usize = 64;
+
+/// A tape, reduced to what the choice depends on.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub(crate) struct Model {
+    pub(crate) ops: Vec<ModelOp>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct ModelOp {
+    pub(crate) nanoseconds: u64,
+    /// The operands that would themselves have to be kept or replayed, and are not saved.
+    pub(crate) operands: Vec<usize>,
+    pub(crate) outputs: Vec<ModelValue>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct ModelValue {
+    pub(crate) id: usize,
+    pub(crate) bytes: usize,
+    pub(crate) is_saved: bool,
+    /// A value that is overwritten in forward cannot be kept.
+    pub(crate) is_keepable: bool,
+}
+
+/// One way to choose, and what it costs.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Choice {
+    pub(crate) bytes: usize,
+    pub(crate) nanoseconds: u64,
+    /// The end of its list of decisions.
+    trail: Option<u32>,
+}
+
+/// Choices in order of bytes, each faster than the one before, and the decisions behind them.
+#[derive(Debug, Default)]
+pub(crate) struct Frontier {
+    pub(crate) choices: Vec<Choice>,
+    /// Lists that share their beginnings.
+    decisions: Vec<(usize, Option<u32>)>,
+}
+
+impl Frontier {
+    /// Its decisions are the ids of the values to keep.
+    pub(crate) fn of_tape(model: &Model) -> Self {
+        let mut frontier = Self::default();
+        let mut by_wanted = BTreeMap::from([(Vec::new(), vec![Choice::default()])]);
+        for op in model.ops.iter().rev() {
+            let mut next = BTreeMap::<Vec<usize>, Vec<Choice>>::new();
+            for (mut wanted, choices) in by_wanted {
+                let is_wanted = |value: &&ModelValue| value.is_saved || wanted.contains(&value.id);
+                let outputs: Vec<_> = op.outputs.iter().filter(is_wanted).collect();
+                wanted.retain(|id| outputs.iter().all(|value| value.id != *id));
+                if outputs.iter().all(|value| value.is_keepable) {
+                    let keep = |choice: &Choice| {
+                        outputs.iter().fold(*choice, |choice, value| {
+                            frontier.decide(choice, value.id, value.bytes, 0)
+                        })
+                    };
+                    next.entry(wanted.clone())
+                        .or_default()
+                        .extend(choices.iter().map(keep));
+                }
+                if !outputs.is_empty() {
+                    let replay = |choice: &Choice| Choice {
+                        nanoseconds: choice.nanoseconds + op.nanoseconds,
+                        ..*choice
+                    };
+                    next.entry(union(wanted, &op.operands))
+                        .or_default()
+                        .extend(choices.iter().map(replay));
+                }
+            }
+            by_wanted = narrow(next);
+        }
+        frontier.choices = by_wanted.into_values().flatten().collect();
+        keep_best(&mut frontier.choices);
+        frontier
+    }
+
+    /// Takes one choice from each tape, so that the bytes up to each stay within its limit. Its
+    /// decisions are the indices of those choices.
+    pub(crate) fn of_step<'a>(tapes: impl Iterator<Item = (&'a Self, usize)>) -> Self {
+        let mut step = Self {
+            choices: vec![Choice::default()],
+            decisions: Vec::new(),
+        };
+        for (tape, limit) in tapes {
+            let earlier = std::mem::take(&mut step.choices);
+            let most = |choices: &[Choice]| choices.last().map_or(0, |choice| choice.bytes);
+            let mut sums = Bins::new(
+                earlier.len() * tape.choices.len(),
+                limit.min(most(&earlier) + most(&tape.choices)),
+            );
+            // On a tie the first wins, which leaves the bytes to later layers. They are freed first
+            // in backward, so the peak is lower.
+            for (first, before) in earlier.iter().enumerate() {
+                let fitting = tape
+                    .choices
+                    .iter()
+                    .take_while(|choice| before.bytes + choice.bytes <= limit);
+                for (second, choice) in fitting.enumerate() {
+                    let trail = u32::try_from(first * tape.choices.len() + second).ok();
+                    sums.add(Choice {
+                        bytes: before.bytes + choice.bytes,
+                        nanoseconds: before.nanoseconds + choice.nanoseconds,
+                        trail,
+                    });
+                }
+            }
+            for pair in sums.best().into_iter().filter_map(|sum| sum.trail) {
+                let (first, second) = (
+                    pair as usize / tape.choices.len(),
+                    pair as usize % tape.choices.len(),
+                );
+                let Choice {
+                    bytes, nanoseconds, ..
+                } = tape.choices[second];
+                let choice = step.decide(earlier[first], second, bytes, nanoseconds);
+                step.choices.push(choice);
+            }
+        }
+        step
+    }
+
+    /// A choice's decisions, the last one made first.
+    pub(crate) fn decisions(&self, choice: Choice) -> impl Iterator<Item = usize> {
+        let entry = |index: Option<u32>| index.map(|index| self.decisions[index as usize]);
+        std::iter::successors(entry(choice.trail), move |(_, before)| entry(*before))
+            .map(|(decision, _)| decision)
+    }
+
+    fn decide(
+        &mut self,
+        choice: Choice,
+        decision: usize,
+        bytes: usize,
+        nanoseconds: u64,
+    ) -> Choice {
+        self.decisions.push((decision, choice.trail));
+        Choice {
+            bytes: choice.bytes + bytes,
+            nanoseconds: choice.nanoseconds + nanoseconds,
+            trail: u32::try_from(self.decisions.len() - 1).ok(),
+        }
+    }
+}
+
+fn union(mut set: Vec<usize>, other: &[usize]) -> Vec<usize> {
+    set.extend(other);
+    set.sort_unstable();
+    set.dedup();
+    set
+}
+
+/// Prunes each set's choices, and merges surplus sets: to want too much is safe, if not the best.
+fn narrow(mut by_wanted: BTreeMap<Vec<usize>, Vec<Choice>>) -> BTreeMap<Vec<usize>, Vec<Choice>> {
+    while by_wanted.len() > MOST_WANTED_SETS {
+        let last_two = by_wanted.pop_last().zip(by_wanted.pop_last());
+        if let Some(((one, choices), (other, more))) = last_two {
+            by_wanted
+                .entry(union(one, &other))
+                .or_default()
+                .extend(choices.into_iter().chain(more));
+        }
+    }
+    by_wanted.values_mut().for_each(keep_best);
+    by_wanted
+}
+
+/// Drops each choice that another beats, and then thins the rest out evenly.
+fn keep_best(choices: &mut Vec<Choice>) {
+    choices.sort_by_key(|choice| (choice.bytes, choice.nanoseconds));
+    let mut fastest = u64::MAX;
+    choices.retain(|choice| {
+        let is_faster = choice.nanoseconds < fastest;
+        fastest = fastest.min(choice.nanoseconds);
+        is_faster
+    });
+    if choices.len() > MOST_CHOICES {
+        let mut bins = Bins::with_count(MOST_CHOICES - 1, choices[choices.len() - 1].bytes);
+        choices.drain(..).for_each(|choice| bins.add(choice));
+        choices.extend(bins.fastest.into_iter().flatten());
+    }
+}
+
+/// The fastest choice in each range of bytes. Zero bytes is a range of its own.
+struct Bins {
+    /// Without a width, every choice has a bin to itself.
+    width: Option<usize>,
+    fastest: Vec<Option<Choice>>,
+}
+
+impl Bins {
+    /// Sorting all of many choices would take longer than the rest of the planning.
+    fn new(choices: usize, most_bytes: usize) -> Self {
+        match choices <= 16 * MOST_CHOICES {
+            true => Self {
+                width: None,
+                fastest: Vec::new(),
+            },
+            false => Self::with_count(MOST_CHOICES - 1, most_bytes),
+        }
+    }
+
+    fn with_count(count: usize, most_bytes: usize) -> Self {
+        Self {
+            width: Some(most_bytes / count + 1),
+            fastest: vec![None; count + 1],
+        }
+    }
+
+    fn add(&mut self, choice: Choice) {
+        let Some(width) = self.width else {
+            return self.fastest.push(Some(choice));
+        };
+        let bin = &mut self.fastest[choice.bytes.div_ceil(width)];
+        if bin
+            .is_none_or(|best| (choice.nanoseconds, choice.bytes) < (best.nanoseconds, best.bytes))
+        {
+            *bin = Some(choice);
+        }
+    }
+
+    fn best(self) -> Vec<Choice> {
+        let mut choices = self.fastest.into_iter().flatten().collect();
+        keep_best(&mut choices);
+        choices
+    }
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,30 @@
+//! A report as JSON.
+
+use serde_json::{Value, json};
+
+use super::{Report, SiteReport};
+
+impl Report {
+    /// One line of JSON with the same field names, and `replay_seconds` for the time.
+    pub fn to_json(&self) -> String {
+        let sites: Vec<_> = self.sites.iter().map(site).collect();
+        json!({ "sites": sites, "warnings": self.warnings }).to_string()
+    }
+}
+
+fn site(site: &SiteReport) -> Value {
+    json!({
+        "name": site.name,
+        "layer_type": site.layer_type,
+        "place": site.place,
+        "calls": site.calls,
+        "regions": site.regions,
+        "saved_bytes": site.saved_bytes,
+        "held_bytes": site.held_bytes,
+        "offloaded_bytes": site.offloaded_bytes,
+        "retained_bytes": site.retained_bytes,
+        "replayed_operators": site.replayed_operators,
+        "replayed_by_name": site.replayed_by_name,
+        "replay_seconds": site.replay_time.as_secs_f64(),
+    })
+}

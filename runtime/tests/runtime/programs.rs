@@ -1,0 +1,154 @@
+//! Random programs of views, writes, aliases, random operators and regions equal their plain run.
+
+use proptest::prelude::*;
+use proptest::sample::Index;
+use proptest::test_runner::{RngSeed, TestRunner};
+use tch::{Kind, Tensor};
+use tch_checkpoint::{Budget, Group, Keep, Mode, Policy, checkpoint_with, set_mode};
+
+use crate::support::*;
+
+const SIDE: i64 = 4;
+
+/// Registers hold square tensors, which may share storage.
+#[derive(Clone, Debug)]
+enum Statement {
+    Operator(u8, Index, Index),
+    Forget(Index),
+    Region(u8, Vec<Statement>),
+}
+
+fn programs() -> impl Strategy<Value = Vec<Statement>> {
+    let simple = prop_oneof![
+        8 => (0..24_u8, any::<Index>(), any::<Index>()).prop_map(|(kind, one, other)| Statement::Operator(kind, one, other)),
+        2 => any::<Index>().prop_map(Statement::Forget),
+    ];
+    let nested = simple.prop_recursive(2, 24, 6, |inner| {
+        (0..7_u8, prop::collection::vec(inner, 1..8))
+            .prop_map(|(policy, body)| Statement::Region(policy, body))
+    });
+    let region = (0..7_u8, prop::collection::vec(nested, 2..12))
+        .prop_map(|(policy, body)| Statement::Region(policy, body));
+    prop::collection::vec(region, 1..4)
+}
+
+fn policy(kind: u8) -> Policy {
+    match kind {
+        0 => Policy::new().keep(Keep::Matmul),
+        1 => Policy::new().keep(Keep::Operators(vec![
+            "sin".into(),
+            "add_".into(),
+            "mul".into(),
+        ])),
+        2 => Policy::new().keep(Keep::All),
+        3 => Policy::new().group(Group::Layers(4)),
+        4 => Policy::new().budget(Budget::Bytes(1 << 20)),
+        _ => Policy::new(),
+    }
+}
+
+/// Most operators save only a temporary, so that later writes leave backward possible.
+fn apply(kind: u8, one: &mut Tensor, other: &Tensor) -> Result<Option<Tensor>, tch::TchError> {
+    let copy = |tensor: &Tensor| tensor * 0.75;
+    let row = || Tensor::from_slice(&[2_i64]);
+    let made = match kind {
+        0 | 1 => copy(one).sin(),
+        2 | 3 => copy(one) * copy(other),
+        4 => copy(one).matmul(&copy(other)),
+        5 => &*one + other,
+        6 => one.tanh(),
+        7 => one.dropout(0.3, true),
+        8 => copy(one) * one.empty_like().uniform_(0.0, 1.0),
+        9 => one.tr(),
+        10 => one.shallow_clone(),
+        11 => one.detach(),
+        12 => one.zeros_like(),
+        13 => copy(one).softmax(0, Kind::Float).tr(),
+        _ => {
+            match kind {
+                14 | 15 => drop(one.f_add_(&copy(other).sin())?),
+                16 => drop(one.f_mul_scalar_(1.25)?),
+                17 => one.get(1).f_copy_(&copy(other).get(3))?,
+                18 => drop(one.narrow(1, 1, 2).f_add_scalar_(0.5)?),
+                19 => drop(one.narrow(0, 0, 2).f_add_(&one.narrow(0, 2, 2))?),
+                20 => one.f_copy_(&copy(other))?,
+                21 => drop(one.f_index_add_(0, &row(), &copy(other).narrow(0, 0, 1))?),
+                22 => drop(one.detach().f_normal_(0.0, 1.0)?),
+                _ => drop(one.f_add_(&one.shallow_clone())?),
+            }
+            return Ok(None);
+        }
+    };
+    Ok(Some(made))
+}
+
+fn execute(program: &[Statement], registers: &mut Vec<Tensor>, terms: &mut Vec<Tensor>) {
+    for statement in program {
+        match statement {
+            Statement::Region(kind, body) => {
+                checkpoint_with(&policy(*kind), || execute(body, registers, terms))
+            }
+            Statement::Forget(index) if registers.len() > 2 => {
+                terms.push(total(&registers.remove(index.index(registers.len()))));
+            }
+            Statement::Forget(_) => {}
+            Statement::Operator(kind, one, other) => {
+                let other = other.get(registers).shallow_clone();
+                // What autograd refuses, it refuses in both runs.
+                let made = apply(*kind, one.get_mut(registers), &other);
+                registers.extend(made.ok().flatten());
+            }
+        }
+    }
+}
+
+/// The registers and the gradients, or the registers alone if backward is refused.
+fn outcome(program: &[Statement]) -> Vec<Tensor> {
+    let leaves = [(); 2].map(|()| leaf(&[SIDE, SIDE]));
+    let mut registers: Vec<_> = leaves.iter().map(|leaf| leaf * 1.0).collect();
+    let mut terms = vec![total(&leaves[0])];
+    execute(program, &mut registers, &mut terms);
+    let loss = Tensor::stack(
+        &registers.iter().map(total).chain(terms).collect::<Vec<_>>(),
+        0,
+    )
+    .sum(Kind::Float);
+    let mut results: Vec<_> = registers
+        .drain(..)
+        .map(|register| register.detach().copy())
+        .collect();
+    forward_is_done();
+    if loss.f_backward().is_ok() {
+        results.extend(leaves.iter().map(Tensor::grad));
+    }
+    results
+}
+
+#[test]
+fn random_programs_equal_their_plain_run() {
+    let _alone = alone();
+    let cases = ProptestConfig::default().cases * 4;
+    let config = ProptestConfig {
+        rng_seed: RngSeed::Fixed(1),
+        cases,
+        failure_persistence: None,
+        ..ProptestConfig::default()
+    };
+    let replaying = std::cell::Cell::new(0);
+    let verdict = TestRunner::new(config).run(&programs(), |program| {
+        let plain = Run::plain(|| outcome(&program));
+        for mode in [Mode::On, Mode::Verify] {
+            set_mode(mode);
+            let run = Run::of(|| outcome(&program));
+            prop_assert!(run.results == plain.results, "differs in mode {mode:?}");
+            replaying.set(replaying.get() + u32::from(mode == Mode::On && run.replayed() > 0));
+        }
+        Ok(())
+    });
+    verdict.unwrap();
+    assert!(
+        replaying.get() > cases / 2,
+        "only {} programs replayed anything",
+        replaying.get()
+    );
+}
