@@ -8,6 +8,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use tch_checkpoint_policy::Budget;
 
+use crate::Mode;
 use crate::budget::Ledger;
 use crate::config::{self, Config};
 use crate::fault::warn;
@@ -126,8 +127,11 @@ impl Step {
 
     /// Has the configuration's unmatched rules reported when the step ends.
     pub(crate) fn check_at_end(&self, config: Config) {
+        if !config.awaits_first_step() {
+            return;
+        }
         let configs = &mut self.figures.lock().configs;
-        if config.take_first_step() {
+        if configs.iter().all(|known| !known.is(&config)) {
             configs.push(config);
         }
     }
@@ -162,7 +166,11 @@ impl Step {
         if succeeded {
             sites.iter().for_each(|site| site.note_passed_step());
         }
-        for config in configs {
+        let is_off = crate::mode() == Mode::Off || config::active().any(|config| config.is_off());
+        for config in configs
+            .iter()
+            .filter(|config| !is_off && config.take_first_step())
+        {
             config
                 .unmatched_rules(&sites)
                 .for_each(|warning| self.warn(warning));

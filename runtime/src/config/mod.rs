@@ -131,9 +131,22 @@ impl Config {
         })
     }
 
+    pub(crate) fn is(&self, other: &Self) -> bool {
+        self.identity.number == other.identity.number
+    }
+
+    pub(crate) fn is_off(&self) -> bool {
+        self.is_off
+    }
+
+    /// Whether it has rules that no step has tried yet.
+    pub(crate) fn awaits_first_step(&self) -> bool {
+        !self.rules.is_empty() && !self.identity.has_had_a_step.load(Ordering::Relaxed)
+    }
+
     /// Whether this is the first time that a step asks.
     pub(crate) fn take_first_step(&self) -> bool {
-        !self.rules.is_empty() && !self.identity.has_had_a_step.swap(true, Ordering::Relaxed)
+        !self.identity.has_had_a_step.swap(true, Ordering::Relaxed)
     }
 
     pub(crate) fn unmatched_rules(&self, sites: &[&SiteInfo]) -> impl Iterator<Item = String> {

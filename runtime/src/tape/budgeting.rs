@@ -99,12 +99,6 @@ impl Tape {
         });
         Model { ops: ops.collect() }
     }
-
-    fn with_graph(&self, action: impl FnOnce(&mut Graph)) {
-        if let Ok(sealed) = &mut self.state.lock().sealed {
-            action(&mut sealed.graph);
-        }
-    }
 }
 
 fn cost_key(graph: &Graph, op: OpId) -> CostKey {

@@ -130,6 +130,12 @@ impl Tape {
         }
     }
 
+    fn with_graph(&self, action: impl FnOnce(&mut Graph)) {
+        if let Ok(sealed) = &mut self.state.lock().sealed {
+            action(&mut sealed.graph);
+        }
+    }
+
     fn release_saved(&self, index: usize) {
         let state = &mut *self.state.lock();
         if let (Some(value), Ok(sealed)) = (state.saved[index].take(), &mut state.sealed) {

@@ -1,15 +1,19 @@
 //! Ends a recording: decides what each saved tensor stands for, and drops what none needs.
 
+use std::cell::Cell;
+use std::sync::{Arc, Weak};
+
 use rustc_hash::FxHashSet;
 use tch_checkpoint_bridge::unobserved;
 
-use super::Sealed;
 use super::boundary::Boundaries;
 use super::fingerprint::{Check, Fingerprint};
 use super::graph::{Shortcut, Source, ValueId};
 use super::record::Recording;
 use super::slots::Content;
+use super::{Sealed, Tape};
 use crate::fault::{Fault, Result};
+use crate::held::Held;
 use crate::region::Region;
 
 impl Recording {
@@ -27,11 +31,36 @@ impl Recording {
         self.tape
             .account
             .update(|site| site.saved_bytes += saved_bytes);
+        self.share_inputs_with_previous(region);
         if let Some(ledger) = &self.tape.ledger {
             self.tape.enter_in(ledger, saved_bytes);
         }
         offloads.poll(&region.account);
         self.boundaries
+    }
+
+    /// Backward frees this tape's inputs just before the previous tape wants them as its results.
+    fn share_inputs_with_previous(&self, region: &Region) {
+        thread_local!(static PREVIOUS: Cell<Weak<Tape>> = const { Cell::new(Weak::new()) });
+        let may_share = region.may_hold_results();
+        let this = if may_share {
+            Arc::downgrade(&self.tape)
+        } else {
+            Weak::new()
+        };
+        let previous = PREVIOUS.try_with(|previous| previous.replace(this).upgrade());
+        if let (true, Ok(Some(previous))) = (may_share, previous) {
+            previous.with_graph(|graph| {
+                for value in &mut graph.values {
+                    if let Shortcut::Weak(storage, watch) = &mut value.shortcut
+                        && let Some(storage) = storage.upgrade()
+                        && Held::newest(storage.id()).is_some()
+                    {
+                        value.shortcut = Shortcut::Strong(storage, std::mem::take(watch));
+                    }
+                }
+            });
+        }
     }
 
     /// The size of the activations that the plain run would hold.
@@ -128,9 +157,9 @@ impl Recording {
                 exports.push(index);
             }
             value.outlived_region = value.is_read;
-            // A survivor that was read may be a temporary, which dies at the end of the statement.
-            let is_result = !value.is_read || self.tape.is_verified;
-            value.shortcut = match is_result && region.may_hold_results() {
+            // A survivor may be a temporary, or a summand that is about to be dropped. Holding it
+            // only guards against an untracked write between now and then.
+            value.shortcut = match self.tape.is_verified && region.may_hold_results() {
                 true => Shortcut::Strong(storage, slot.watch),
                 false => Shortcut::Weak(slot.storage, slot.watch),
             };

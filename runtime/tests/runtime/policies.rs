@@ -73,7 +73,12 @@ fn a_whole_method_counts_its_calls_since_backward() {
 
 #[test]
 fn a_group_holds_one_boundary_and_replays_the_others_once() {
-    for block in [Block::forward, Block::forward_by_parts] {
+    // Each layer once for itself, and two in each group once for a boundary. With sites inside
+    // the layers, the third has a boundary in it too.
+    for (block, softmaxes) in [
+        (Block::forward as fn(&Block, &Tensor) -> Tensor, 9 + 6),
+        (Block::forward_by_parts, 9 + 9),
+    ] {
         let stack = Stack {
             depth: 9,
             block,
@@ -86,8 +91,7 @@ fn a_group_holds_one_boundary_and_replays_the_others_once() {
                 "held {}",
                 run.held
             );
-            // Each layer once for itself, and two in each group once for a boundary.
-            assert_eq!(run.replays_of("_softmax"), 9 + 6);
+            assert_eq!(run.replays_of("_softmax"), softmaxes);
         }
     }
 }
@@ -226,6 +230,23 @@ fn a_value_that_is_still_alive_is_not_replayed() {
         results
     });
     assert_eq!(run.replays_of("mm"), 0);
+}
+
+#[test]
+fn a_saved_result_is_held_only_where_the_next_region_holds_it_anyway() {
+    let chain = |is_residual: bool| {
+        assert_same(|| {
+            let (x, w) = (input(), weight());
+            let y = (0..4).fold(&x * 1.0, |hidden, _| {
+                let result = checkpoint(|| work(&hidden).matmul(&w).tanh());
+                if is_residual { result + hidden } else { result }
+            });
+            backward(&y, &[&x, &w])
+        })
+    };
+    let (direct, residual) = (chain(false), chain(true));
+    assert_eq!((direct.replays_of("mm"), residual.replays_of("mm")), (0, 4));
+    assert_eq!(direct.held, residual.held);
 }
 
 #[test]

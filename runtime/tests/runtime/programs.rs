@@ -64,6 +64,8 @@ fn apply(kind: u8, one: &mut Tensor, other: &Tensor) -> Result<Option<Tensor>, t
         11 => one.detach(),
         12 => one.zeros_like(),
         13 => copy(one).softmax(0, Kind::Float).tr(),
+        // Autograd refuses these, and takes long to say so.
+        _ if one.requires_grad() && one.is_leaf() => return Ok(None),
         _ => {
             match kind {
                 14 | 15 => drop(one.f_add_(&copy(other).sin())?),
