@@ -92,7 +92,8 @@ fn rust_bert_has_its_sites_found_still_compiles_and_is_undone() {
         let mut check = Command::new(env!("CARGO"));
         check.args([
             "check",
-            "--quiet", "--no-default-features",
+            "--quiet",
+            "--no-default-features",
             "--features=doc-only",
             "--message-format=short",
         ]);

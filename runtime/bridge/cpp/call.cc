@@ -7,7 +7,9 @@
 namespace tch_checkpoint {
 
 static bool is_list_of_tensors(const c10::IValue &value) {
-  return value.isTensorList() || value.isOptionalTensorList();
+  // By its items, since TorchScript builds lists whose declared type is neither tensor list.
+  const auto items = value.isList() ? value.toListRef() : c10::ArrayRef<c10::IValue>();
+  return std::any_of(items.begin(), items.end(), [](const auto &item) { return item.isTensor(); });
 }
 
 // Calls `visit(tensor, element)` for each defined tensor in a value.

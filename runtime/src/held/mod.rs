@@ -156,7 +156,7 @@ impl Held {
 
     /// The bytes that count against a budget. A parameter's do not, as the model owns them too.
     pub(crate) fn own_bytes(&self) -> usize {
-        let is_own = self.is_activation() || self.storage.is_unique();
+        let is_own = self.is_activation() || self.storage.is_here_and_unshared();
         let old = match &*self.history.lock() {
             History::Current(_) => 0,
             History::Patched(patch, _) => patch.bytes(),

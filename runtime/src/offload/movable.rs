@@ -112,6 +112,11 @@ impl Movable {
         }
     }
 
+    /// Whether it is on its device, and only the runtime owns it.
+    pub(crate) fn is_here_and_unshared(&self) -> bool {
+        matches!(&*self.state.lock(), State::Here(storage) if storage.is_unique())
+    }
+
     pub(crate) fn device(&self) -> Device {
         match &*self.state.lock() {
             State::Here(storage) => storage.device(),

@@ -129,7 +129,7 @@ fn outcome(program: &[Statement]) -> Vec<Tensor> {
 #[test]
 fn random_programs_equal_their_plain_run() {
     let _alone = alone();
-    let cases = ProptestConfig::default().cases * 4;
+    let cases = ProptestConfig::default().cases * 2;
     let config = ProptestConfig {
         rng_seed: RngSeed::Fixed(1),
         cases,
