@@ -111,7 +111,7 @@ std::unique_ptr<Generator> Call::run_on_private_generator(size_t generator_argum
   const auto own = shared.clone();
   given = own;
   const bool succeeded = run();
-  shared.set_state(own.get_state());
+  take_state(shared, own);
   return succeeded ? std::move(start) : nullptr;
 }
 

@@ -7,8 +7,12 @@
 
 namespace tch_checkpoint {
 
-c10::Device to_torch(Device device) { return {static_cast<c10::DeviceType>(device.kind), device.index}; }
-Device from_torch(c10::Device device) { return {static_cast<int8_t>(device.type()), device.index()}; }
+c10::Device to_torch(Device device) {
+  return {static_cast<c10::DeviceType>(device.kind), device.index};
+}
+Device from_torch(c10::Device device) {
+  return {static_cast<int8_t>(device.type()), device.index()};
+}
 
 c10::Stream to_torch(Stream stream) {
   return c10::Stream(c10::Stream::UNSAFE, to_torch(stream.device), stream.id);
@@ -20,7 +24,9 @@ static c10::impl::VirtualGuardImpl backend(Device device) {
   return c10::impl::VirtualGuardImpl(to_torch(device).type());
 }
 
-Stream current_stream(Device device) { return from_torch(backend(device).getStream(to_torch(device))); }
+Stream current_stream(Device device) {
+  return from_torch(backend(device).getStream(to_torch(device)));
+}
 
 Stream exchange_stream(Stream stream) {
   return from_torch(backend(stream.device).exchangeStream(to_torch(stream)));
@@ -54,6 +60,21 @@ void queue_copy(const RawTensor &target, const RawTensor &source) {
   target.copy_(source, /*non_blocking=*/true);
 }
 
+// On CUDA, `set_state` counts as seeding, after which cuDNN's recurrent layers draw a new seed for
+// their dropout. Swapping the state object does not, but not every backend can do that.
+void take_state(at::Generator &generator, const at::Generator &source) {
+  static std::array<std::atomic<bool>, c10::COMPILE_TIME_MAX_DEVICE_TYPES> cannot_swap{};
+  auto &backend_cannot_swap = cannot_swap.at(static_cast<size_t>(generator.device().type()));
+  if (!generator.device().is_cpu() && !backend_cannot_swap) {
+    try {
+      return generator.graphsafe_set_state(source);
+    } catch (const c10::NotImplementedError &) {
+      backend_cannot_swap = true;
+    }
+  }
+  generator.set_state(source.get_state());
+}
+
 rust::Vec<uint8_t> random_state(Device device) {
   at::Generator generator = at::globalContext().defaultGenerator(to_torch(device));
   const std::lock_guard lock(generator.mutex());
@@ -68,8 +89,10 @@ rust::Vec<uint8_t> random_state(Device device) {
 void set_random_state(Device device, rust::Slice<const uint8_t> state) {
   at::Generator generator = at::globalContext().defaultGenerator(to_torch(device));
   const std::lock_guard lock(generator.mutex());
-  generator.set_state(at::from_blob(const_cast<uint8_t *>(state.data()),
-                                    static_cast<int64_t>(state.size()), at::kByte));
+  auto source = generator.clone();
+  source.set_state(at::from_blob(const_cast<uint8_t *>(state.data()),
+                                 static_cast<int64_t>(state.size()), at::kByte));
+  take_state(generator, source);
 }
 
 bool load_library_beside_libtorch(rust::Str name) {

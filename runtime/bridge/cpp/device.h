@@ -1,6 +1,7 @@
 // Devices, streams and generators, through the interfaces that every backend implements.
 #pragma once
 #include "tensor.h"
+#include <ATen/core/Generator.h>
 #include <c10/core/Event.h>
 
 namespace tch_checkpoint {
@@ -26,6 +27,8 @@ void synchronize_event(const Event &event);
 Storage allocate_pinned(size_t bytes);
 void queue_copy(const RawTensor &target, const RawTensor &source);
 
+// Gives a locked generator the state of `source`, which must not be used afterwards.
+void take_state(at::Generator &generator, const at::Generator &source);
 rust::Vec<uint8_t> random_state(Device device);
 void set_random_state(Device device, rust::Slice<const uint8_t> state);
 
