@@ -1,0 +1,6 @@
+//! Tests on the simulated device, and others that need C++.
+
+mod extensions;
+mod offload;
+mod replay;
+mod support;
