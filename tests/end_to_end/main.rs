@@ -1,1 +1,14 @@
 //! The product as its users meet it: whole models, the examples, and code that others wrote.
+//!
+//! A test that runs Python has `pytorch` in its name, so that it can be left out where libtorch
+//! comes without Python.
+
+mod activation_peak;
+mod benchmark;
+mod comparison;
+mod efficientnet;
+mod encoder;
+mod finetune;
+mod operator_sweep;
+mod rules;
+mod support;

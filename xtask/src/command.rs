@@ -27,6 +27,16 @@ pub fn cargo() -> Command {
     cargo
 }
 
+/// The files that git tracks or would track: those with these names, or else all.
+pub(crate) fn sources(patterns: &[&str]) -> Result<Vec<String>> {
+    let mut git = Command::new("git");
+    git.current_dir(checkout());
+    git.args(["ls-files", "--cached", "--others", "--exclude-standard"]);
+    let listed = git.args(patterns).read()?;
+    let present = listed.lines().filter(|path| checkout().join(path).exists());
+    Ok(present.map(str::to_owned).collect())
+}
+
 /// Ways to run a command that must succeed.
 pub trait Run {
     /// Runs it with this program's output.

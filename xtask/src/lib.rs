@@ -2,8 +2,13 @@
 
 #![forbid(unsafe_code)]
 
+pub mod bench;
+pub mod built;
 pub mod command;
+pub mod compat;
+pub mod demo;
 pub mod lint;
+pub mod scratch;
 pub mod setup;
 pub mod test;
 mod venv;

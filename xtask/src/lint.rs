@@ -5,7 +5,7 @@ use std::process::Command;
 
 use anyhow::{Context, Result};
 
-use crate::command::{Run, checkout};
+use crate::command::{Run, checkout, sources};
 use crate::setup::Setup;
 use crate::venv::Venv;
 
@@ -48,14 +48,4 @@ pub fn run(setup: &Setup) -> Result<()> {
     let mut doc = setup.cargo();
     doc.args(["doc", "--workspace", "--no-deps"]);
     doc.env("RUSTDOCFLAGS", "--deny warnings").run()
-}
-
-/// The files with these names that git tracks or would track.
-fn sources(patterns: &[&str]) -> Result<Vec<String>> {
-    let mut git = Command::new("git");
-    git.current_dir(checkout());
-    git.args(["ls-files", "--cached", "--others", "--exclude-standard"]);
-    let listed = git.args(patterns).read()?;
-    let present = listed.lines().filter(|path| checkout().join(path).exists());
-    Ok(present.map(str::to_owned).collect())
 }

@@ -5,6 +5,8 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::Parser;
+use xtask::built::Built;
+use xtask::compat::Release;
 use xtask::setup::{Setup, TORCH_VERSION};
 
 /// Each task first installs what it needs into ~/.cache/tch-checkpoint, or the folder named by
@@ -18,6 +20,8 @@ enum Task {
         #[arg(long, value_name = "VERSION", default_value = TORCH_VERSION)]
         torch: String,
     },
+    /// Rewrite a BERT encoder, and train it beside the original
+    Demo,
     /// Run all tests
     Test {
         /// Passed on to the test binaries, such as a part of a test's name
@@ -26,14 +30,29 @@ enum Task {
     },
     /// Check the format, lints, types and docs of the Rust, C++ and Python
     Lint,
+    /// Run the runtime's tests on other releases of tch, each with its own libtorch
+    Compat {
+        /// Only these releases
+        releases: Vec<Release>,
+    },
+    /// Measure time and memory beside PyTorch
+    #[command(disable_help_flag = true)]
+    Bench {
+        /// Passed on to the driver: see `cargo xtask bench --help`
+        #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
+        arguments: Vec<OsString>,
+    },
 }
 
 fn run(task: Task) -> Result<()> {
     let setup = || Setup::for_checkout(TORCH_VERSION);
     match task {
         Task::Setup { torch } => Setup::for_checkout(&torch).map(drop),
+        Task::Demo => xtask::demo::run(&Built::workspace(setup()?.cargo())?),
         Task::Test { arguments } => xtask::test::run(&setup()?, &arguments),
         Task::Lint => xtask::lint::run(&setup()?),
+        Task::Compat { releases } => xtask::compat::run(&releases),
+        Task::Bench { arguments } => xtask::bench::run(&setup()?, &arguments),
     }
 }
 

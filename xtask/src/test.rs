@@ -3,7 +3,7 @@
 use std::ffi::OsString;
 use std::fmt;
 use std::io::{BufRead, BufReader};
-use std::process::Stdio;
+use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, ensure};
 
@@ -12,7 +12,7 @@ use crate::setup::Setup;
 /// Tests that run Python have this in their name.
 const NEEDS_PYTHON: &str = "pytorch";
 
-/// Runs the workspace's tests, and closes with the sum of the test binaries' results.
+/// Runs the workspace's tests.
 pub fn run(setup: &Setup, arguments: &[OsString]) -> Result<()> {
     let mut cargo = setup.cargo();
     cargo.args(["test", "--workspace", "--no-fail-fast", "--"]);
@@ -21,6 +21,13 @@ pub fn run(setup: &Setup, arguments: &[OsString]) -> Result<()> {
         eprintln!("LIBTORCH comes without Python, so tests named *{NEEDS_PYTHON}* are left out");
         cargo.args(["--skip", NEEDS_PYTHON]);
     }
+    with_totals(&mut cargo)
+}
+
+/// Runs a `cargo test` command, and closes with the sum of the test binaries' results.
+pub(crate) fn with_totals(cargo: &mut Command) -> Result<()> {
+    // Tests run side by side, and libtorch's idle threads would spin on each other's cores.
+    cargo.env("OMP_WAIT_POLICY", "passive");
     let cargo = cargo.stdout(Stdio::piped()).spawn();
     let mut cargo = cargo.context("cannot start cargo")?;
     let output = cargo.stdout.take().context("cannot read cargo's output")?;

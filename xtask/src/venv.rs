@@ -54,7 +54,8 @@ impl Venv {
         let list = self.folder.join("requirements.txt");
         fs::write(&list, requirements)?;
         let mut pip = Command::new(self.program("python"));
-        pip.args(["-m", "pip", "install", "--quiet", "--requirement"]);
+        // Python compiles the few modules that are used when it first imports them.
+        pip.args(["-m", "pip", "install", "--quiet", "--no-compile", "-r"]);
         pip.arg(list).run().context(
             "pip needs to reach PyPI, a wheel for this Python and platform, and disk space \
              (6 GB for torch); its message is above",

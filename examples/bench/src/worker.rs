@@ -1,0 +1,103 @@
+//! Runs steps on request, so that the driver can interleave them with PyTorch's.
+
+use std::collections::BTreeMap;
+use std::io::stdin;
+
+use anyhow::{Context, Result};
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+use tch::{Device, Tensor};
+use tch_checkpoint::{Config, Mode, Policy, last_step, set_mode};
+use tch_checkpoint_examples::step::{Cost, Outcome};
+
+use crate::model::{Model, Shape};
+
+#[derive(Deserialize)]
+struct Request {
+    code: Code,
+    /// Policy options, as text.
+    options: BTreeMap<String, String>,
+    grad: bool,
+    steps: u32,
+    /// Whether to compare the last step with the plain run.
+    check: bool,
+}
+
+#[derive(Clone, Copy, Deserialize, PartialEq)]
+#[serde(rename_all = "snake_case")]
+enum Code {
+    /// A loop with no trace of checkpointing.
+    Plain,
+    /// The checkpointed loop, switched off.
+    Off,
+    On,
+}
+
+#[derive(Default, Serialize)]
+struct Reply {
+    /// The mean of the steps.
+    seconds: f64,
+    activation_peak: usize,
+    /// By the runtime's own account, which is what a budget bounds.
+    held: usize,
+    identical: Option<bool>,
+}
+
+/// Describes the model's plain step in one line, and then answers each request with one.
+pub(crate) fn serve(shape: &Shape, device: Device) -> Result<()> {
+    let model = Model::new(shape, device);
+    model.rewind();
+    let (loss, _) = Cost::of_training(&model.variables, || model.plain_loss());
+    let reference = Outcome::capture(&model.variables, &loss);
+    let summary = json!({
+        "loss": loss.double_value(&[]),
+        "gradient_norm": model.gradient_norm(),
+        "resident_bytes": model.resident_bytes(),
+    });
+    println!("{summary}");
+
+    // A variant keeps its configuration from round to round, as it would in a training run.
+    let mut configs = BTreeMap::new();
+    for line in stdin().lines() {
+        let request: Request = serde_json::from_str(&line?).context("cannot read the request")?;
+        let options = request.options.iter();
+        let policy = Policy::parse(options.map(|(name, value)| (name.as_str(), value.as_str())))?;
+        let config = configs
+            .entry(policy.entries())
+            .or_insert(Config::new(policy));
+        let reply = answer(&model, &request, config, &reference)?;
+        println!("{}", serde_json::to_string(&reply)?);
+    }
+    Ok(())
+}
+
+fn answer(model: &Model, request: &Request, config: &Config, reference: &Outcome) -> Result<Reply> {
+    let is_on = request.code == Code::On;
+    set_mode(if is_on { Mode::On } else { Mode::Off });
+
+    let mut reply = Reply::default();
+    for step in 1..=request.steps {
+        model.rewind();
+        let train = || Cost::of_training(&model.variables, || loss(model, request));
+        let (loss, cost) = config.scope(train)?;
+        reply.seconds += cost.time.as_secs_f64() / f64::from(request.steps);
+        reply.activation_peak = reply.activation_peak.max(cost.peak);
+        if is_on && request.grad {
+            let held = last_step().sites.iter().map(|site| site.held_bytes).sum();
+            reply.held = reply.held.max(held);
+        }
+        if request.check && request.grad && step == request.steps {
+            let outcome = Outcome::capture(&model.variables, &loss);
+            reply.identical = Some(reference.difference(&outcome).is_none());
+        }
+    }
+    Ok(reply)
+}
+
+fn loss(model: &Model, request: &Request) -> Tensor {
+    let _without_grad = (!request.grad).then(tch::no_grad_guard);
+    match request.code {
+        Code::Plain => model.plain_loss(),
+        Code::Off | Code::On => model.checkpointed_loss(),
+    }
+}

@@ -1,0 +1,109 @@
+//! The workspace's compiled libraries and programs.
+
+use std::collections::HashMap;
+use std::env;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::{Context, Result};
+use cargo_metadata::Message;
+
+use crate::command::Run;
+
+/// Where cargo put what it built.
+#[derive(Default)]
+pub struct Built {
+    libraries: HashMap<String, PathBuf>,
+    programs: HashMap<String, PathBuf>,
+    native_folders: Vec<PathBuf>,
+}
+
+impl Built {
+    /// Builds every library, program and example.
+    ///
+    /// This selection gives the dependencies the features that `cargo test` gives them. Another
+    /// would compile torch-sys again, which takes minutes.
+    pub fn workspace(mut cargo: Command) -> Result<Self> {
+        cargo.args(["build", "--workspace", "--lib", "--bins", "--examples"]);
+        Self::by(cargo)
+    }
+
+    /// Runs a `cargo build` command.
+    pub fn by(mut build: Command) -> Result<Self> {
+        let messages = build
+            .arg("--message-format=json-render-diagnostics")
+            .read()?;
+        let mut built = Self::default();
+        for message in Message::parse_stream(messages.as_bytes()) {
+            built.note(message?);
+        }
+        Ok(built)
+    }
+
+    fn note(&mut self, message: Message) {
+        match message {
+            Message::CompilerArtifact(artifact) => {
+                let name = artifact.target.name;
+                let mut files = artifact.filenames.into_iter();
+                if let Some(program) = artifact.executable {
+                    self.programs.insert(name, program.into());
+                } else if let Some(library) = files.find(|file| file.extension() == Some("rlib")) {
+                    self.libraries.insert(name, library.into());
+                }
+            }
+            Message::BuildScriptExecuted(script) => {
+                let folders = script.linked_paths.iter().map(|path| {
+                    let path = path.as_str();
+                    PathBuf::from(path.strip_prefix("native=").unwrap_or(path))
+                });
+                self.native_folders.extend(folders);
+            }
+            _ => {}
+        }
+    }
+
+    /// The path of a binary or an example.
+    pub fn path(&self, program: &str) -> Result<&Path> {
+        let path = self.programs.get(program).map(PathBuf::as_path);
+        path.with_context(|| format!("cargo built no program named {program}"))
+    }
+
+    /// A binary or an example, ready to start.
+    pub fn program(&self, name: &str) -> Result<Command> {
+        self.with_libtorch(self.path(name)?)
+    }
+
+    /// A command that finds libtorch's shared libraries, as do the programs that it starts.
+    pub fn with_libtorch(&self, program: &Path) -> Result<Command> {
+        let inherited = env::var_os("LD_LIBRARY_PATH");
+        let inherited = inherited.iter().flat_map(env::split_paths);
+        let folders = self.native_folders.iter().cloned().chain(inherited);
+        let mut command = Command::new(program);
+        command.env("LD_LIBRARY_PATH", env::join_paths(folders)?);
+        Ok(command)
+    }
+
+    /// The compiler, with these libraries as a crate's dependencies.
+    pub(crate) fn rustc(&self, dependencies: &[&str]) -> Result<Command> {
+        let mut rustc = Command::new(env::var_os("RUSTC").unwrap_or_else(|| "rustc".into()));
+        for name in dependencies {
+            let library = self.libraries.get(*name);
+            let library = library.with_context(|| format!("cargo built no library {name}"))?;
+            rustc.arg(format!("--extern={name}={}", library.display()));
+        }
+        let mut folders: Vec<_> = self
+            .libraries
+            .values()
+            .flat_map(|file| file.parent())
+            .collect();
+        folders.sort();
+        folders.dedup();
+        for folder in folders {
+            rustc.arg(format!("-Ldependency={}", folder.display()));
+        }
+        for folder in &self.native_folders {
+            rustc.arg(format!("-Lnative={}", folder.display()));
+        }
+        Ok(rustc)
+    }
+}

@@ -1,0 +1,53 @@
+//! Throw-away crates, for rewriting code and then running it.
+
+use std::fs;
+use std::process::Command;
+
+use anyhow::Result;
+use tempfile::TempDir;
+
+use crate::built::Built;
+use crate::command::Run;
+
+const DEPENDENCIES: [&str; 3] = ["tch", "tch_checkpoint", "tch_checkpoint_examples"];
+
+/// A crate in a temporary folder, in the edition of tch itself.
+///
+/// It is compiled straight against the workspace's libraries: a cargo project of its own would
+/// spend minutes on another torch-sys.
+pub struct Scratch<'a> {
+    folder: TempDir,
+    built: &'a Built,
+}
+
+impl<'a> Scratch<'a> {
+    /// A crate with this `main.rs`.
+    pub fn new(built: &'a Built, main: &str) -> Result<Self> {
+        let folder = TempDir::with_prefix("tch-checkpoint-scratch-")?;
+        let scratch = Self { folder, built };
+        scratch.write("main.rs", main)?;
+        Ok(scratch)
+    }
+
+    /// Adds a source file.
+    pub fn write(&self, file: &str, text: &str) -> Result<()> {
+        Ok(fs::write(self.folder.path().join(file), text)?)
+    }
+
+    /// `cargo checkpoint-rewrite FILE`, to be run.
+    pub fn rewriter(&self, file: &str) -> Result<Command> {
+        let mut rewriter = self.built.program("cargo-checkpoint-rewrite")?;
+        rewriter.current_dir(&self.folder);
+        rewriter.args(["checkpoint-rewrite", file, "--allow-no-vcs"]);
+        Ok(rewriter)
+    }
+
+    /// Compiles the crate and returns its program, to be run.
+    pub fn build(&self) -> Result<Command> {
+        let program = self.folder.path().join("main");
+        let mut rustc = self.built.rustc(&DEPENDENCIES)?;
+        rustc.arg(self.folder.path().join("main.rs"));
+        rustc.args(["--edition=2021", "-o"]).arg(&program).run()?;
+        self.built.with_libtorch(&program)
+    }
+}
