@@ -100,7 +100,7 @@ pub fn attend(
     let head_width = query.size()[3] as f64;
     let mut scores = query.matmul(&key.transpose(-2, -1)) / head_width.sqrt();
     if let Some(bias) = bias {
-        scores = scores + bias;
+        scores += bias;
     }
     let weights = scores.softmax(-1, None).dropout(dropout, train);
     merge_heads(&weights.matmul(&value))

@@ -6,7 +6,10 @@ use std::path::Path;
 fn main() -> Result<(), env::VarError> {
     println!("cargo::rerun-if-changed=cpp");
     println!("cargo::rerun-if-changed=src/lib.rs");
-    let headers = env::var("DEP_TCH_CHECKPOINT_BRIDGE_HEADERS")?;
+    // With tch's `doc-only` feature there are no headers, and nothing will be linked.
+    let Ok(headers) = env::var("DEP_TCH_CHECKPOINT_BRIDGE_HEADERS") else {
+        return Ok(());
+    };
     let abi = env::var("DEP_TCH_CHECKPOINT_BRIDGE_CXX11_ABI")?;
     cxx_build::CFG.include_prefix = "simulated";
     cxx_build::bridge("src/lib.rs")

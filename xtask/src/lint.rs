@@ -11,6 +11,9 @@ use crate::venv::Venv;
 
 const TOOLS: &str = include_str!("../requirements/lint.txt");
 
+/// Without `doc-only`, clippy would compile all the C++ a second time.
+const ALL_RUST: [&str; 3] = ["--workspace", "--all-features", "--features=tch/doc-only"];
+
 /// Runs each formatter and linter, the quickest first.
 pub fn run(setup: &Setup) -> Result<()> {
     let tools = Venv::cached("lint-tools", Path::new("python3"), TOOLS)?;
@@ -42,10 +45,10 @@ pub fn run(setup: &Setup) -> Result<()> {
     }
 
     let mut clippy = setup.cargo();
-    clippy.args(["clippy", "--workspace", "--all-targets"]);
+    clippy.args(["clippy", "--all-targets"]).args(ALL_RUST);
     clippy.args(["--", "--deny", "warnings"]).run()?;
 
     let mut doc = setup.cargo();
-    doc.args(["doc", "--workspace", "--no-deps"]);
+    doc.args(["doc", "--no-deps"]).args(ALL_RUST);
     doc.env("RUSTDOCFLAGS", "--deny warnings").run()
 }

@@ -28,7 +28,7 @@ def attend(inputs: list[Tensor], heads: int, bias: Tensor | None) -> Tensor:
     query, key, value = (split_heads(states, heads) for states in inputs)
     scores = query @ key.transpose(-2, -1) / math.sqrt(query.shape[3])
     if bias is not None:
-        scores = scores + bias
+        scores += bias
     return merge_heads(functional.dropout(scores.softmax(-1), DROPOUT) @ value)
 
 
