@@ -100,3 +100,11 @@ pub fn load_cuda() -> bool {
     tch_checkpoint_bridge::load_library_beside_libtorch("libtorch_cuda.so");
     tch::Cuda::is_available()
 }
+
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/sites.md")]
+struct SitesManual;
+
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/reentrant.md")]
+struct ReentrantManual;

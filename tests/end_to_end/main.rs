@@ -4,11 +4,14 @@
 //! comes without Python.
 
 mod activation_peak;
+mod attribute;
 mod benchmark;
 mod comparison;
 mod efficientnet;
 mod encoder;
 mod finetune;
 mod operator_sweep;
+mod reentrant;
 mod rules;
+mod shapes;
 mod support;

@@ -1,12 +1,16 @@
 //! What the tests share.
 
-use std::env;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Output};
 use std::sync::{LazyLock, Mutex, MutexGuard, PoisonError};
+use std::{env, fs};
 
+use cargo_metadata::MetadataCommand;
+use tch::{Device, Tensor, nn};
+use tch_checkpoint::{Mode, SiteReport};
+use tch_checkpoint_examples::step::Step;
 use xtask::built::Built;
-use xtask::command::cargo;
+use xtask::command::{Run, cargo};
 use xtask::setup::PYTHON_VARIABLE;
 
 /// The workspace's programs and libraries.
@@ -16,6 +20,54 @@ pub(crate) static BUILT: LazyLock<Built> = LazyLock::new(|| Built::workspace(car
 pub(crate) fn lock_libtorch() -> MutexGuard<'static, ()> {
     static LIBTORCH: Mutex<()> = Mutex::new(());
     LIBTORCH.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// The width of the input that [`compare_with_plain`] gives.
+pub(crate) const WIDTH: i64 = 32;
+
+/// Trains a new model for a step with checkpointing off, and another with it on. Checks that both
+/// give the same bits and that the second holds less, and returns its sites.
+#[track_caller]
+pub(crate) fn compare_with_plain<M>(
+    new: impl Fn(&nn::Path) -> M,
+    forward: impl Fn(&M, Tensor) -> Tensor,
+) -> Vec<SiteReport> {
+    let _libtorch = lock_libtorch();
+    let [plain, checkpointed] = [Mode::Off, Mode::On].map(|mode| {
+        tch_checkpoint::set_mode(mode);
+        tch::manual_seed(0);
+        let variables = nn::VarStore::new(Device::Cpu);
+        let model = new(&variables.root());
+        let input = variables.root().randn_standard("input", &[64, WIDTH]);
+        Step::run(&variables, 1, || forward(&model, input.sin()).sum(None))
+    });
+    assert_eq!(plain.outcome.difference(&checkpointed.outcome), None);
+    let (before, after) = (plain.cost.held, checkpointed.cost.held);
+    assert!(
+        10 * after < 9 * before,
+        "{after} of {before} bytes are held"
+    );
+    tch_checkpoint::last_step().sites
+}
+
+/// A file of tch's own models, from cargo's registry.
+pub(crate) fn vision_model(file: &str) -> String {
+    let mut metadata = cargo();
+    metadata.args([
+        "metadata",
+        "--format-version=1",
+        "--filter-platform=host-tuple",
+    ]);
+    let metadata = MetadataCommand::parse(metadata.read().unwrap()).unwrap();
+    let tch = metadata
+        .packages
+        .iter()
+        .find(|package| package.name == "tch");
+    let manifest = &tch.unwrap().manifest_path;
+    let source = fs::read_to_string(manifest.with_file_name("src/vision").join(file)).unwrap();
+    // Only tch itself may add a method to `Tensor`, so outside it that takes a trait.
+    let swish = "trait Swish { fn swish(&self) -> Tensor; }\nimpl Swish for Tensor {";
+    source.replace("impl Tensor {", swish)
 }
 
 /// The Python that has PyTorch.

@@ -83,9 +83,8 @@ impl Built {
         Ok(command)
     }
 
-    /// The compiler, with these libraries as a crate's dependencies.
-    pub(crate) fn rustc(&self, dependencies: &[&str]) -> Result<Command> {
-        let mut rustc = Command::new(env::var_os("RUSTC").unwrap_or_else(|| "rustc".into()));
+    /// `rustc` or a stand-in for it, with these libraries as a crate's dependencies.
+    pub(crate) fn compiler(&self, mut rustc: Command, dependencies: &[&str]) -> Result<Command> {
         for name in dependencies {
             let library = self.libraries.get(*name);
             let library = library.with_context(|| format!("cargo built no library {name}"))?;

@@ -1,7 +1,8 @@
 //! Throw-away crates, for rewriting code and then running it.
 
-use std::fs;
+use std::ffi::OsString;
 use std::process::Command;
+use std::{env, fs};
 
 use anyhow::Result;
 use tempfile::TempDir;
@@ -44,10 +45,31 @@ impl<'a> Scratch<'a> {
 
     /// Compiles the crate and returns its program, to be run.
     pub fn build(&self) -> Result<Command> {
-        let program = self.folder.path().join("main");
-        let mut rustc = self.built.rustc(&DEPENDENCIES)?;
-        rustc.arg(self.folder.path().join("main.rs"));
-        rustc.args(["--edition=2021", "-o"]).arg(&program).run()?;
-        self.built.with_libtorch(&program)
+        self.compiler()?.run()?;
+        self.built.with_libtorch(&self.folder.path().join("main"))
+    }
+
+    /// The command that compiles the crate's program, to be run.
+    pub fn compiler(&self) -> Result<Command> {
+        self.on_main(
+            env::var_os("RUSTC").unwrap_or_else(|| "rustc".into()),
+            "2021",
+        )
+    }
+
+    /// Clippy on the crate as a library, to be run.
+    pub fn clippy(&self, edition: &str) -> Result<Command> {
+        let mut clippy = self.on_main("clippy-driver".into(), edition)?;
+        clippy.args(["--crate-type=lib", "--emit=metadata"]);
+        Ok(clippy)
+    }
+
+    fn on_main(&self, compiler: OsString, edition: &str) -> Result<Command> {
+        let mut compiler = self.built.compiler(Command::new(compiler), &DEPENDENCIES)?;
+        compiler.arg(self.folder.path().join("main.rs"));
+        compiler
+            .args(["--edition", edition, "--out-dir"])
+            .arg(self.folder.path());
+        Ok(compiler)
     }
 }

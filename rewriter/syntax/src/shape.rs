@@ -107,8 +107,11 @@ impl<'a> Shaper<'a> {
                 _ => None,
             })
             .collect();
+        // A second import would leave the user's own unused.
+        let signs = [EXTENSION, "add_checkpointed", "add_in_turn"];
+        let is_in_scope = signs.iter().any(|word| self.words_in_use.contains(*word));
         if let Some((site, _)) = builders.first()
-            && !self.words_in_use.contains(EXTENSION)
+            && !is_in_scope
         {
             let may_be_unused = builders.iter().all(|(_, each)| each.conditional);
             let allow = if may_be_unused {

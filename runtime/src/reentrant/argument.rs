@@ -102,7 +102,7 @@ impl<B: Referent + ?Sized> Argument<MaybeBorrowed<B>> for Option<&B> {
 pub struct Owned<T, Form>(T, PhantomData<fn() -> Form>);
 
 /// Takes over one argument of a wrapped call.
-pub fn own<A: Argument<Form>, Form>(argument: A) -> Owned<A::Value, Form> {
+pub fn own<T, Form>(argument: impl Argument<Form, Value = T>) -> Owned<T, Form> {
     Owned(argument.into_value(), PhantomData)
 }
 

@@ -89,6 +89,6 @@ impl<H: Handle> Handle for &mut H {
 }
 
 /// Another handle to the layer of a wrapped call.
-pub fn share<H: Handle>(handle: &H) -> Shared<H::Layer> {
+pub fn share<L>(handle: &impl Handle<Layer = L>) -> Shared<L> {
     handle.shared().clone()
 }

@@ -182,7 +182,7 @@ impl<'a> Walker<'a, '_> {
             }
             return None;
         };
-        if layer.value == Value::Tensor {
+        if layer.value == Value::Tensor || layer.is_iterator {
             return None;
         }
         let is_used = self.discarded != address(call.expr);
