@@ -6,6 +6,7 @@ pub mod bench;
 pub mod built;
 pub mod command;
 pub mod compat;
+pub mod cuda_bundle;
 pub mod demo;
 pub mod lint;
 pub mod scratch;

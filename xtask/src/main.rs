@@ -35,6 +35,8 @@ enum Task {
         /// Only these releases
         releases: Vec<Release>,
     },
+    /// Build a folder that checks exactness and speed on a GPU host with PyTorch 2.11
+    CudaBundle,
     /// Measure time and memory beside PyTorch
     #[command(disable_help_flag = true)]
     Bench {
@@ -52,6 +54,7 @@ fn run(task: Task) -> Result<()> {
         Task::Test { arguments } => xtask::test::run(&setup()?, &arguments),
         Task::Lint => xtask::lint::run(&setup()?),
         Task::Compat { releases } => xtask::compat::run(&releases),
+        Task::CudaBundle => xtask::cuda_bundle::run(),
         Task::Bench { arguments } => xtask::bench::run(&setup()?, &arguments),
     }
 }

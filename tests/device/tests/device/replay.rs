@@ -110,6 +110,16 @@ fn a_group_may_span_devices() {
 }
 
 #[test]
+fn a_budget_is_met_and_buys_fewer_replays() {
+    let [_, full] = Model::with(Policy::new()).assert_same();
+    let [plain, run] = Model::with(Policy::new().budget(Budget::Percent(50.0))).assert_same();
+    // The budget leaves out the model's output, which the loss holds.
+    assert!(run.held - BOUNDARY <= plain.held / 2);
+    let replayed = |run: &Run| run.total(|site| site.replayed_operators);
+    assert!(replayed(&run) < replayed(&full));
+}
+
+#[test]
 fn no_policy_makes_the_host_wait_after_the_first_step() {
     let policies = [
         Policy::new(),
