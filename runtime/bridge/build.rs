@@ -44,6 +44,8 @@ fn build() -> Result<(), String> {
         .std(if minor < 12 { "c++17" } else { "c++20" })
         .define("_GLIBCXX_USE_CXX11_ABI", cxx11_abi()?.as_str())
         .define("GLOG_USE_GLOG_EXPORT", None)
+        // GCC raises it, wrongly, in libtorch's inlined reference counting.
+        .flag_if_supported("-Wno-stringop-overflow")
         .try_compile("tch-checkpoint-bridge")
         .map_err(|error| format!("the C++ bridge did not compile: {error}"))?;
 

@@ -125,7 +125,6 @@ pub(crate) fn begin_backward() -> Result<Box<BoxedBackward>> {
     Error::catch(|| Ok(Box::new(BoxedBackward(observer()?.begin_backward()))))
 }
 
-#[expect(clippy::boxed_local, reason = "C++ can own a Rust value only in a box")]
 pub(crate) fn end_backward(backward: Box<BoxedBackward>, id: i64, succeeded: bool) -> Result<()> {
     Error::catch(|| backward.0.end(id, succeeded))
 }

@@ -18,6 +18,9 @@ pub(crate) use self::watch::Watch;
 use crate::fault::{Fault, Result};
 use crate::offload::Movable;
 
+/// What a patch costs to keep and to take back, however few elements it has.
+const LEAST_PATCH_BYTES: usize = 1024;
+
 /// The newest held state of each storage, so that all regions share it.
 static NEWEST: Mutex<FxHashMap<StorageId, Weak<Held>>> =
     Mutex::new(FxHashMap::with_hasher(FxBuildHasher));
@@ -26,6 +29,8 @@ static NEWEST: Mutex<FxHashMap<StorageId, Weak<Held>>> =
 pub(crate) struct Held {
     storage: Arc<Movable>,
     history: Mutex<History>,
+    /// The weight of the patches that lead up to this state.
+    chain_bytes: usize,
     is_activation: AtomicBool,
     /// The last step whose figures include it.
     counted_in: AtomicU64,
@@ -45,15 +50,16 @@ impl Held {
         let last = NEWEST.lock().get(&storage.id()).and_then(Weak::upgrade);
         match last {
             Some(last) if last.watch_too(watch) => last,
-            Some(last) => Self::new(last.storage.clone(), watch),
-            None => Self::new(Movable::new(storage.clone()), watch),
+            Some(last) => Self::new(last.storage.clone(), watch, 0),
+            None => Self::new(Movable::new(storage.clone()), watch, 0),
         }
     }
 
-    fn new(storage: Arc<Movable>, watch: &Watch) -> Arc<Self> {
+    fn new(storage: Arc<Movable>, watch: &Watch, chain_bytes: usize) -> Arc<Self> {
         let held = Arc::new(Self {
             storage,
             history: Mutex::new(History::Current(watch.clone())),
+            chain_bytes,
             is_activation: AtomicBool::new(false),
             counted_in: AtomicU64::new(0),
         });
@@ -87,11 +93,15 @@ impl Held {
         patch: Option<Patch>,
         watch: &Watch,
     ) -> Result<Option<Arc<Self>>> {
+        // Once a chain of patches outweighs a copy, reading through it costs more than one too.
+        let chain_bytes = |patch: &Patch| self.chain_bytes + patch.bytes().max(LEAST_PATCH_BYTES);
+        let patch = patch
+            .filter(|patch| self.chain_bytes == 0 || chain_bytes(patch) < self.storage.bytes());
         let Some(patch) = patch else {
             *self.history.lock() = History::Copied(Movable::new(self.live()?.duplicate()?));
             return Ok(None);
         };
-        let next = Self::new(self.storage.clone(), watch);
+        let next = Self::new(self.storage.clone(), watch, chain_bytes(&patch));
         let patched = History::Patched(Box::new(patch), next.clone());
         if let History::Current(known) = std::mem::replace(&mut *self.history.lock(), patched) {
             next.watch_too(&known);

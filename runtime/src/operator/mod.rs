@@ -99,7 +99,7 @@ impl Operator {
             || access.contains(&Access::Reshape)
         {
             Replayable::Never
-        } else if is_in(tables::RACY_OFF_CPU) {
+        } else if is_in(tables::RACY_OFF_CPU) || is_in(tables::DATA_SIZED) {
             Replayable::OnCpu
         } else {
             Replayable::Always

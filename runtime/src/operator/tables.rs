@@ -55,6 +55,16 @@ pub(super) const RACY_OFF_CPU: &[&str] = &[
     "scatter_reduce_",
 ];
 
+/// The size of their result depends on data, so replay would make the host wait for an accelerator.
+pub(super) const DATA_SIZED: &[&str] = &[
+    "_unique2",
+    "masked_select",
+    "nonzero",
+    "repeat_interleave",
+    "unique_consecutive",
+    "unique_dim",
+];
+
 /// They take only the shape of their operand. Like every factory's, their result may then be
 /// filled through a raw pointer.
 pub(super) const FACTORIES: &[&str] = &[

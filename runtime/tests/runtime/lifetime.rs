@@ -99,6 +99,21 @@ fn the_peak_of_a_deep_chain_is_its_boundaries_and_one_layer() {
     }
 }
 
+/// Each of the cache's states is read, so each must be rebuilt without walking all the later ones.
+#[test]
+fn a_region_that_writes_and_reads_a_cache_many_times() {
+    assert_same(|| {
+        let (x, cache) = (leaf(&[2048]), Tensor::zeros([2048], FLOAT));
+        let y = checkpoint(|| {
+            (0..300).fold(x.shallow_clone(), |hidden, index| {
+                let _ = cache.get(index).fill_(0.5);
+                (hidden + &cache).sin()
+            })
+        });
+        backward(&y, &[&x])
+    });
+}
+
 /// Runs on a small stack, which any recursion over the operators would overflow.
 #[test]
 fn a_region_of_100_000_operators() {
