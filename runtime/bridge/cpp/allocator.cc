@@ -52,7 +52,9 @@ void reset_device_peak(Device device) {
   c10::getDeviceAllocator(to_torch(device).type())->resetPeakStats(device.index);
 }
 #else
-Usage device_usage(Device) { throw std::runtime_error("device memory needs libtorch 2.9 or later"); }
+Usage device_usage(Device) {
+  throw std::runtime_error("device memory needs libtorch 2.9 or later");
+}
 void reset_device_peak(Device device) { device_usage(device); }
 #endif
 

@@ -30,7 +30,8 @@ template <typename Visit> static void each_tensor(const c10::IValue &value, Visi
 
 static void collect_results(const c10::Stack &stack, size_t base, Tensors &results) {
   for (size_t index = base; index < stack.size(); ++index) {
-    each_tensor(stack[index], [&](const at::Tensor &tensor, int32_t) { results.push_back(tensor); });
+    each_tensor(stack[index],
+                [&](const at::Tensor &tensor, int32_t) { results.push_back(tensor); });
   }
 }
 
@@ -69,9 +70,8 @@ Device Call::device() const {
     return from_torch(c10::Device(c10::kCPU));
   }
   if (device_) {
-    return from_torch(device_->has_index()
-                          ? *device_
-                          : c10::impl::VirtualGuardImpl(device_->type()).getDevice());
+    return from_torch(
+        device_->has_index() ? *device_ : c10::impl::VirtualGuardImpl(device_->type()).getDevice());
   }
   const auto *off_cpu = std::find_if(operands_.begin(), operands_.end(),
                                      [](const at::Tensor &tensor) { return !tensor.is_cpu(); });
@@ -79,8 +79,12 @@ Device Call::device() const {
 }
 
 std::unique_ptr<Captured> Call::capture() const {
-  std::unique_ptr<Captured> call(new Captured{op_, keys_, c10::impl::tls_local_dispatch_key_set(),
-                                              c10::GradMode::is_enabled(), {}, positions_});
+  std::unique_ptr<Captured> call(new Captured{op_,
+                                              keys_,
+                                              c10::impl::tls_local_dispatch_key_set(),
+                                              c10::GradMode::is_enabled(),
+                                              {},
+                                              positions_});
   for (size_t index = base_; index < stack_.size(); ++index) {
     call->arguments.push_back(own_copy(stack_[index]));
   }

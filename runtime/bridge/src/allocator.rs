@@ -1,13 +1,14 @@
 //! Counts the bytes that libtorch's allocators hand out.
 
-use std::collections::HashMap;
 use std::sync::{LazyLock, Mutex, MutexGuard, Once, PoisonError};
+
+use rustc_hash::FxHashMap;
 
 use crate::{Device, Result, Usage, ffi};
 
 #[derive(Default)]
 struct CpuBlocks {
-    sizes: HashMap<usize, usize>,
+    sizes: FxHashMap<usize, usize>,
     usage: Usage,
 }
 
