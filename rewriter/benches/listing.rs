@@ -27,10 +27,10 @@ fn main() {
     let [rustfmt, one_thread, once, tenfold] =
         medians([rustfmt, one_thread, list(&sources), list(&copies)]);
 
-    println!("rustfmt --check     {rustfmt:>8.0?}");
+    println!("rustfmt --check     {rustfmt:>8.2?}");
     let row = |name, time: Duration, base, of| {
         println!(
-            "{name:<20}{time:>8.0?}  {:.2} x {of}",
+            "{name:<20}{time:>8.2?}  {:.2} x {of}",
             time.div_duration_f64(base)
         )
     };
@@ -51,9 +51,17 @@ fn medians<const N: usize>(mut commands: [Command; N]) -> [Duration; N] {
     for _ in 0..RUNS {
         for (command, times) in commands.iter_mut().zip(&mut times) {
             let start = Instant::now();
-            let status = command.stdout(Stdio::null()).status().unwrap();
+            let status = command
+                .stdout(Stdio::null())
+                .stderr(Stdio::null())
+                .status()
+                .unwrap();
             times.push(start.elapsed());
-            assert!(status.success(), "{command:?}: {status}");
+            // rustfmt exits with 1 after a full run in which it found something to format.
+            assert!(
+                matches!(status.code(), Some(0 | 1)),
+                "{command:?}: {status}"
+            );
         }
     }
     times.map(|mut times| {

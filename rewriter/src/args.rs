@@ -115,8 +115,10 @@ impl Args {
 
     /// What the flags ask of every file.
     pub(crate) fn job(&self) -> Result<Job> {
-        let mut options = Options::default();
-        options.loops = self.loops;
+        let mut options = Options {
+            loops: self.loops,
+            ..Options::default()
+        };
         let modules = (!self.modules.is_empty()).then(|| ("modules", self.modules.join(",")));
         let scheme = self.scheme.clone().map(|scheme| ("impl", scheme));
         for (name, value) in self.policy.0.iter().cloned().chain(modules).chain(scheme) {

@@ -116,7 +116,7 @@ fn a_module_whose_input_is_updated_in_place_keeps_the_old_one() {
         x
     }
     let new = |path: &nn::Path| nn::seq().add_fn(|x| x * 2.0).add(Mlp(linear(path / "mlp")));
-    let site = only(compare_with_plain(new, |mlp, x| forward(mlp, x)));
+    let site = only(compare_with_plain(new, forward));
     assert_eq!((site.calls, site.regions), (4, 2));
 }
 
