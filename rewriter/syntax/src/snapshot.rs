@@ -37,7 +37,7 @@ impl std::error::Error for Error {}
 /// The Rust file `source` with each `#[checkpoint]` expanded, neatly printed.
 ///
 /// The result holds the same wrapped calls that `cargo checkpoint-rewrite` writes. It has a layout
-/// of its own and no plain comments, so it changes only when the code does.
+/// of its own and no line comments, so it changes only when the code does.
 ///
 /// ```
 /// let source = "

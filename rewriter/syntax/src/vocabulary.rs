@@ -98,10 +98,6 @@ pub(crate) fn suggests_layers(name: &str) -> bool {
 }
 
 fn lists(names: &str, name: &str) -> bool {
-    let is_edge = |byte: Option<&u8>| byte.is_none_or(|byte| *byte == b' ');
-    let bytes = names.as_bytes();
-    !name.is_empty()
-        && names.match_indices(name).any(|(start, _)| {
-            is_edge(bytes[..start].last()) && is_edge(bytes.get(start + name.len()))
-        })
+    // The first test is much the quicker, and nearly always settles it.
+    names.contains(name) && names.split(' ').any(|listed| listed == name)
 }

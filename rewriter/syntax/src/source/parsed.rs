@@ -33,14 +33,13 @@ impl<'t> Parsed<'t> {
             let range = shift(span, skipped);
             vec![Diagnostic { message, range }]
         };
-        let tokens: TokenStream =
-            text[skipped..]
-                .parse()
-                .map_err(|error: proc_macro2::LexError| {
-                    let message =
-                        "an unclosed or mismatched delimiter, or a character that is not Rust";
-                    refuse((error.span(), message.to_owned()))
-                })?;
+        let tokens: TokenStream = without_documentation(&text[skipped..]).parse().map_err(
+            |error: proc_macro2::LexError| {
+                let message =
+                    "an unclosed or mismatched delimiter, or a character that is not Rust";
+                refuse((error.span(), message.to_owned()))
+            },
+        )?;
         check_nesting(&tokens).map_err(refuse)?;
         let file = syn::parse2(tokens).map_err(|error| {
             let mut diagnostics = diagnostics(error, skipped);
@@ -114,6 +113,20 @@ fn diagnostics(error: syn::Error, skipped: usize) -> Vec<Diagnostic> {
         range: shift(error.span(), skipped),
     };
     error.into_iter().map(diagnostic).collect()
+}
+
+/// `text` with its doc comments made plain ones of the same length. They would be parsed as
+/// attributes, which is much of the work in a well-documented file.
+fn without_documentation(text: &str) -> String {
+    let mut plain = String::with_capacity(text.len());
+    for line in text.split_inclusive('\n') {
+        let code = line.trim_start_matches([' ', '\t']);
+        match code.strip_prefix("///").or(code.strip_prefix("//!")) {
+            Some(prose) => plain.extend([&line[..line.len() - code.len()], "// ", prose]),
+            None => plain.push_str(line),
+        }
+    }
+    plain
 }
 
 /// The length of the byte order mark and the shebang line.

@@ -59,7 +59,7 @@ fn nesting_up_to_the_limit_is_rewritten() {
 
 #[test]
 fn long_flat_input_is_no_nesting() {
-    let documented = "//! Prose.\n".repeat(5000) + &"/// Prose.\n".repeat(5000) + "struct S;";
+    let documented = "/*! Prose. */\n".repeat(5000) + &"/** Prose. */\n".repeat(5000) + "struct S;";
     let table = format!("const TABLE: [i32; 9000] = [{}];", "-1, ".repeat(9000));
     let items = "fn f() {}\n".repeat(5000);
     let arms = format!(

@@ -81,7 +81,7 @@ prop_compose! {
     ) -> String {
         let text = format!(
             "{start}#[checkpoint(keep = \"all\")] struct Model;\nimpl Model {{~\
-             @pub fn forward(&self, mut x: Tensor, mut seq: Sequential) -> Tensor {{~{body}~\
+             \n/// Prose.\n@pub fn forward(&self, mut x: Tensor, mut seq: Sequential) -> Tensor {{~{body}~\
              for last in &self.tail {{ x = last.forward(&x) }}~self.mlp.forward(&x)~}}~}}{end}"
         );
         let parts = text.split('~').zip(gaps.iter().cycle());
