@@ -11,6 +11,7 @@ mod replay;
 mod saved;
 mod seal;
 mod slots;
+mod writes;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -23,8 +24,9 @@ pub(crate) use self::boundary::{Boundaries, GroupId};
 pub(crate) use self::fingerprint::{Check, Fingerprint};
 use self::graph::{Graph, Shortcut, Source, ValueId};
 pub(crate) use self::random::lend_default_generators;
-pub(crate) use self::record::{Recording, written};
+pub(crate) use self::record::Recording;
 use self::replay::{Pass, Purpose};
+pub(crate) use self::writes::written;
 use crate::backward;
 use crate::budget::Ledger;
 use crate::fault::{Fault, Result};

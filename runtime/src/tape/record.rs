@@ -7,9 +7,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use smallvec::SmallVec;
-use tch_checkpoint_bridge::{
-    Call, Captured, Dense, RawTensor, Saved, Storage, StorageId, Stream, unobserved,
-};
+use tch_checkpoint_bridge::{Call, Captured, Dense, RawTensor, Saved, StorageId, Stream};
 
 use super::Tape;
 use super::boundary::Boundaries;
@@ -19,10 +17,11 @@ use super::mask::Mask;
 use super::random::Randomness;
 use super::saved::{SavedAlias, SavedValue};
 use super::slots::{Content, Slot, Slots};
+use super::writes::{Write, Writes};
 use crate::budget::Allowance;
 use crate::fault::Result;
-use crate::held::{Held, Patch};
-use crate::operator::{Access, Draws, Operator};
+use crate::held::Held;
+use crate::operator::{Draws, Operator};
 use crate::region::Region;
 
 /// A tape that is being written.
@@ -38,19 +37,8 @@ pub(crate) struct Recording {
     pub(super) streams: SmallVec<[Stream; 1]>,
     allowance: Option<Allowance>,
     /// What the last operator wrote. Autograd bumps the versions after the tape has seen it.
-    unsettled: SmallVec<[(StorageId, Option<Arc<Held>>); 2]>,
+    pub(super) unsettled: SmallVec<[(StorageId, Option<Arc<Held>>); 2]>,
 }
-
-/// A storage that an operator is about to write to.
-struct Write {
-    storage: Storage,
-    bytes: usize,
-    /// The operator will set every byte of a storage that the region made, and read none.
-    is_fresh: bool,
-    /// The tape can rebuild the bytes that the operator starts from.
-    is_rebuilt: bool,
-}
-type Writes = SmallVec<[Write; 2]>;
 
 impl Recording {
     pub(crate) fn new(region: &Region, boundaries: Boundaries) -> Self {
@@ -119,49 +107,15 @@ impl Recording {
         }
     }
 
-    /// Accepts the version bumps of the last operator's writes.
-    pub(super) fn settle(&mut self) {
-        while let Some((id, held)) = self.unsettled.pop() {
-            self.slot(id).watch.settle();
-            held.inspect(|held| held.settle());
-        }
-    }
-
-    fn see(&mut self, tensor: Dense<'_>) -> &mut Slot {
+    pub(super) fn see(&mut self, tensor: Dense<'_>) -> &mut Slot {
         self.slots.see(tensor, &mut self.graph, &self.boundaries)
     }
 
-    fn slot(&mut self, id: StorageId) -> &mut Slot {
+    pub(super) fn slot(&mut self, id: StorageId) -> &mut Slot {
         self.slots
             .0
             .get_mut(&id)
             .expect("a storage gets its slot when it is first seen")
-    }
-
-    fn find_writes(&mut self, operator: &Operator, call: &Call<'_>) -> Writes {
-        let mut writes = Writes::new();
-        for (access, tensor) in written(operator, call) {
-            let storage = tensor.storage();
-            let slot = self.slots.see(tensor, &mut self.graph, &self.boundaries);
-            if writes
-                .iter()
-                .any(|write| write.storage.id() == storage.id())
-            {
-                continue;
-            }
-            let is_fresh = slot.is_made_here
-                && matches!(access, Access::Fill | Access::Out)
-                && tensor.layout().covers(storage.bytes())
-                && operands_on(call, storage.id()) == 1;
-            let is_rebuilt = slot.rebuilt_value(&self.graph).is_some();
-            writes.push(Write {
-                bytes: storage.bytes(),
-                storage,
-                is_fresh,
-                is_rebuilt,
-            });
-        }
-        writes
     }
 
     /// If replay is sure to repeat the call: the stream to replay it on, which the CPU lacks.
@@ -340,75 +294,6 @@ impl Recording {
         self.graph.outputs.push(Output { value, origin });
         value
     }
-
-    /// Lets any region that holds a storage keep its old bytes through the call's writes.
-    fn protect_holders(&mut self, operator: &Operator, call: &Call<'_>) -> Result<()> {
-        if !operator.writes {
-            return Ok(());
-        }
-        for (access, tensor) in written(operator, call) {
-            let id = tensor.storage_id();
-            let mut held = Held::newest(id);
-            if let Some(before) = held.take_if(|_| access != Access::Reshape) {
-                let watch = &self.slot(id).watch;
-                held =
-                    unobserved(|| before.outlive_write(Patch::take(call, access, tensor), watch))?;
-            }
-            self.unsettled.push((id, held));
-        }
-        Ok(())
-    }
-
-    /// Notes the effects of a call that has run and will not be replayed.
-    fn leave_off(&mut self, operator: &Operator, call: &Call<'_>) -> Result<()> {
-        for (access, tensor) in written(operator, call) {
-            let storage = tensor.storage();
-            // After `set_`, the tensor is on a storage that may not have been seen.
-            let Some(slot) = self.slots.0.get_mut(&storage.id()) else {
-                continue;
-            };
-            if access != Access::Reshape || storage.bytes() != slot.bytes {
-                slot.forget_content();
-            }
-        }
-        // A sparse tensor can share the storage of the dense one that it was made from.
-        if call.results().any(|tensor| tensor.dense().is_none()) {
-            for tensor in call.operands().filter_map(|(_, tensor)| tensor.dense()) {
-                let slot = self.see(tensor);
-                slot.content = Content::Volatile;
-                slot.forget_content();
-                if let Some(held) = Held::newest(tensor.storage_id()) {
-                    unobserved(|| held.outlive_write(None, &slot.watch))?;
-                }
-            }
-        }
-        for tensor in call.results().filter_map(RawTensor::dense) {
-            if operands_on(call, tensor.storage_id()) == 0 {
-                self.slots.add_result(tensor);
-            }
-        }
-        Ok(())
-    }
-}
-
-/// The dense tensors that a call writes to.
-pub(crate) fn written<'a>(
-    operator: &'a Operator,
-    call: &'a Call<'_>,
-) -> impl Iterator<Item = (Access, Dense<'a>)> {
-    let operands = call
-        .operands()
-        .map(|(argument, tensor)| (operator.access(argument), tensor));
-    operands
-        .filter(|(access, _)| *access != Access::Read)
-        .filter_map(|(access, tensor)| Some((access, tensor.dense()?)))
-}
-
-fn operands_on(call: &Call<'_>, storage: StorageId) -> usize {
-    let tensors = call.operands().filter_map(|(_, tensor)| tensor.dense());
-    tensors
-        .filter(|tensor| tensor.storage_id() == storage)
-        .count()
 }
 
 /// Kernels on any device take, and some return, single numbers on the host.
