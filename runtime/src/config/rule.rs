@@ -83,7 +83,7 @@ impl Rule {
         };
         format!(
             "{self} matched no site in the first step; {existing}; to add one, run \
-             `cargo checkpoint-rewrite {flag} {value}`"
+             `cargo checkpoint-rewrite --loops {flag} {value}` with the flags of your last run"
         )
     }
 }

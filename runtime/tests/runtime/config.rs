@@ -110,7 +110,8 @@ fn an_unmatched_rule_is_reported_after_the_first_step() {
         last_step().warnings
     });
     let expected = "the rule for type `MoeLayer` matched no site in the first step; the sites are \
-                    `Stack::forward.blocks` (type `Block`); to add one, run `cargo checkpoint-rewrite --types MoeLayer`";
+                    `Stack::forward.blocks` (type `Block`); to add one, run `cargo checkpoint-rewrite --loops --types MoeLayer` \
+                    with the flags of your last run";
     assert_eq!(
         (&first[..], &second[..]),
         (&[expected.to_owned()][..], &[][..])
