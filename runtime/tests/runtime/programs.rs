@@ -1,7 +1,6 @@
 //! Random programs of views, writes, aliases, random operators and regions equal their plain run.
 
 use proptest::prelude::*;
-use proptest::sample::Index;
 use proptest::test_runner::{RngSeed, TestRunner};
 use tch::{Kind, Tensor};
 use tch_checkpoint::{Budget, Group, Keep, Mode, Policy, checkpoint_with, set_mode};
@@ -13,23 +12,33 @@ const SIDE: i64 = 4;
 /// Registers hold square tensors, which may share storage.
 #[derive(Clone, Debug)]
 enum Statement {
-    Operator(u8, Index, Index),
-    Forget(Index),
+    Operator(u8, usize, usize),
+    Forget(usize),
     Region(u8, Vec<Statement>),
 }
 
-fn programs() -> impl Strategy<Value = Vec<Statement>> {
+/// A register, counted from the newest. Mostly a new one, so that operators meet on one storage.
+fn register() -> impl Strategy<Value = usize> {
+    prop_oneof![3 => 0..2_usize, 1 => 0..16_usize]
+}
+
+fn region(depth: u32) -> BoxedStrategy<Statement> {
     let simple = prop_oneof![
-        8 => (0..24_u8, any::<Index>(), any::<Index>()).prop_map(|(kind, one, other)| Statement::Operator(kind, one, other)),
-        2 => any::<Index>().prop_map(Statement::Forget),
+        10 => (0..24_u8, register(), register()).prop_map(|(kind, one, other)| Statement::Operator(kind, one, other)),
+        1 => register().prop_map(Statement::Forget),
     ];
-    let nested = simple.prop_recursive(2, 24, 6, |inner| {
-        (0..7_u8, prop::collection::vec(inner, 1..8))
-            .prop_map(|(policy, body)| Statement::Region(policy, body))
-    });
-    let region = (0..7_u8, prop::collection::vec(nested, 2..12))
-        .prop_map(|(policy, body)| Statement::Region(policy, body));
-    prop::collection::vec(region, 1..4)
+    let statement = match depth {
+        0 => simple.boxed(),
+        _ => prop_oneof![12 => simple, 1 => region(depth - 1)].boxed(),
+    };
+    let region = (0..8_u8, prop::collection::vec(statement, 3..16));
+    region
+        .prop_map(|(policy, body)| Statement::Region(policy, body))
+        .boxed()
+}
+
+fn programs() -> impl Strategy<Value = Vec<Statement>> {
+    prop::collection::vec(region(2), 1..3)
 }
 
 fn policy(kind: u8) -> Policy {
@@ -86,18 +95,20 @@ fn apply(kind: u8, one: &mut Tensor, other: &Tensor) -> Result<Option<Tensor>, t
 
 fn execute(program: &[Statement], registers: &mut Vec<Tensor>, terms: &mut Vec<Tensor>) {
     for statement in program {
+        let count = registers.len();
+        let place = |register: &usize| count - 1 - register % count;
         match statement {
             Statement::Region(kind, body) => {
                 checkpoint_with(&policy(*kind), || execute(body, registers, terms))
             }
             Statement::Forget(index) if registers.len() > 2 => {
-                terms.push(total(&registers.remove(index.index(registers.len()))));
+                terms.push(total(&registers.remove(place(index))));
             }
             Statement::Forget(_) => {}
             Statement::Operator(kind, one, other) => {
-                let other = other.get(registers).shallow_clone();
+                let other = registers[place(other)].shallow_clone();
                 // What autograd refuses, it refuses in both runs.
-                let made = apply(*kind, one.get_mut(registers), &other);
+                let made = apply(*kind, &mut registers[place(one)], &other);
                 registers.extend(made.ok().flatten());
             }
         }
