@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use tch_checkpoint_bridge as bridge;
-use tch_checkpoint_policy::{Offload, Policy};
+use tch_checkpoint_policy::Policy;
 
 use crate::operator::{Keeper, Operator};
 use crate::step::Account;
@@ -70,11 +70,7 @@ impl Region {
 
     /// Holding a result is free where the next layer holds it too, which these policies prevent.
     pub(crate) fn may_hold_results(&self) -> bool {
-        let offloads = self
-            .policy
-            .offload
-            .is_some_and(|place| place != Offload::None);
-        self.group.is_none() && self.policy.budget.is_none() && !offloads
+        self.group.is_none() && !self.policy.offloads()
     }
 
     pub(crate) fn open(self) -> Guard {

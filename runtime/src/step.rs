@@ -180,7 +180,12 @@ impl Step {
     fn report(&self) -> Report {
         let figures = self.figures.lock();
         let sites = figures.sites.iter().map(|(_, site)| site.clone());
-        Report::new(sites.collect(), figures.warnings.clone())
+        let (sites, warnings) = (sites.collect(), figures.warnings.clone());
+        // A ledger takes this lock while it holds its own.
+        let ledgers = figures.ledgers.clone();
+        drop(figures);
+        let planning_time = ledgers.iter().map(|ledger| ledger.planning_time()).sum();
+        Report::new(sites, planning_time, warnings)
     }
 }
 

@@ -1,26 +1,29 @@
 """Times tch-checkpoint and PyTorch on the same models, turn by turn. See docs/benchmark.md."""
 
 import argparse
+import itertools
 import json
 import math
 import os
 import platform
-import random
 import re
 import subprocess
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing
 from importlib.metadata import version
 from pathlib import Path
 
-from cases import CASES, Case, Row
-from ours import Worker
+from cases import CASES, Case
+from rows import Row
+from timing import time_round
+from variants import Ours, PyTorch
+from worker import Worker
 
-# Quick steps are timed several at once.
-SHORTEST_SAMPLE_SECONDS = 0.25
-# Long enough for the last side's idle threads to stop spinning.
-PAUSE_SECONDS = 0.03
+LEAST_ROUNDS = 3
+# Where steps take turns: one for the plain step, and two for variants.
+WORKERS_OF_A_SIDE = 3
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -29,7 +32,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--worker", type=Path, required=True, help="the Rust program, which xtask passes")
     add("--output", type=Path, required=True, help="the folder for the results")
     add("--model", action="append", choices=[case.name for case in CASES], help="only this one")
-    add("--rounds", type=positive, default=5, help="timed samples of each variant (default: 5)")
+    add("--rounds", type=positive, help="timed steps of each variant (default: as many as fit)")
     add("--device", type=device, default="cpu", help="cpu (default), cuda or cuda:N")
     add("--threads", type=positive, default=len(os.sched_getaffinity(0)), help="CPU threads")
     add("--ours-only", action="store_true", help="leave PyTorch out")
@@ -83,90 +86,101 @@ def describe_setting(arguments: argparse.Namespace) -> str:
         hardware = torch.cuda.get_device_name(arguments.device)
     return (
         f"{hardware}, {arguments.threads} threads, fp32, libtorch {version('torch')}. "
-        f"Medians of {arguments.rounds} rounds, ± their median absolute deviation."
+        "Medians, ± their median absolute deviation."
     )
 
 
+def rust_command(case: Case, arguments: argparse.Namespace) -> list[str]:
+    command = [str(arguments.worker), "worker", json.dumps(case.shape)]
+    if arguments.device != "cpu":
+        command.append(f"--cuda={arguments.device.partition(':')[2] or 0}")
+    return [*command, f"--threads={arguments.threads}"]
+
+
+def pytorch_command(case: Case, arguments: argparse.Namespace) -> list[str]:
+    script = str(Path(__file__).with_name("peer.py"))
+    return [sys.executable, script, json.dumps(case.shape), arguments.device, str(arguments.threads)]
+
+
 def pytorch_rows(
-    case: Case, worker: Worker, arguments: argparse.Namespace, note: Callable[[str], None]
+    peer: PyTorch, ours: Ours, arguments: argparse.Namespace, note: Callable[[str], None]
 ) -> list[Row]:
-    # Importing PyTorch takes seconds, which a run without it is spared.
-    from peer import Peer
-
-    peer = Peer(case.shape, arguments.device, arguments.threads)
-    if not peer.matches(worker.plain_step["loss"], worker.plain_step["gradient_norm"]):
-        sys.exit(f"{case.name}: the two sides disagree on the plain step, so their models differ")
+    for figure, theirs in peer.first.plain_step.items():
+        if not math.isclose(theirs, ours.first.plain_step[figure], rel_tol=1e-4):
+            sys.exit(f"the two sides disagree on the plain step's {figure}, so their models differ")
     rows = peer.standard_rows()
-    if not arguments.no_compile:
-        try:
-            rows.append(peer.compiled_row(arguments.compile_budget))
-        except Exception as error:
-            note(f"torch.compile did not run: {type(error).__name__}: {error}".splitlines()[0])
-    return rows
+    return rows if arguments.no_compile else rows + peer.compiled_rows(arguments.compile_budget, note)
 
 
-def our_rows(
-    case: Case, worker: Worker, arguments: argparse.Namespace, rivals: list[Row]
-) -> list[Row]:
+def our_rows(case: Case, ours: Ours, arguments: argparse.Namespace, rivals: list[Row]) -> list[Row]:
+    if case.offload and not arguments.policy:
+        return ours.offload_rows(arguments.device)
+    _, every_layer = rows = ours.basic_rows()
     if arguments.policy:
-        rows = [worker.row("plain", {}, code="plain"), worker.row("every layer", {})]
-        for options in arguments.policy:
-            rows.append(worker.row(", ".join(map(" = ".join, options.items())), options))
-        return rows
-    if case.offload:
-        return worker.offload_rows(arguments.device)
-    rows = worker.standard_rows()
-    floor = next(row.first for row in rows if row.variant == "every layer")
+        named = {", ".join(map(" = ".join, one.items())): one for one in arguments.policy}
+        return rows + [ours.warm_row(*variant) for variant in named.items()]
+    rows += ours.selective_rows()
     # Without PyTorch, the budgets aim at our own variants of the same name.
     aims = [row for row in rivals or rows if row.variant in ("keep matmul", "every second layer")]
-    return rows + [worker.budget_row(aim, floor) for aim in aims]
-
-
-def time_rounds(rows: list[Row], rounds: int, progress: Callable[[str], None]) -> None:
-    order = list(rows)
-    for number in range(1, rounds + 1):
-        progress(f"round {number} of {rounds}")
-        # What ran just before a step changes its time, through the caches and the allocator.
-        random.Random(number).shuffle(order)
-        for row in order:
-            fastest = min(sample.seconds for sample in [row.first, *row.samples])
-            time.sleep(PAUSE_SECONDS)
-            steps = math.ceil(SHORTEST_SAMPLE_SECONDS / fastest)
-            row.samples.append(row.run(steps, number == rounds))
+    rows += [ours.budget_row(aim, every_layer.latest) for aim in aims]
+    return rows + (ours.idle_rows() if case.host_bound else [])
 
 
 def measure(case: Case, arguments: argparse.Namespace) -> dict[str, object]:
     start = time.monotonic()
+    # A device, and the thread that offloads, would work on while their process is paused.
+    sliced = arguments.device == "cpu" and not (case.host_bound or case.offload)
+    notes: list[str] = []
+    rows: list[Row] = []
 
     def progress(stage: str) -> None:
         print(f"{case.name}, {time.monotonic() - start:.0f} s: {stage}", file=sys.stderr)
 
-    progress("warming up")
-    worker = Worker(arguments.worker, case.shape, arguments.device, arguments.threads)
-    notes: list[str] = []
-    alone = arguments.ours_only or case.offload
-    rows = [] if alone else pytorch_rows(case, worker, arguments, notes.append)
-    rows += our_rows(case, worker, arguments, rivals=rows)
-    time_rounds(rows, arguments.rounds, progress)
-    worker.close()
+    with ExitStack() as stack:
+
+        def workers(command: list[str]) -> list[Worker]:
+            count = WORKERS_OF_A_SIDE if sliced else 1
+            return [stack.enter_context(closing(Worker(command))) for _ in range(count)]
+
+        progress("warming up")
+        ours = Ours(workers(rust_command(case, arguments)))
+        if not (arguments.ours_only or case.offload):
+            peer = PyTorch(workers(pytorch_command(case, arguments)))
+            rows += pytorch_rows(peer, ours, arguments, notes.append)
+        rows += our_rows(case, ours, arguments, rivals=rows)
+        progress("timing")
+        for rounds in round_numbers(arguments.rounds, deadline=start + 60 * case.minutes):
+            time_round(rows, sliced=sliced, check=rounds == 1)
+    progress(f"{rounds} rounds done")
     return {
         "name": case.name,
-        "description": case.description(),
+        "description": f"{case.description()}; {rounds} rounds",
         "dropout": case.dropout,
         "host_bound": case.host_bound,
-        "rows": [row.record(worker.plain_step["resident_bytes"]) for row in rows],
+        "rows": [row.record(ours.first.plain_step["resident_bytes"]) for row in rows],
         "notes": notes,
     }
 
 
+def round_numbers(count: int | None, deadline: float) -> Iterator[int]:
+    """From 1 to `count`, or else for as long as another round fits before the deadline."""
+    start = time.monotonic()
+    for number in itertools.count(1):
+        yield number
+        now = time.monotonic()
+        is_late = number >= LEAST_ROUNDS and now + (now - start) / number > deadline
+        if number == count or (count is None and is_late):
+            return
+
+
 def main() -> int:
     arguments = parse_arguments()
-    os.environ.setdefault("KINETO_LOG_LEVEL", "6")  # Silences PyTorch's profiler.
     arguments.output.mkdir(parents=True, exist_ok=True)
     cases: list[dict[str, object]] = []
     samples = {"setting": describe_setting(arguments), "cases": cases}
+    names = arguments.model or [case.name for case in CASES if not case.offload]
     for case in CASES:
-        if not arguments.model or case.name in arguments.model:
+        if case.name in names:
             cases.append(measure(case, arguments))
             # Written after each model, so that a later failure loses nothing.
             (arguments.output / "samples.json").write_text(json.dumps(samples, indent=1))

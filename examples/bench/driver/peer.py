@@ -1,7 +1,10 @@
-"""The PyTorch side: its ways to checkpoint a model, measured as ours are."""
+"""The PyTorch worker: its ways to checkpoint a model, measured as ours are."""
 
 import itertools
+import json
 import math
+import os
+import sys
 import time
 from collections.abc import Callable
 from functools import partial
@@ -11,8 +14,9 @@ from torch import Tensor
 from torch.profiler import ProfilerActivity, profile
 from torch.utils.checkpoint import checkpoint, create_selective_checkpoint_contexts
 
-from cases import Row, Sample, Shape
+from cases import Shape
 from models import Layer, Model
+from worker import Message
 
 
 class Peer:
@@ -21,58 +25,47 @@ class Peer:
         self.device = torch.device(device)
         with self.device:
             self.model = Model(shape)
-        self.layers: list[Layer] = list(self.model.layers)
+        plain: list[Layer] = list(self.model.layers)
+        self.variants = eager_variants(plain)
         self.first_buffers = [buffer.clone() for buffer in self.model.buffers()]
         self.rewind()
-        self.reference = [value.clone() for value in self.outcome(self.step(self.layers))]
+        self.reference = [value.clone() for value in self.outcome(self.step(plain))]
 
-    def matches(self, loss: float, gradient_norm: float) -> bool:
-        """Whether the plain step has this result, and so the other side has the same model."""
-        gradients = self.gradients_of(self.reference)
-        norm = math.sqrt(sum(float(value.square().sum(dtype=torch.double)) for value in gradients))
-        pairs = [(float(self.reference[0]), loss), (norm, gradient_norm)]
-        return all(math.isclose(*pair, rel_tol=1e-4) for pair in pairs)
+    def plain_step(self) -> Message:
+        gradients = self.reference[2 + len(self.first_buffers) :]
+        squares = sum(float(value.square().sum(dtype=torch.double)) for value in gradients)
+        return {"loss": float(self.reference[0]), "gradient_norm": math.sqrt(squares)}
 
-    def standard_rows(self) -> list[Row]:
-        full = [checkpointed(layer) for layer in self.layers]
-        pairs = enumerate(zip(self.layers, full, strict=True))
-        matmuls = [torch.ops.aten.mm.default, torch.ops.aten.addmm.default]
-        selective = partial(create_selective_checkpoint_contexts, matmuls)
-        return [
-            self.row("plain", self.layers),
-            self.row("every layer", full),
-            self.row("every second layer", [pair[index % 2] for index, pair in pairs]),
-            self.row(
-                "keep matmul", [checkpointed(one, context_fn=selective) for one in self.layers]
-            ),
-        ]
+    def answer(self, request: Message) -> Message:
+        if "compile" in request:
+            try:
+                self.compile(request["compile"])
+            except Exception as error:
+                return {"error": f"{type(error).__name__}: {error}".splitlines()[0]}
+            return {}
+        layers = self.variants[request["variant"]]
+        self.rewind()
+        start = time.time()
+        if request.get("peak"):
+            peak = self.peak(lambda: self.step(layers))
+            return {"seconds": time.time() - start, "activation_peak": peak}
+        loss = self.step(layers)
+        end = time.time()
+        reply = {"seconds": end - start, "ended_at": end}
+        if request.get("check"):
+            reply["identical"] = all(map(same_bits, self.outcome(loss), self.reference))
+        return reply
 
-    def compiled_row(self, budget: float) -> Row:
+    def compile(self, budget: float) -> None:
         """Each layer under `torch.compile`: layers of one shape share the compiled code."""
         from torch._functorch import config
 
-        torch.compiler.reset()
-        torch._dynamo.config.recompile_limit = len(self.layers)
+        plain = self.variants["plain"]
+        torch._dynamo.config.recompile_limit = len(plain)
         config.activation_memory_budget = budget
-        layers = [torch.compile(layer, dynamic=False, fullgraph=True) for layer in self.layers]
-        return self.row(f"compile, budget {budget}", layers)
-
-    def row(self, variant: str, layers: list[Layer]) -> Row:
-        def run(steps: int, check: bool) -> Sample:
-            sample = Sample(seconds=0.0)
-            for _ in range(steps):
-                self.rewind()
-                start = time.perf_counter()
-                loss = self.step(layers)
-                sample.seconds += (time.perf_counter() - start) / steps
-            if check:
-                sample.identical = all(map(same_bits, self.outcome(loss), self.reference))
-            return sample
-
-        first = run(1, False)
-        self.rewind()
-        first.activation_peak = self.peak(lambda: self.step(layers))
-        return Row("PyTorch", variant, run, "plain", first)
+        layers = [torch.compile(layer, dynamic=False, fullgraph=True) for layer in plain]
+        self.step(layers)
+        self.variants["compile"] = layers
 
     def rewind(self) -> None:
         """Makes the next step a repeat of the first."""
@@ -96,9 +89,6 @@ class Peer:
         gradients = [one.grad for one in self.model.parameters() if one.grad is not None]
         return [loss, torch.rand(4, device=self.device), *self.model.buffers(), *gradients]
 
-    def gradients_of(self, outcome: list[Tensor]) -> list[Tensor]:
-        return outcome[2 + len(self.first_buffers) :]
-
     def peak(self, step: Callable[[], object]) -> int:
         """The most bytes that `step` has allocated at once."""
         if self.device.type == "cuda":
@@ -115,9 +105,38 @@ class Peer:
         return int(max(itertools.accumulate(event.nbytes() for event in changes)))
 
 
+def eager_variants(plain: list[Layer]) -> dict[str, list[Layer]]:
+    full = [checkpointed(layer) for layer in plain]
+    pairs = enumerate(zip(plain, full, strict=True))
+    matmuls = [torch.ops.aten.mm.default, torch.ops.aten.addmm.default]
+    selective = partial(create_selective_checkpoint_contexts, matmuls)
+    return {
+        "plain": plain,
+        "every layer": full,
+        "every second layer": [pair[index % 2] for index, pair in pairs],
+        "keep matmul": [checkpointed(layer, context_fn=selective) for layer in plain],
+    }
+
+
 def checkpointed(layer: Layer, **options: object) -> Layer:
     return partial(checkpoint, layer, use_reentrant=False, **options)
 
 
 def same_bits(one: Tensor, other: Tensor) -> bool:
     return torch.equal(one.reshape(-1).view(torch.uint8), other.reshape(-1).view(torch.uint8))
+
+
+def serve(shape: str, device: str, threads: str) -> None:
+    """Describes the model's plain step in one line, and then answers each request with one."""
+    # Whatever PyTorch prints must not come between the replies.
+    replies = os.fdopen(os.dup(1), "w")
+    os.dup2(2, 1)
+    os.environ.setdefault("KINETO_LOG_LEVEL", "6")  # Silences the profiler.
+    peer = Peer(json.loads(shape), device, int(threads))
+    print(json.dumps(peer.plain_step()), file=replies, flush=True)
+    for line in sys.stdin:
+        print(json.dumps(peer.answer(json.loads(line))), file=replies, flush=True)
+
+
+if __name__ == "__main__":
+    serve(*sys.argv[1:])

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::io::stdin;
+use std::time::SystemTime;
 
 use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
@@ -18,8 +19,8 @@ struct Request {
     /// Policy options, as text.
     options: BTreeMap<String, String>,
     grad: bool,
-    steps: u32,
-    /// Whether to compare the last step with the plain run.
+    /// Whether to compare the step with the plain run.
+    #[serde(default)]
     check: bool,
 }
 
@@ -33,13 +34,15 @@ enum Code {
     On,
 }
 
-#[derive(Default, Serialize)]
+#[derive(Serialize)]
 struct Reply {
-    /// The mean of the steps.
     seconds: f64,
+    /// By the system's clock, so that the driver can take off the pauses that it made.
+    ended_at: f64,
     activation_peak: usize,
     /// By the runtime's own account, which is what a budget bounds.
     held: usize,
+    planning_seconds: f64,
     identical: Option<bool>,
 }
 
@@ -63,7 +66,7 @@ pub(crate) fn serve(shape: &Shape, device: Device) -> Result<()> {
         let options = request.options.iter();
         let policy = Policy::parse(options.map(|(name, value)| (name.as_str(), value.as_str())))?;
         let config = configs
-            .entry(policy.entries())
+            .entry(request.options.clone())
             .or_insert(Config::new(policy));
         let reply = answer(&model, &request, config, &reference)?;
         println!("{}", serde_json::to_string(&reply)?);
@@ -74,24 +77,22 @@ pub(crate) fn serve(shape: &Shape, device: Device) -> Result<()> {
 fn answer(model: &Model, request: &Request, config: &Config, reference: &Outcome) -> Result<Reply> {
     let is_on = request.code == Code::On;
     set_mode(if is_on { Mode::On } else { Mode::Off });
+    model.rewind();
+    let train = || Cost::of_training(&model.variables, || loss(model, request));
+    let (loss, cost) = config.scope(train)?;
+    let ended_at = SystemTime::UNIX_EPOCH.elapsed()?;
 
-    let mut reply = Reply::default();
-    for step in 1..=request.steps {
-        model.rewind();
-        let train = || Cost::of_training(&model.variables, || loss(model, request));
-        let (loss, cost) = config.scope(train)?;
-        reply.seconds += cost.time.as_secs_f64() / f64::from(request.steps);
-        reply.activation_peak = reply.activation_peak.max(cost.peak);
-        if is_on && request.grad {
-            let held = last_step().sites.iter().map(|site| site.held_bytes).sum();
-            reply.held = reply.held.max(held);
-        }
-        if request.check && request.grad && step == request.steps {
-            let outcome = Outcome::capture(&model.variables, &loss);
-            reply.identical = Some(reference.difference(&outcome).is_none());
-        }
-    }
-    Ok(reply)
+    let report = (is_on && request.grad).then(last_step).unwrap_or_default();
+    let outcome =
+        (request.check && request.grad).then(|| Outcome::capture(&model.variables, &loss));
+    Ok(Reply {
+        seconds: cost.time.as_secs_f64(),
+        ended_at: ended_at.as_secs_f64(),
+        activation_peak: cost.peak,
+        held: report.sites.iter().map(|site| site.held_bytes).sum(),
+        planning_seconds: report.planning_time.as_secs_f64(),
+        identical: outcome.map(|outcome| reference.difference(&outcome).is_none()),
+    })
 }
 
 fn loss(model: &Model, request: &Request) -> Tensor {

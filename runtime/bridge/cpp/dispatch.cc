@@ -21,11 +21,13 @@ struct ObservingKernel final : c10::OperatorKernel {
   rust::Box<BoxedKernel> kernel;
 };
 
-std::atomic<bool> has_new_operators{true};
+// Counts, not a flag: a thread must not go on while another is still registering.
+std::atomic<uint64_t> announcements{1};
+std::atomic<uint64_t> announcements_handled{0};
 
 // It runs under the dispatcher's lock, so it cannot register anything itself.
 struct NewOperatorListener final : c10::OpRegistrationListener {
-  void onOperatorRegistered(const c10::OperatorHandle &) override { has_new_operators = true; }
+  void onOperatorRegistered(const c10::OperatorHandle &) override { ++announcements; }
   void onOperatorDeregistered(const c10::OperatorHandle &) override {}
 };
 
@@ -67,19 +69,19 @@ c10::KernelFunction kernel_for(const c10::OperatorHandle &op) {
 } // namespace
 
 void register_new_operators() {
-  static std::mutex mutex;
-  const std::lock_guard lock(mutex);
-  if (!has_new_operators.exchange(false)) {
+  if (announcements_handled == announcements) {
     return;
   }
+  static std::mutex mutex;
+  const std::lock_guard lock(mutex);
   auto &dispatcher = c10::Dispatcher::singleton();
   // Never freed: operators may run while static objects are destroyed.
   static auto &registrations = *new std::vector<c10::RegistrationHandleRAII>;
   if (registrations.empty()) {
     registrations.push_back(
         dispatcher.addRegistrationListener(std::make_unique<NewOperatorListener>()));
-    has_new_operators = false;
   }
+  const uint64_t announced = announcements;
   for (const auto &name : dispatcher.getAllOpNames()) {
     const auto op = dispatcher.findSchema(name);
     if (op && !op->hasKernelForDispatchKey(observed_key)) {
@@ -87,6 +89,7 @@ void register_new_operators() {
                                                       std::nullopt, nullptr, "tch-checkpoint"));
     }
   }
+  announcements_handled = announced;
 }
 
 void set_observing(bool observing) {

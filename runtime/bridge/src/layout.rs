@@ -49,6 +49,11 @@ impl Layout {
         sizes.fold(self.item_size(), usize::saturating_mul)
     }
 
+    /// Whether it has no more than one element.
+    pub fn is_one_element(&self) -> bool {
+        self.bytes() <= self.item_size()
+    }
+
     /// Whether both read the same elements in the same order.
     pub fn reads_like(&self, other: &Self) -> bool {
         let key = |header: &Header| (header.dtype, header.offset, header.device);

@@ -160,6 +160,18 @@ impl Policy {
         Ok(policy)
     }
 
+    /// Refuses a value that is out of range, and options that contradict each other.
+    pub fn check(&self) -> Result<(), PolicyError> {
+        for (name, value) in self.entries() {
+            Self::new().set(name, &value)?;
+        }
+        self.check_beside(self)
+    }
+}
+
+/// What the project's other crates need. It is not an API for users.
+#[doc(hidden)]
+impl Policy {
     /// Sets one option from its value as text. A list has commas between its items.
     pub fn set(&mut self, name: &str, value: &str) -> Result<(), PolicyError> {
         let unknown = || PolicyError::UnknownOption(name.to_owned());
@@ -199,16 +211,31 @@ impl Policy {
             .collect()
     }
 
-    /// Refuses a value that is out of range, and options that contradict each other.
-    pub fn check(&self) -> Result<(), PolicyError> {
-        for (name, value) in self.entries() {
-            Self::new().set(name, &value)?;
-        }
-        let holds = |options: [&str; 2]| options.iter().all(|name| self.has_effect(name));
+    /// Refuses an option of `other` that contradicts one of these.
+    pub fn check_beside(&self, other: &Self) -> Result<(), PolicyError> {
+        let holds = |[own, others]: [&str; 2]| self.has_effect(own) && other.has_effect(others);
         match CONFLICTS.into_iter().find(|(options, _)| holds(*options)) {
             Some((options, reason)) => Err(PolicyError::Conflict { options, reason }),
             None => Ok(()),
         }
+    }
+
+    /// Whether regions move what they hold off their device.
+    pub fn offloads(&self) -> bool {
+        self.offload.is_some_and(|place| place != Offload::None)
+    }
+
+    /// Whether a group has more than one layer.
+    pub fn groups(&self) -> bool {
+        self.group.is_some_and(|group| group != Group::Layers(1))
+    }
+
+    /// An option that is in effect, and that the reentrant scheme cannot follow.
+    pub fn option_needing_a_tape(&self) -> Option<&'static str> {
+        let keeps = self.keep.as_ref().is_some_and(|keep| *keep != Keep::None);
+        let others = ["group", "offload", "budget"];
+        let other = others.into_iter().find(|name| self.has_effect(name));
+        keeps.then_some("keep").or(other)
     }
 
     /// This policy under `above`, whose options replace these and drop any that contradict them.
@@ -238,9 +265,9 @@ impl Policy {
         match name {
             "every" => self.every.is_some_and(|n| n != 1),
             "first" => self.first.is_some(),
-            "group" => self.group.is_some_and(|group| group != Group::Layers(1)),
+            "group" => self.groups(),
             "keep" => self.keep.is_some(),
-            "offload" => self.offload.is_some_and(|place| place != Offload::None),
+            "offload" => self.offloads(),
             _ => self.budget.is_some(),
         }
     }

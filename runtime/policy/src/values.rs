@@ -69,6 +69,7 @@ impl Keep {
     const PRESETS: [Self; 4] = [Self::None, Self::Matmul, Self::AlternateMatmul, Self::All];
 
     /// The names of the values that are not a list of operators.
+    #[doc(hidden)]
     pub const PRESET_NAMES: [&str; 4] = ["none", "matmul", "alternate_matmul", "all"];
 
     pub(crate) fn parse(text: &str) -> Option<Self> {

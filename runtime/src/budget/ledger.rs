@@ -1,6 +1,7 @@
 //! Counts what one step's tapes hold under one budget, and makes them let go when it is too much.
 
 use std::sync::{Arc, Weak};
+use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
@@ -29,6 +30,7 @@ struct State {
     plan: Option<Arc<Plan>>,
     /// The step's size class, if a plan is to be made from it.
     plan_for: Option<u32>,
+    planning_time: Duration,
     verdict: Option<Result<()>>,
 }
 
@@ -131,11 +133,17 @@ impl Ledger {
         state.forget_dropped_tapes();
         let totals = self.enforce(state);
         if let Some(size) = state.plan_for {
+            let start = Instant::now();
             self.plan(state, size, totals);
+            state.planning_time += start.elapsed();
         }
         let is_met = self.survey.is_some() || totals.least <= self.budget.limit(totals.saved);
         let verdict = is_met.then_some(()).ok_or_else(|| self.shortfall(totals));
         state.verdict.insert(verdict).clone()
+    }
+
+    pub(crate) fn planning_time(&self) -> Duration {
+        self.state.lock().planning_time
     }
 
     /// Evicts, newest first, until what is held fits.

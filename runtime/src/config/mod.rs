@@ -11,7 +11,7 @@ use std::fmt::Display;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
-use tch_checkpoint_policy::Policy;
+use tch_checkpoint_policy::{Keep, Policy};
 
 pub(crate) use self::active::{Stamp, active, apply, stamp};
 #[cfg(feature = "clap")]
@@ -119,9 +119,19 @@ impl Config {
             return Err(ConfigError::new("the configuration", problem));
         }
         check_policy("the configuration's defaults", &self.defaults)?;
-        self.rules
-            .iter()
-            .try_for_each(|rule| check_policy(rule, &rule.policy))
+        // Overriding a default budget would let the rule's sites hold bytes beyond it.
+        let mut budget = Policy::new();
+        budget.budget = self.defaults.budget;
+        for rule in &self.rules {
+            check_policy(rule, &rule.policy)?;
+            budget.check_beside(&rule.policy).map_err(|error| {
+                ConfigError::new(
+                    rule,
+                    format!("{error}, or give the budget in a rule of its own"),
+                )
+            })?;
+        }
+        Ok(())
     }
 
     fn over(&self, site: &SiteInfo, below: &Policy) -> Policy {
@@ -163,7 +173,9 @@ pub(crate) fn check_policy(origin: impl Display, policy: &Policy) -> Result<(), 
     policy
         .check()
         .map_err(|error| ConfigError::new(&origin, error))?;
+    let Some(Keep::Operators(names)) = &policy.keep else {
+        return Ok(());
+    };
     thread::install().map_err(|error| ConfigError::new("libtorch", error))?;
-    let names = policy.keep.as_ref().map_or(Ok(()), check_operator_names);
-    names.map_err(|problem| ConfigError::new(&origin, problem))
+    check_operator_names(names).map_err(|problem| ConfigError::new(&origin, problem))
 }

@@ -19,10 +19,7 @@ pub(super) fn remember(name: &str, reaches_tape: bool) -> &'static str {
 }
 
 /// Refuses a name that would match no call.
-pub(crate) fn check_operator_names(keep: &Keep) -> Result<(), String> {
-    let Keep::Operators(wanted) = keep else {
-        return Ok(());
-    };
+pub(crate) fn check_operator_names(wanted: &[String]) -> Result<(), String> {
     let names = NAMES.lock();
     for name in wanted {
         let parts = match name.as_str() {

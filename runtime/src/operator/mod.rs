@@ -134,6 +134,10 @@ impl Operator {
     pub(crate) fn draws_a_mask(&self) -> bool {
         self.name == "bernoulli_"
     }
+
+    pub(crate) fn divides_in_place(&self) -> bool {
+        self.name == "div_"
+    }
 }
 
 fn access(schema: &Schema, name: &str, index: usize) -> Access {

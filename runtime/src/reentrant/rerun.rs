@@ -9,7 +9,6 @@ use tch_checkpoint_bridge::{
     self as bridge, Dense, Device, RandomState, RawTensor, Rerun, ThreadState, attach_rerun,
     backward_from, unobserved,
 };
-use tch_checkpoint_policy::{Group, Keep, Offload};
 
 use super::UndoLog;
 use crate::fault::{Fault, Result};
@@ -68,23 +67,7 @@ pub(crate) fn run(
 }
 
 fn refuse_unsupported(region: &Region) -> bridge::Result<()> {
-    let policy = &region.policy;
-    let options = [
-        (
-            "keep",
-            policy.keep.as_ref().is_some_and(|keep| *keep != Keep::None),
-        ),
-        (
-            "group",
-            policy.group.is_some_and(|group| group != Group::Layers(1)),
-        ),
-        (
-            "offload",
-            policy.offload.is_some_and(|place| place != Offload::None),
-        ),
-        ("budget", policy.budget.is_some()),
-    ];
-    let unsupported = options.into_iter().find(|(_, is_set)| *is_set).map(|(option, _)| {
+    let unsupported = region.policy.option_needing_a_tape().map(|option| {
         let problem = format!(
             "`{option}` needs a tape, which `impl = \"reentrant\"` has not; remove the option for \
              this site, or use `impl = \"non_reentrant\"`"

@@ -5,10 +5,15 @@ use serde_json::{Value, json};
 use super::{Report, SiteReport};
 
 impl Report {
-    /// One line of JSON with the same field names, and `replay_seconds` for the time.
+    /// One line of JSON with the same field names, but `_seconds` for `_time`.
     pub fn to_json(&self) -> String {
         let sites: Vec<_> = self.sites.iter().map(site).collect();
-        json!({ "sites": sites, "warnings": self.warnings }).to_string()
+        let report = json!({
+            "sites": sites,
+            "planning_seconds": self.planning_time.as_secs_f64(),
+            "warnings": self.warnings,
+        });
+        report.to_string()
     }
 }
 

@@ -15,6 +15,8 @@ use crate::site::SiteInfo;
 pub struct Report {
     /// The sites, in the order that forward first reached them.
     pub sites: Vec<SiteReport>,
+    /// The time that budgets spent on planning, which most steps do not do.
+    pub planning_time: Duration,
     /// What deserves the user's attention.
     pub warnings: Vec<String>,
 }
@@ -50,9 +52,17 @@ pub struct SiteReport {
 }
 
 impl Report {
-    pub(crate) fn new(sites: Vec<SiteReport>, mut warnings: Vec<String>) -> Self {
+    pub(crate) fn new(
+        sites: Vec<SiteReport>,
+        planning_time: Duration,
+        mut warnings: Vec<String>,
+    ) -> Self {
         warnings.extend(sites.iter().filter_map(SiteReport::warning));
-        Self { sites, warnings }
+        Self {
+            sites,
+            planning_time,
+            warnings,
+        }
     }
 }
 

@@ -114,8 +114,7 @@ impl Position {
     }
 
     fn group(self, policy: &Policy) -> Option<GroupId> {
-        let index = match (policy.group?, self.depth) {
-            (Group::Layers(1), _) => return None,
+        let index = match (policy.group.filter(|_| policy.groups())?, self.depth) {
             (Group::Layers(size), _) => self.index / size,
             (_, Some(depth)) => {
                 self.index / depth.min(policy.first.unwrap_or(depth)).isqrt().max(1)

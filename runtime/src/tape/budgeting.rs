@@ -71,14 +71,16 @@ impl Tape {
             .flatten()
             .for_each(|value| is_saved[*value] = true);
 
-        let is_undecided =
-            |id: &usize| !is_saved[*id] && matches!(graph.values[*id].source, Source::Replay(_));
+        let is_free = |id: usize| matches!(graph.values[id].shortcut, Shortcut::Shared(..));
+        let is_undecided = |&id: &usize| {
+            matches!(graph.values[id].source, Source::Replay(_)) && !is_saved[id] && !is_free(id)
+        };
         let describe = |id: usize| {
             let value = &graph.values[id];
             ModelValue {
                 id,
                 bytes: value.bytes,
-                is_saved: is_saved[id],
+                is_saved: is_saved[id] && !is_free(id),
                 is_keepable: value.is_final,
             }
         };

@@ -51,6 +51,8 @@ pub(super) enum Shortcut {
     /// Something else may keep it alive.
     Weak(WeakStorage, Watch),
     Strong(Storage, Watch),
+    /// The next tape holds it as an input, and accounts for its bytes.
+    Shared(Arc<Held>, Watch),
 }
 
 pub(super) struct Op {
@@ -93,7 +95,17 @@ impl Shortcut {
         match self {
             Self::Weak(storage, watch) if watch.is_unchanged() => storage.upgrade(),
             Self::Strong(storage, watch) if watch.is_unchanged() => Some(storage.clone()),
+            Self::Shared(held, watch) if watch.is_unchanged() => held.live().ok(),
             _ => None,
+        }
+    }
+
+    /// Keeps the value alive if a region holds it anyway.
+    pub(super) fn share_if_held(&mut self) {
+        if let Self::Weak(storage, watch) = self
+            && let Some(held) = storage.upgrade().and_then(|alive| Held::newest(alive.id()))
+        {
+            *self = Self::Shared(held, std::mem::take(watch));
         }
     }
 }
@@ -129,6 +141,13 @@ impl Graph {
             needs: 0,
         });
         self.values.len() - 1
+    }
+
+    pub(super) fn remove_last_op(&mut self) {
+        if let Some(op) = self.ops.pop() {
+            self.operands.truncate(op.operands.start);
+            self.outputs.truncate(op.outputs.start);
+        }
     }
 
     pub(super) fn operands_of(&self, op: OpId) -> &[Operand] {

@@ -2,6 +2,7 @@
 
 mod boundary;
 mod budgeting;
+mod dropout;
 mod fingerprint;
 mod graph;
 mod mask;

@@ -13,11 +13,10 @@ use super::Tape;
 use super::boundary::Boundaries;
 use super::fingerprint::Check;
 use super::graph::{Graph, Op, Operand, Origin, Output, Source, ValueId};
-use super::mask::Mask;
 use super::random::Randomness;
 use super::saved::{SavedAlias, SavedValue};
 use super::slots::{Content, Slot, Slots};
-use super::writes::{Write, Writes};
+use super::writes::Writes;
 use crate::budget::Allowance;
 use crate::fault::Result;
 use crate::held::Held;
@@ -231,24 +230,9 @@ impl Recording {
             operands: first_operand..self.graph.operands.len(),
             outputs: first_output..self.graph.outputs.len(),
         });
-        Ok(())
-    }
-
-    /// On the CPU, one bit for each element is far cheaper than drawing the mask again.
-    fn record_mask(
-        &mut self,
-        operator: &Operator,
-        call: &mut Call<'_>,
-        write: &Write,
-    ) -> Result<()> {
-        self.protect_holders(operator, call)?;
-        let result = call.run().then(|| call.results().next()?.dense()).flatten();
-        let mask = result.and_then(|mask| Mask::pack(&write.storage, &mask.layout()));
-        let Some(mask) = mask else {
-            return self.leave_off(operator, call);
-        };
-        let value = self.graph.add_value(Source::Mask(mask), write.bytes);
-        self.assign(write.storage.id(), value);
+        if let ([write], true) = (&writes[..], operator.divides_in_place()) {
+            self.fold_division_into_mask(write);
+        }
         Ok(())
     }
 
@@ -265,7 +249,7 @@ impl Recording {
         Ok(Some(Instant::now()))
     }
 
-    fn assign(&mut self, storage: StorageId, value: ValueId) {
+    pub(super) fn assign(&mut self, storage: StorageId, value: ValueId) {
         let bytes = self.graph.values[value].bytes;
         let is_planned = self
             .allowance
@@ -299,5 +283,5 @@ impl Recording {
 /// Kernels on any device take, and some return, single numbers on the host.
 fn is_host_scalar(tensor: Dense<'_>) -> bool {
     let layout = tensor.layout();
-    layout.device().is_cpu() && layout.bytes() <= layout.item_size()
+    layout.device().is_cpu() && layout.is_one_element()
 }

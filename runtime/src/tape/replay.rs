@@ -6,7 +6,7 @@ use smallvec::SmallVec;
 use tch_checkpoint_bridge::{RawTensor, Replay, Storage};
 
 use super::Tape;
-use super::graph::{Graph, OpId, Origin, Source, ValueId};
+use super::graph::{Graph, OpId, Origin, Source, Value, ValueId};
 use crate::fault::{Fault, Result};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -107,7 +107,7 @@ impl Pass {
                 start.elapsed(),
             );
         }
-        self.consume(graph, root)
+        self.consume(graph, root, tape)
     }
 
     fn schedule(&mut self, graph: &Graph, root: ValueId) -> SmallVec<[OpId; 16]> {
@@ -126,13 +126,17 @@ impl Pass {
     }
 
     /// One use of a value that is ready or needs no replay. The last use takes it out of the pass.
-    fn consume(&mut self, graph: &mut Graph, id: ValueId) -> Result<Storage> {
+    fn consume(&mut self, graph: &mut Graph, id: ValueId, tape: &Tape) -> Result<Storage> {
         let value = &mut graph.values[id];
         let storage = match (self.ready[id].take(), &mut value.source) {
             (Some(storage), _) => storage,
             (None, Source::Held(held)) => held.read()?,
             (None, Source::Boundary(boundary)) => boundary.fetch(self.purpose)?,
-            (None, Source::Mask(mask)) => mask.unpack()?,
+            (None, Source::Mask(mask)) => {
+                let storage = mask.unpack()?;
+                compare(value, &storage, "bernoulli_", tape)?;
+                storage
+            }
             (None, Source::Blank(device)) => Storage::allocate(*device, value.bytes)?,
             (None, Source::Replay(_) | Source::Unneeded) => unreachable!("a pass counts every use"),
         };
@@ -146,7 +150,7 @@ impl Pass {
     fn run(&mut self, graph: &mut Graph, id: OpId, replay: &mut Replay, tape: &Tape) -> Result<()> {
         let mut storages = SmallVec::<[Storage; 4]>::new();
         for operand in graph.ops[id].operands.clone() {
-            storages.push(self.consume(graph, graph.operands[operand].value)?);
+            storages.push(self.consume(graph, graph.operands[operand].value, tape)?);
         }
         let (op, operands, outputs) = (&graph.ops[id], graph.operands_of(id), graph.outputs_of(id));
         let operator = op.operator.name;
@@ -181,19 +185,21 @@ impl Pass {
 
         for (value, storage) in made {
             if self.uses[value] > 0 && self.ready[value].is_none() {
-                if let Some(fingerprint) = &graph.values[value].fingerprint {
-                    fingerprint.compare(
-                        &storage,
-                        Fault::Differs { operator },
-                        &tape.account,
-                        tape.is_verified,
-                    )?;
-                }
+                compare(&graph.values[value], &storage, operator, tape)?;
                 self.ready[value] = Some(storage);
             }
         }
         Ok(())
     }
+}
+
+/// Checks what `operator` has made again against forward, if the value has a fingerprint.
+fn compare(value: &Value, storage: &Storage, operator: &'static str, tape: &Tape) -> Result<()> {
+    let Some(fingerprint) = &value.fingerprint else {
+        return Ok(());
+    };
+    let fault = Fault::Differs { operator };
+    fingerprint.compare(storage, fault, &tape.account, tape.is_verified)
 }
 
 /// Puts all of an operator's operands on `old` onto one buffer that nothing else can see.

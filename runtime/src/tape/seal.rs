@@ -13,7 +13,6 @@ use super::record::Recording;
 use super::slots::Content;
 use super::{Sealed, Tape};
 use crate::fault::{Fault, Result};
-use crate::held::Held;
 use crate::region::Region;
 
 impl Recording {
@@ -42,23 +41,19 @@ impl Recording {
     /// Backward frees this tape's inputs just before the previous tape wants them as its results.
     fn share_inputs_with_previous(&self, region: &Region) {
         thread_local!(static PREVIOUS: Cell<Weak<Tape>> = const { Cell::new(Weak::new()) });
-        let may_share = region.may_hold_results();
-        let this = if may_share {
-            Arc::downgrade(&self.tape)
-        } else {
-            Weak::new()
-        };
-        let previous = PREVIOUS.try_with(|previous| previous.replace(this).upgrade());
-        if let (true, Ok(Some(previous))) = (may_share, previous) {
+        if !region.may_hold_results() {
+            PREVIOUS.try_with(Cell::take).ok();
+            return;
+        }
+        let previous = PREVIOUS.try_with(|cell| cell.replace(Arc::downgrade(&self.tape)));
+        let ledger = |tape: &Tape| tape.ledger.as_ref().map(Arc::as_ptr);
+        // Only a ledger that has both tapes goes on counting what they share.
+        if let Some(previous) = previous.ok().and_then(|previous| previous.upgrade())
+            && ledger(&previous) == ledger(&self.tape)
+        {
             previous.with_graph(|graph| {
-                for value in &mut graph.values {
-                    if let Shortcut::Weak(storage, watch) = &mut value.shortcut
-                        && let Some(storage) = storage.upgrade()
-                        && Held::newest(storage.id()).is_some()
-                    {
-                        value.shortcut = Shortcut::Strong(storage, std::mem::take(watch));
-                    }
-                }
+                let values = graph.values.iter_mut();
+                values.for_each(|value| value.shortcut.share_if_held());
             });
         }
     }
@@ -121,7 +116,7 @@ impl Recording {
             let value = &mut self.graph.values[value];
             if self.check != Check::Nothing
                 && value.is_initialised
-                && matches!(value.source, Source::Replay(_))
+                && matches!(value.source, Source::Replay(_) | Source::Mask(_))
             {
                 value.fingerprint = Some(Fingerprint::of(&storage)?);
             }
@@ -159,7 +154,8 @@ impl Recording {
             value.outlived_region = value.is_read;
             // A survivor may be a temporary, or a summand that is about to be dropped. Holding it
             // only guards against an untracked write between now and then.
-            value.shortcut = match self.tape.is_verified && region.may_hold_results() {
+            let is_guarded = self.tape.is_verified && self.tape.ledger.is_none();
+            value.shortcut = match is_guarded && region.may_hold_results() {
                 true => Shortcut::Strong(storage, slot.watch),
                 false => Shortcut::Weak(slot.storage, slot.watch),
             };

@@ -50,6 +50,29 @@ fn a_generous_budget_replays_nothing() {
 }
 
 #[test]
+fn a_saved_result_that_is_the_next_input_counts_once() {
+    let _alone = alone();
+    let stack = Stack {
+        block: |block, x| block.forward(x).tanh(),
+        ..Stack::SMALL
+    };
+    let [first, .., later] = [(); 3].map(|()| step(stack, Budget::Percent(55.0)));
+    // Each layer has one in its MLP, and only the last layer's result is no layer's input.
+    assert_eq!(first.replays_of("tanh"), stack.depth + 1);
+    assert_eq!(later.report.sites[0].held_bytes + LOSS_BYTES, later.held);
+}
+
+#[test]
+fn planning_becomes_rare() {
+    let _alone = alone();
+    let has_planned = |_: &usize| {
+        let report = step(Stack::SMALL, Budget::Percent(33.0)).report;
+        !report.planning_time.is_zero()
+    };
+    assert_eq!(Vec::from_iter((1..=9).filter(has_planned)), [1, 2, 4, 8]);
+}
+
+#[test]
 fn no_change_of_shape_or_depth_exceeds_it() {
     let _alone = alone();
     for budget in [Budget::Bytes(400_000), Budget::Percent(41.0)] {

@@ -29,7 +29,33 @@ fn dropout_in_each_float_type_and_at_odd_sizes() {
                 )
             });
             assert_eq!(run.replays_of("bernoulli_"), 0, "masks are kept as bits");
+            assert_eq!(run.replays_of("div_"), 0, "with their scale");
         }
+    }
+}
+
+#[test]
+fn a_mask_divided_in_any_way() {
+    let divisions: [fn(&mut Tensor); 7] = [
+        |mask| *mask /= -0.5,
+        |mask| *mask /= 0.0,
+        |mask| *mask /= f64::INFINITY,
+        |mask| *mask /= Tensor::from(0.3_f32),
+        |mask| *mask /= Tensor::linspace(1.0, 2.0, WIDTH, FLOAT),
+        |mask| drop(mask.narrow(0, 0, 40).g_div_scalar_(0.5)),
+        |mask| drop(mask.g_div_scalar_(0.7).g_div_scalar_mode_(0.4, "floor")),
+    ];
+    for divide in divisions {
+        assert_same(|| {
+            let x = input();
+            let y = checkpoint(|| {
+                let mut mask = x.empty_like().bernoulli_float_(0.6);
+                let undivided = &mask + 1.0;
+                divide(&mut mask);
+                work(&x) * undivided * mask
+            });
+            backward(&y, &[&x])
+        });
     }
 }
 

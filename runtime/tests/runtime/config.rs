@@ -72,6 +72,10 @@ fn mistakes_in_a_file_are_refused_by_key() {
             "budget = '1GiB'\nkeep = 'matmul'",
             "`budget` conflicts with `keep`",
         ),
+        (
+            "budget = '25%'\n[[rules]]\nname = 'mlp'\noffload = 'disk'",
+            "the rule for name `mlp`: `budget` conflicts with `offload`",
+        ),
         ("preserve_rng_state = false", "only buys wrong gradients"),
         ("impl = 'reentrant'", "fixed at compile time"),
         ("[[rule]]\nname = 'mlp'", "did you mean `rules`?"),

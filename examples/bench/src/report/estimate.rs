@@ -7,15 +7,22 @@ use serde::Serialize;
 pub(super) struct Estimate {
     pub(super) median: f64,
     pub(super) spread: f64,
+    /// The standard error of the median.
+    pub(super) error: f64,
 }
+
+/// For normal noise: from the spread to the standard deviation, and from a mean to a median.
+const ERROR_PER_SPREAD: f64 = 1.483 * 1.253;
 
 impl Estimate {
     pub(super) fn of(samples: &[f64]) -> Self {
         let middle = median(samples.to_vec());
         let distances = samples.iter().map(|sample| (sample - middle).abs());
+        let spread = median(distances.collect());
         Self {
             median: middle,
-            spread: median(distances.collect()),
+            spread,
+            error: ERROR_PER_SPREAD * spread / (samples.len() as f64).sqrt(),
         }
     }
 
@@ -28,7 +35,7 @@ impl Estimate {
     pub(super) fn exact(median: f64) -> Self {
         Self {
             median,
-            spread: 0.0,
+            ..Self::default()
         }
     }
 
@@ -36,6 +43,7 @@ impl Estimate {
         Self {
             median: self.median * factor,
             spread: self.spread * factor,
+            error: self.error * factor,
         }
     }
 
@@ -46,7 +54,7 @@ impl Estimate {
     }
 
     pub(super) fn show(self, decimals: usize) -> String {
-        let Self { median, spread } = self;
+        let Self { median, spread, .. } = self;
         if spread == 0.0 {
             return format!("{median:.decimals$}");
         }

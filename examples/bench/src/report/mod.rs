@@ -20,7 +20,7 @@ pub(crate) fn write(folder: &Path) -> Result<()> {
     let cannot_read = || format!("cannot read {}", file.display());
     let samples = fs::read_to_string(&file).with_context(cannot_read)?;
     let mut results: Results = serde_json::from_str(&samples).with_context(cannot_read)?;
-    results.summarize()?;
+    results.summarize();
     let verdicts: Vec<_> = results.cases.iter().flat_map(targets::judge).collect();
 
     let markdown = table::render(&results, &verdicts);

@@ -2,7 +2,6 @@
 
 use std::fmt;
 
-use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 
 use super::estimate::Estimate;
@@ -40,12 +39,16 @@ pub(super) struct Row {
     pub(super) variant: String,
     /// The variant on the same side that `relative_time` refers to.
     pub(super) baseline: String,
-    /// One step's time in each round.
+    /// Each timed step's time.
     pub(super) seconds: Vec<f64>,
+    /// The time of the baseline's step that ran beside each of them.
+    pub(super) baseline_seconds: Vec<f64>,
     pub(super) activation_peak: usize,
     pub(super) total_peak: usize,
     pub(super) held: Option<usize>,
     pub(super) budget: Option<usize>,
+    /// The part of its steps' time that the budget spent on planning.
+    pub(super) planning_share: Option<f64>,
     /// Whether it gave its own side's plain step, bit for bit.
     pub(super) identical: Option<bool>,
     #[serde(skip_deserializing)]
@@ -56,19 +59,11 @@ pub(super) struct Row {
 
 impl Results {
     /// Fills in each row's estimates.
-    pub(super) fn summarize(&mut self) -> Result<()> {
-        for case in &mut self.cases {
-            for index in 0..case.rows.len() {
-                let row = &case.rows[index];
-                let baseline = case.row(row.side, &row.baseline);
-                let baseline = baseline.with_context(|| format!("no row {}", row.baseline))?;
-                let relative_time = Estimate::of_ratio(&row.seconds, &baseline.seconds);
-                let row = &mut case.rows[index];
-                row.time = Estimate::of(&row.seconds);
-                row.relative_time = relative_time;
-            }
+    pub(super) fn summarize(&mut self) {
+        for row in self.cases.iter_mut().flat_map(|case| &mut case.rows) {
+            row.time = Estimate::of(&row.seconds);
+            row.relative_time = Estimate::of_ratio(&row.seconds, &row.baseline_seconds);
         }
-        Ok(())
     }
 }
 

@@ -17,7 +17,7 @@ pub(super) struct Verdict {
     pub(super) figure: Estimate,
     pub(super) limit: Estimate,
     pub(super) met: bool,
-    /// Whether the figure and the limit are within their spreads of each other.
+    /// Whether the figure and the limit are within two standard errors of each other.
     pub(super) within_noise: bool,
 }
 
@@ -83,6 +83,15 @@ impl<'a> Judge<'a> {
             if let (Some(held), Some(budget)) = (row.held, row.budget) {
                 self.add(row, "held, MiB: the budget", size(held), size(budget));
             }
+            if let Some(share) = row.planning_share {
+                let percent = Estimate::exact(100.0 * share);
+                self.add(
+                    row,
+                    "planning, % of its time",
+                    percent,
+                    Estimate::exact(1.0),
+                );
+            }
         }
     }
 
@@ -124,7 +133,8 @@ impl<'a> Judge<'a> {
             figure,
             limit,
             met: figure.median <= limit.median,
-            within_noise: (figure.median - limit.median).abs() < figure.spread + limit.spread,
+            within_noise: (figure.median - limit.median).abs()
+                < 2.0 * figure.error.hypot(limit.error),
         });
     }
 
@@ -155,9 +165,11 @@ mod tests {
     /// Whether each target is met, where PyTorch's every-layer step takes 40% more than its plain.
     fn met(dropout: bool, our_seconds: f64, our_peak: usize) -> Vec<bool> {
         let row = |side, variant, seconds, peak| {
+            let plain = if side == "PyTorch" { 2.0 } else { 1.0 };
             json!({
                 "side": side, "variant": variant, "baseline": "plain",
-                "seconds": [seconds], "activation_peak": peak, "total_peak": peak,
+                "seconds": [seconds], "baseline_seconds": [plain],
+                "activation_peak": peak, "total_peak": peak,
             })
         };
         let case = json!({
@@ -171,7 +183,7 @@ mod tests {
         });
         let results = json!({ "setting": "", "cases": [case] });
         let mut results: Results = serde_json::from_value(results).unwrap();
-        results.summarize().unwrap();
+        results.summarize();
         let verdicts = judge(&results.cases[0]);
         verdicts.iter().map(|verdict| verdict.met).collect()
     }
