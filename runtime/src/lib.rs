@@ -23,6 +23,7 @@ mod budget;
 mod config;
 mod fault;
 mod held;
+mod hooks;
 mod inherit;
 #[cfg(feature = "meter")]
 pub mod memory;

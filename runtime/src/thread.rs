@@ -1,15 +1,13 @@
-//! What each thread is doing, and the observer that routes libtorch's callbacks to it.
+//! What each thread is doing: its open regions, and where its operators and saved tensors go.
 
 use std::cell::RefCell;
 
-use tch::Tensor;
-use tch_checkpoint_bridge::{self as bridge, Call, Kernel, RawTensor, Saved, Schema};
+use tch_checkpoint_bridge::{self as bridge, Call, RawTensor, Saved};
 
-use crate::backward::Backward;
 use crate::operator::Operator;
 use crate::reentrant::UndoLog;
 use crate::region::Region;
-use crate::tape::{Boundaries, Recording};
+use crate::tape::{Boundaries, Recording, Refusal};
 
 #[derive(Default)]
 pub(crate) enum Activity {
@@ -42,6 +40,28 @@ fn with_thread<T>(action: impl FnOnce(&mut Thread) -> T) -> Option<T> {
 impl Thread {
     fn is_in_reentrant_layer(&self) -> bool {
         self.regions.is_empty() && !matches!(self.activity, Activity::Idle)
+    }
+
+    fn pack(&mut self, tensor: &RawTensor) -> Option<bridge::Result<Box<dyn Saved>>> {
+        match (&mut self.activity, self.regions.last()) {
+            (Activity::Recording(recording), Some(region)) => {
+                let saved = recording.pack(tensor);
+                Some(saved.map_err(|fault| fault.at(region.account.site)))
+            }
+            (Activity::Refusing(error), _) => Some(Ok(Box::new(Refusal(error.clone())))),
+            _ => None,
+        }
+    }
+
+    fn observe(&mut self, operator: &'static Operator, call: &mut Call<'_>) -> bridge::Result<()> {
+        match (&mut self.activity, self.regions.last_mut()) {
+            (Activity::Recording(recording), Some(region)) => {
+                let outcome = recording.observe(operator, call, region.keeps(operator));
+                outcome.map_err(|fault| fault.at(region.account.site))
+            }
+            (Activity::Rerunning(log), _) => log.observe(operator, call),
+            _ => Ok(()),
+        }
     }
 
     /// Ends the current activity, and returns it unless it was a recording.
@@ -112,6 +132,24 @@ pub(crate) fn is_in_reentrant_layer() -> bool {
     with_thread(|thread| thread.is_in_reentrant_layer()).unwrap_or(true)
 }
 
+/// Whether the tensors that autograd saves go to [`pack`].
+pub(crate) fn is_packing() -> bool {
+    let is_packing = |thread: &mut Thread| match thread.activity {
+        Activity::Recording(_) | Activity::Refusing(_) => true,
+        Activity::Idle | Activity::Rerunning(_) => false,
+    };
+    with_thread(is_packing).unwrap_or(false)
+}
+
+pub(crate) fn pack(tensor: &RawTensor) -> bridge::Result<Box<dyn Saved>> {
+    let saved = with_thread(|thread| thread.pack(tensor)).flatten();
+    saved.unwrap_or_else(|| Err(bridge::Error("no region is open".into())))
+}
+
+pub(crate) fn observe(operator: &'static Operator, call: &mut Call<'_>) -> bridge::Result<()> {
+    with_thread(|thread| thread.observe(operator, call)).unwrap_or(Ok(()))
+}
+
 /// Sets the open regions aside until the pause is dropped.
 pub(crate) fn pause(meanwhile: Activity) -> Pause {
     Pause(with_thread(|thread| {
@@ -144,74 +182,5 @@ impl Drop for Pause {
                 thread.resume(activity);
             });
         }
-    }
-}
-
-/// Hooks into libtorch, the first time, and into any operator that is new since the last.
-pub(crate) fn install() -> bridge::Result<()> {
-    bridge::install(&Observer)
-}
-
-struct Observer;
-
-impl bridge::Observer for Observer {
-    fn kernel(&self, schema: &Schema) -> Option<&'static dyn Kernel> {
-        Some(Box::leak(Box::new(Operator::new(schema)?)))
-    }
-
-    fn is_packing(&self) -> bool {
-        with_thread(|thread| {
-            matches!(
-                thread.activity,
-                Activity::Recording(_) | Activity::Refusing(_)
-            )
-        })
-        .unwrap_or(false)
-    }
-
-    fn pack(&self, tensor: &RawTensor) -> bridge::Result<Box<dyn Saved>> {
-        let saved = with_thread(
-            |thread| match (&mut thread.activity, thread.regions.last()) {
-                (Activity::Recording(recording), Some(region)) => Some(
-                    recording
-                        .pack(tensor)
-                        .map_err(|fault| fault.at(region.account.site)),
-                ),
-                (Activity::Refusing(error), _) => Some(Ok(Box::new(Refusal(error.clone())) as _)),
-                _ => None,
-            },
-        );
-        saved
-            .flatten()
-            .unwrap_or_else(|| Err(bridge::Error("no region is open".into())))
-    }
-
-    fn begin_backward(&self) -> Box<dyn bridge::Backward> {
-        Box::new(Backward::begin())
-    }
-}
-
-impl Kernel for Operator {
-    fn observe(&'static self, call: &mut Call<'_>) -> bridge::Result<()> {
-        let outcome =
-            with_thread(
-                |thread| match (&mut thread.activity, thread.regions.last_mut()) {
-                    (Activity::Recording(recording), Some(region)) => {
-                        let outcome = recording.observe(self, call, region.keeps(self));
-                        outcome.map_err(|fault| fault.at(region.account.site))
-                    }
-                    (Activity::Rerunning(log), _) => log.observe(self, call),
-                    _ => Ok(()),
-                },
-            );
-        outcome.unwrap_or(Ok(()))
-    }
-}
-
-struct Refusal(bridge::Error);
-
-impl Saved for Refusal {
-    fn unpack(&self) -> bridge::Result<Tensor> {
-        Err(self.0.clone())
     }
 }

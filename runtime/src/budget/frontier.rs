@@ -3,56 +3,26 @@
 //! It is a dynamic programme. Walking a tape from its last operator to its first, all that matters
 //! about the choices so far is which earlier values they still want, and networks are narrow, so
 //! there are few such sets. For each, only the choices that no other beats in both bytes and time
-//! go on. The result is exact until one of the two limits below is reached.
+//! go on. The result is exact until there are too many sets or choices.
 
 use std::collections::BTreeMap;
 
-const MOST_CHOICES: usize = 192;
+use super::choice::{Bins, Choice, keep_best};
+use super::model::{Model, ModelValue};
+
 const MOST_WANTED_SETS: usize = 64;
-
-/// A tape, reduced to what the choice depends on.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
-pub(crate) struct Model {
-    pub(crate) ops: Vec<ModelOp>,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub(crate) struct ModelOp {
-    pub(crate) nanoseconds: u64,
-    /// The operands that would themselves have to be kept or replayed, and are not saved.
-    pub(crate) operands: Vec<usize>,
-    pub(crate) outputs: Vec<ModelValue>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(crate) struct ModelValue {
-    pub(crate) id: usize,
-    pub(crate) bytes: usize,
-    pub(crate) is_saved: bool,
-    /// A value that is overwritten in forward cannot be kept.
-    pub(crate) is_keepable: bool,
-}
-
-/// One way to choose, and what it costs.
-#[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Choice {
-    pub(crate) bytes: usize,
-    pub(crate) nanoseconds: u64,
-    /// The end of its list of decisions.
-    trail: Option<u32>,
-}
 
 /// Choices in order of bytes, each faster than the one before, and the decisions behind them.
 #[derive(Debug, Default)]
-pub(crate) struct Frontier {
-    pub(crate) choices: Vec<Choice>,
+pub(super) struct Frontier {
+    pub(super) choices: Vec<Choice>,
     /// Lists that share their beginnings.
     decisions: Vec<(usize, Option<u32>)>,
 }
 
 impl Frontier {
     /// Its decisions are the ids of the values to keep.
-    pub(crate) fn of_tape(model: &Model) -> Self {
+    pub(super) fn of_tape(model: &Model) -> Self {
         let mut frontier = Self::default();
         let mut by_wanted = BTreeMap::from([(Vec::new(), vec![Choice::default()])]);
         for op in model.ops.iter().rev() {
@@ -90,7 +60,7 @@ impl Frontier {
 
     /// Takes one choice from each tape, so that the bytes up to each stay within its limit. Its
     /// decisions are the indices of those choices.
-    pub(crate) fn of_step<'a>(tapes: impl Iterator<Item = (&'a Self, usize)>) -> Self {
+    pub(super) fn of_step<'a>(tapes: impl Iterator<Item = (&'a Self, usize)>) -> Self {
         let mut step = Self {
             choices: vec![Choice::default()],
             decisions: Vec::new(),
@@ -134,7 +104,7 @@ impl Frontier {
     }
 
     /// A choice's decisions, the last one made first.
-    pub(crate) fn decisions(&self, choice: Choice) -> impl Iterator<Item = usize> {
+    pub(super) fn decisions(&self, choice: Choice) -> impl Iterator<Item = usize> {
         let entry = |index: Option<u32>| index.map(|index| self.decisions[index as usize]);
         std::iter::successors(entry(choice.trail), move |(_, before)| entry(*before))
             .map(|(decision, _)| decision)
@@ -176,67 +146,6 @@ fn narrow(mut by_wanted: BTreeMap<Vec<usize>, Vec<Choice>>) -> BTreeMap<Vec<usiz
     }
     by_wanted.values_mut().for_each(keep_best);
     by_wanted
-}
-
-/// Drops each choice that another beats, and then thins the rest out evenly.
-fn keep_best(choices: &mut Vec<Choice>) {
-    choices.sort_by_key(|choice| (choice.bytes, choice.nanoseconds));
-    let mut fastest = u64::MAX;
-    choices.retain(|choice| {
-        let is_faster = choice.nanoseconds < fastest;
-        fastest = fastest.min(choice.nanoseconds);
-        is_faster
-    });
-    if choices.len() > MOST_CHOICES {
-        let mut bins = Bins::with_count(MOST_CHOICES - 1, choices[choices.len() - 1].bytes);
-        choices.drain(..).for_each(|choice| bins.add(choice));
-        choices.extend(bins.fastest.into_iter().flatten());
-    }
-}
-
-/// The fastest choice in each range of bytes. Zero bytes is a range of its own.
-struct Bins {
-    /// Without a width, every choice has a bin to itself.
-    width: Option<usize>,
-    fastest: Vec<Option<Choice>>,
-}
-
-impl Bins {
-    /// Sorting all of many choices would take longer than the rest of the planning.
-    fn new(choices: usize, most_bytes: usize) -> Self {
-        match choices <= 16 * MOST_CHOICES {
-            true => Self {
-                width: None,
-                fastest: Vec::new(),
-            },
-            false => Self::with_count(MOST_CHOICES - 1, most_bytes),
-        }
-    }
-
-    fn with_count(count: usize, most_bytes: usize) -> Self {
-        Self {
-            width: Some(most_bytes / count + 1),
-            fastest: vec![None; count + 1],
-        }
-    }
-
-    fn add(&mut self, choice: Choice) {
-        let Some(width) = self.width else {
-            return self.fastest.push(Some(choice));
-        };
-        let bin = &mut self.fastest[choice.bytes.div_ceil(width)];
-        if bin
-            .is_none_or(|best| (choice.nanoseconds, choice.bytes) < (best.nanoseconds, best.bytes))
-        {
-            *bin = Some(choice);
-        }
-    }
-
-    fn best(self) -> Vec<Choice> {
-        let mut choices = self.fastest.into_iter().flatten().collect();
-        keep_best(&mut choices);
-        choices
-    }
 }
 
 #[cfg(test)]

@@ -7,13 +7,12 @@ use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 use tch_checkpoint_policy::Budget;
 
-use super::frontier::Model;
+use super::model::{Budgeted, Model};
 use super::planner::{Plan, Planner};
 use super::survey::{self, BudgetCosts, Survey};
 use crate::fault::{Fault, Result};
 use crate::held::Held;
 use crate::report::size;
-use crate::tape::Tape;
 
 pub(crate) struct Ledger {
     pub(crate) budget: Budget,
@@ -36,7 +35,7 @@ struct State {
 
 /// One sealed tape.
 pub(crate) struct Entry {
-    pub(crate) tape: Weak<Tape>,
+    pub(crate) tape: Weak<dyn Budgeted>,
     pub(crate) saved_bytes: usize,
     pub(crate) mask_bytes: usize,
     /// What it keeps by choice.

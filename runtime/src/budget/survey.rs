@@ -8,8 +8,8 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use tch_checkpoint_policy::{Budget, Policy};
 
-use super::frontier::Model;
 use super::ledger::Totals;
+use super::model::Model;
 use super::planner::frontiers;
 use crate::report::size;
 use crate::{Config, ConfigError};

@@ -17,9 +17,9 @@ pub(crate) use self::active::{Stamp, active, apply, stamp};
 #[cfg(feature = "clap")]
 pub use self::args::CheckpointArgs;
 pub use self::rule::Rule;
+use crate::hooks;
 use crate::operator::check_operator_names;
 use crate::site::SiteInfo;
-use crate::thread;
 
 /// A configuration that cannot be used, with where it came from and what to write instead.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -176,6 +176,6 @@ pub(crate) fn check_policy(origin: impl Display, policy: &Policy) -> Result<(), 
     let Some(Keep::Operators(names)) = &policy.keep else {
         return Ok(());
     };
-    thread::install().map_err(|error| ConfigError::new("libtorch", error))?;
+    hooks::install().map_err(|error| ConfigError::new("libtorch", error))?;
     check_operator_names(names).map_err(|problem| ConfigError::new(&origin, problem))
 }

@@ -1,15 +1,17 @@
 //! The reentrant scheme: forward runs without a graph, and backward runs the Rust code again.
 
 mod argument;
-mod rerun;
+mod forward;
+mod node;
 mod shared;
+mod start;
 mod tensors;
 mod undo;
 
 use std::any::{type_name, type_name_of_val};
 
 pub use self::argument::own;
-pub use self::rerun::is_recomputing;
+pub use self::node::is_recomputing;
 pub use self::shared::{Shared, share};
 pub use self::tensors::Tensors;
 use self::tensors::{Output, put_together, take_apart};
@@ -74,7 +76,7 @@ where
     let again = call.clone();
 
     let mut output = None;
-    let results = rerun::run(
+    let results = forward::run(
         turn.of_type(type_name::<L>()),
         &inputs,
         |inputs| output.insert(call(inputs)).tensors(),

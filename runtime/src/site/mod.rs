@@ -2,6 +2,7 @@
 
 mod info;
 mod names;
+mod policy;
 mod turn;
 
 use std::panic::Location;

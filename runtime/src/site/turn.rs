@@ -5,11 +5,11 @@ use std::sync::Once;
 use tch_checkpoint_bridge::is_grad_enabled;
 use tch_checkpoint_policy::{Group, Policy};
 
-use super::{Site, info};
+use super::{Site, policy};
 use crate::fault::warn;
 use crate::region::{Guard, Region};
 use crate::tape::GroupId;
-use crate::{Mode, step, thread};
+use crate::{Mode, hooks, step};
 
 /// One layer's turn at a site.
 #[derive(Clone, Copy, Debug)]
@@ -81,12 +81,12 @@ impl Turn {
         if crate::mode() == Mode::Off || !is_grad_enabled() {
             return None;
         }
-        if let Err(error) = thread::install() {
+        if let Err(error) = hooks::install() {
             static WARNING: Once = Once::new();
             WARNING.call_once(|| warn(&format!("nothing is checkpointed, because {error}")));
             return None;
         }
-        let (site, policy) = info::resolve(&self.site, self.layer_type, given)?;
+        let (site, policy) = policy::resolve(&self.site, self.layer_type, given)?;
         let (account, calls) = step::current().enter(site);
         let position = match self.counting {
             Counting::Lone => None,

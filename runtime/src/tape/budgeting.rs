@@ -4,13 +4,13 @@ use std::sync::Arc;
 
 use super::Tape;
 use super::graph::{Graph, OpId, Shortcut, Source};
-use crate::budget::{CostKey, Costs, Entry, Ledger, Model, ModelOp, ModelValue};
+use crate::budget::{Budgeted, CostKey, Costs, Entry, Ledger, Model, ModelOp, ModelValue};
 
 impl Tape {
     /// Enters a sealed tape in its budget's ledger.
     pub(super) fn enter_in(self: &Arc<Self>, ledger: &Ledger, saved_bytes: usize) {
         let mut entry = Entry {
-            tape: Arc::downgrade(self),
+            tape: Arc::<Self>::downgrade(self),
             saved_bytes,
             mask_bytes: 0,
             kept_bytes: 0,
@@ -32,9 +32,10 @@ impl Tape {
             ledger.admit(entry, held);
         }
     }
+}
 
-    /// Lets go of kept values until `bytes` are freed or none is left, and says how many were.
-    pub(crate) fn evict(&self, bytes: usize) -> usize {
+impl Budgeted for Tape {
+    fn evict(&self, bytes: usize) -> usize {
         let mut freed = 0;
         self.with_graph(|graph| {
             for value in graph.values.iter_mut().rev() {
@@ -48,7 +49,7 @@ impl Tape {
         freed
     }
 
-    pub(crate) fn note_costs(&self, costs: &mut Costs) {
+    fn note_costs(&self, costs: &mut Costs) {
         self.with_graph(|graph| {
             for (id, op) in graph.ops.iter().enumerate() {
                 if let (Some(_), Some(time)) = (&op.call, op.time) {
@@ -58,7 +59,7 @@ impl Tape {
         });
     }
 
-    pub(crate) fn model(&self, costs: &Costs) -> Model {
+    fn model(&self, costs: &Costs) -> Model {
         let state = &*self.state.lock();
         let Ok(sealed) = &state.sealed else {
             return Model::default();

@@ -128,6 +128,15 @@ impl Value {
 }
 
 impl Graph {
+    pub(super) fn with_room_for(values: usize) -> Self {
+        Self {
+            values: Vec::with_capacity(values),
+            ops: Vec::with_capacity(values),
+            operands: Vec::with_capacity(values),
+            outputs: Vec::with_capacity(values),
+        }
+    }
+
     pub(super) fn add_value(&mut self, source: Source, bytes: usize) -> ValueId {
         self.values.push(Value {
             source,

@@ -2,6 +2,7 @@
 
 mod boundary;
 mod budgeting;
+mod check;
 mod dropout;
 mod fingerprint;
 mod graph;
@@ -22,11 +23,13 @@ use smallvec::SmallVec;
 use tch_checkpoint_bridge::{Storage, Stream};
 
 pub(crate) use self::boundary::{Boundaries, GroupId};
-pub(crate) use self::fingerprint::{Check, Fingerprint};
+pub(crate) use self::check::Check;
+pub(crate) use self::fingerprint::Fingerprint;
 use self::graph::{Graph, Shortcut, Source, ValueId};
 pub(crate) use self::random::lend_default_generators;
 pub(crate) use self::record::Recording;
 use self::replay::{Pass, Purpose};
+pub(crate) use self::saved::Refusal;
 pub(crate) use self::writes::written;
 use crate::backward;
 use crate::budget::Ledger;

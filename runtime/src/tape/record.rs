@@ -4,19 +4,20 @@
 //! tape, like the region's inputs, and are held if anything needs them.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::Instant;
 
 use smallvec::SmallVec;
-use tch_checkpoint_bridge::{Call, Captured, Dense, RawTensor, Saved, StorageId, Stream};
+use tch_checkpoint_bridge::{Call, Captured, Dense, Device, RawTensor, Saved, StorageId, Stream};
 
 use super::Tape;
 use super::boundary::Boundaries;
-use super::fingerprint::Check;
+use super::check::Check;
 use super::graph::{Graph, Op, Operand, Origin, Output, Source, ValueId};
 use super::random::Randomness;
 use super::saved::{SavedAlias, SavedValue};
 use super::slots::{Content, Slot, Slots};
-use super::writes::Writes;
+use super::writes::{Write, Writes};
 use crate::budget::Allowance;
 use crate::fault::Result;
 use crate::held::Held;
@@ -39,13 +40,21 @@ pub(crate) struct Recording {
     pub(super) unsettled: SmallVec<[(StorageId, Option<Arc<Held>>); 2]>,
 }
 
+#[derive(Clone, Copy)]
+struct Venue {
+    device: Device,
+    /// The CPU has none.
+    stream: Option<Stream>,
+}
+
 impl Recording {
     pub(crate) fn new(region: &Region, boundaries: Boundaries) -> Self {
         let tape = Arc::new(Tape::new(region));
+        let length = region.account.site.tape_length.load(Ordering::Relaxed);
         Self {
-            graph: Graph::default(),
-            slots: Slots::default(),
-            saved: Vec::new(),
+            graph: Graph::with_room_for(length),
+            slots: Slots::with_room_for(length),
+            saved: Vec::with_capacity(length),
             check: region.check,
             boundaries,
             streams: SmallVec::new(),
@@ -86,18 +95,18 @@ impl Recording {
             .iter()
             .all(|write| write.is_rebuilt || write.is_fresh);
         let is_worth_recording = !is_kept && (can_rebuild_writes || operator.returns_new_tensors);
-        let stream = match is_worth_recording {
-            true => self.replay_stream(operator, call)?,
-            false => None,
-        };
-        if let (Some(None), [write]) = (stream, &writes[..])
+        let venue = is_worth_recording
+            .then(|| self.venue(operator, call))
+            .flatten();
+        if let (Some(venue), [write]) = (venue, &writes[..])
+            && venue.device.is_cpu()
             && write.is_fresh
             && operator.draws_a_mask()
         {
             return self.record_mask(operator, call, write);
         }
-        match stream.and_then(|stream| Some((stream, call.capture()?))) {
-            Some((stream, captured)) => self.record(operator, call, captured, stream, &writes),
+        match venue.and_then(|venue| Some((venue, call.capture()?))) {
+            Some((venue, captured)) => self.record(operator, call, captured, venue, &writes),
             None => {
                 self.protect_holders(operator, call)?;
                 call.run();
@@ -117,40 +126,30 @@ impl Recording {
             .expect("a storage gets its slot when it is first seen")
     }
 
-    /// If replay is sure to repeat the call: the stream to replay it on, which the CPU lacks.
-    fn replay_stream(
-        &mut self,
-        operator: &Operator,
-        call: &Call<'_>,
-    ) -> Result<Option<Option<Stream>>> {
+    /// Where the call runs, if replay is sure to repeat it there.
+    fn venue(&mut self, operator: &Operator, call: &Call<'_>) -> Option<Venue> {
         // A device that does not exist is for the operator to complain about.
-        let Ok(device) = call.device() else {
-            return Ok(None);
-        };
+        let device = call.device().ok()?;
         let is_factory = call.operands().len() == 0 && operator.draws == Draws::Never;
         if is_factory || !operator.is_replayable_on(device) {
-            return Ok(None);
+            return None;
         }
         for (_, tensor) in call.operands() {
-            let Some(tensor) = tensor.dense() else {
-                return Ok(None);
-            };
+            let tensor = tensor.dense()?;
             let is_elsewhere = tensor.device() != device && !is_host_scalar(tensor);
             if is_elsewhere || self.see(tensor).content == Content::Volatile {
-                return Ok(None);
+                return None;
             }
         }
-        let Ok(stream) = device.current_stream() else {
-            return Ok(None);
-        };
+        let stream = device.current_stream().ok()?;
         if let Some(stream) = stream {
             match self.streams.iter().find(|known| known.device == device) {
-                Some(known) if *known != stream => return Ok(None),
+                Some(known) if *known != stream => return None,
                 Some(_) => {}
                 None => self.streams.push(stream),
             }
         }
-        Ok(Some(stream))
+        Some(Venue { device, stream })
     }
 
     fn record(
@@ -158,30 +157,13 @@ impl Recording {
         operator: &'static Operator,
         call: &mut Call<'_>,
         captured: Captured,
-        stream: Option<Stream>,
+        Venue { device, stream }: Venue,
         writes: &Writes,
     ) -> Result<()> {
         let first_operand = self.graph.operands.len();
-        let mut overwritten = SmallVec::<[ValueId; 2]>::from_elem(0, writes.len());
-        for tensor in call.operands().filter_map(|(_, tensor)| tensor.dense()) {
-            let write = writes
-                .iter()
-                .position(|write| write.storage.id() == tensor.storage_id());
-            let value = match write.map(|index| &writes[index]) {
-                Some(write) if write.is_fresh => self
-                    .graph
-                    .add_value(Source::Blank(tensor.device()), write.bytes),
-                _ => self.read(tensor),
-            };
-            write.inspect(|index| overwritten[*index] = value);
-            self.graph.operands.push(Operand {
-                value,
-                layout: tensor.layout(),
-            });
-        }
+        let overwritten = self.add_operands(call, writes);
         self.protect_holders(operator, call)?;
 
-        let device = call.device()?;
         let start = self.clock(stream)?;
         let randomness = Randomness::run(operator.draws, device, call)?;
         let time = start
@@ -202,7 +184,50 @@ impl Recording {
         };
 
         let first_output = self.graph.outputs.len();
-        for (write, old) in writes.iter().zip(overwritten) {
+        self.add_outputs(operator, call, writes.iter().zip(overwritten));
+        self.graph.ops.push(Op {
+            operator,
+            call: Some((captured, randomness)),
+            stream,
+            time,
+            operands: first_operand..self.graph.operands.len(),
+            outputs: first_output..self.graph.outputs.len(),
+        });
+        if let ([write], true) = (&writes[..], operator.divides_in_place()) {
+            self.fold_division_into_mask(write);
+        }
+        Ok(())
+    }
+
+    /// Returns the value that each of the writes starts from.
+    fn add_operands(&mut self, call: &Call<'_>, writes: &Writes) -> SmallVec<[ValueId; 2]> {
+        let mut overwritten = SmallVec::from_elem(0, writes.len());
+        for tensor in call.operands().filter_map(|(_, tensor)| tensor.dense()) {
+            let write = writes
+                .iter()
+                .position(|write| write.storage.id() == tensor.storage_id());
+            let value = match write.map(|index| &writes[index]) {
+                Some(write) if write.is_fresh => self
+                    .graph
+                    .add_value(Source::Blank(tensor.device()), write.bytes),
+                _ => self.read(tensor),
+            };
+            write.inspect(|index| overwritten[*index] = value);
+            self.graph.operands.push(Operand {
+                value,
+                layout: tensor.layout(),
+            });
+        }
+        overwritten
+    }
+
+    fn add_outputs<'a>(
+        &mut self,
+        operator: &Operator,
+        call: &Call<'_>,
+        writes: impl Iterator<Item = (&'a Write, ValueId)>,
+    ) {
+        for (write, old) in writes {
             let is_initialised =
                 self.graph.values[old].is_initialised && !operator.is_partly_uninitialised;
             // Replay makes even a held storage's write again, on a copy, and throws it away.
@@ -222,18 +247,6 @@ impl Recording {
             let value = self.add_output(bytes, is_initialised, Origin::Returned { index, layout });
             self.assign(tensor.storage_id(), value);
         }
-        self.graph.ops.push(Op {
-            operator,
-            call: Some((captured, randomness)),
-            stream,
-            time,
-            operands: first_operand..self.graph.operands.len(),
-            outputs: first_output..self.graph.outputs.len(),
-        });
-        if let ([write], true) = (&writes[..], operator.divides_in_place()) {
-            self.fold_division_into_mask(write);
-        }
-        Ok(())
     }
 
     /// The time at which all work so far is done, if a budget needs it and may wait for it.

@@ -98,3 +98,12 @@ impl Saved for SavedAlias {
         Ok(self.tensor.lock().shallow_clone())
     }
 }
+
+/// Nothing: backward gets this error.
+pub(crate) struct Refusal(pub(crate) bridge::Error);
+
+impl Saved for Refusal {
+    fn unpack(&self) -> bridge::Result<Tensor> {
+        Err(self.0.clone())
+    }
+}

@@ -1,13 +1,15 @@
 //! Ends a recording: decides what each saved tensor stands for, and drops what none needs.
 
 use std::cell::Cell;
+use std::sync::atomic::Ordering;
 use std::sync::{Arc, Weak};
 
 use rustc_hash::FxHashSet;
 use tch_checkpoint_bridge::unobserved;
 
 use super::boundary::Boundaries;
-use super::fingerprint::{Check, Fingerprint};
+use super::check::Check;
+use super::fingerprint::Fingerprint;
 use super::graph::{Shortcut, Source, ValueId};
 use super::record::Recording;
 use super::slots::Content;
@@ -96,6 +98,8 @@ impl Recording {
         let mut graph = std::mem::take(&mut self.graph);
         graph.prune(roots.iter().flatten().copied().chain(exports));
         let account = &self.tape.account;
+        let tape_length = &account.site.tape_length;
+        tape_length.store(graph.values.len(), Ordering::Relaxed);
         let held_bytes = graph.values.iter().map(|value| match &value.source {
             Source::Held(held) => held.count_once(account.step.id),
             Source::Mask(mask) => mask.bytes(),

@@ -2,7 +2,7 @@
 
 use std::collections::hash_map::Entry;
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxBuildHasher, FxHashMap};
 use tch_checkpoint_bridge::{Dense, Storage, StorageId, WeakStorage};
 
 use super::boundary::Boundaries;
@@ -33,10 +33,13 @@ pub(super) enum Content {
     Value(ValueId),
 }
 
-#[derive(Default)]
 pub(super) struct Slots(pub(super) FxHashMap<StorageId, Slot>);
 
 impl Slots {
+    pub(super) fn with_room_for(storages: usize) -> Self {
+        Self(FxHashMap::with_capacity_and_hasher(storages, FxBuildHasher))
+    }
+
     /// The slot of a tensor's storage, brought up to date with what that tensor shows.
     pub(super) fn see(
         &mut self,

@@ -4,6 +4,7 @@ use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
 use super::*;
+use crate::budget::ModelOp;
 
 /// Operators with one or two outputs and any earlier operands.
 fn models(most_ops: usize) -> impl Strategy<Value = Model> {

@@ -1,13 +1,14 @@
 //! A training step: the regions that a thread runs between two backward passes.
 
+mod account;
+
 use std::cell::RefCell;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
-use std::time::Duration;
 
 use parking_lot::Mutex;
-use tch_checkpoint_policy::Budget;
 
+pub(crate) use self::account::Account;
 use crate::Mode;
 use crate::budget::Ledger;
 use crate::config::{self, Config};
@@ -32,14 +33,6 @@ struct Figures {
     configs: Vec<Config>,
     /// Regions with equal budgets share one.
     ledgers: Vec<Arc<Ledger>>,
-}
-
-/// One site's figures in one step.
-#[derive(Clone)]
-pub(crate) struct Account {
-    pub(crate) step: Arc<Step>,
-    pub(crate) site: &'static SiteInfo,
-    index: usize,
 }
 
 thread_local! {
@@ -103,26 +96,9 @@ impl Step {
 
     /// Counts one call at a site, and returns how many came before it in this step.
     pub(crate) fn enter(self: Arc<Self>, site: &'static SiteInfo) -> (Account, usize) {
-        let mut figures = self.figures.lock();
-        let sites = &mut figures.sites;
-        let index = sites
-            .iter()
-            .position(|(known, _)| known.number == site.number)
-            .unwrap_or_else(|| {
-                sites.push((site, SiteReport::new(site)));
-                sites.len() - 1
-            });
-        let calls = sites[index].1.calls;
-        sites[index].1.calls += 1;
-        drop(figures);
-        (
-            Account {
-                step: self,
-                site,
-                index,
-            },
-            calls,
-        )
+        let (row, calls) = self.figures.lock().count_call(site);
+        let step = self;
+        (Account { step, site, row }, calls)
     }
 
     /// Has the configuration's unmatched rules reported when the step ends.
@@ -189,39 +165,17 @@ impl Step {
     }
 }
 
-impl Account {
-    pub(crate) fn update(&self, change: impl FnOnce(&mut SiteReport)) {
-        self.step.update_row(self.index, change);
-    }
-
-    pub(crate) fn row(&self) -> usize {
-        self.index
-    }
-
-    pub(crate) fn ledger(&self, budget: Budget) -> Arc<Ledger> {
-        let ledgers = &mut self.step.figures.lock().ledgers;
-        ledgers
-            .iter()
-            .find(|ledger| ledger.budget == budget)
-            .cloned()
-            .unwrap_or_else(|| {
-                let ledger = Arc::new(Ledger::new(self.site.number, budget));
-                ledgers.push(ledger.clone());
-                ledger
-            })
-    }
-
-    pub(crate) fn note_replay(
-        &self,
-        operators: impl Iterator<Item = &'static str>,
-        time: Duration,
-    ) {
-        self.update(|site| {
-            site.replay_time += time;
-            for name in operators {
-                site.replayed_operators += 1;
-                *site.replayed_by_name.entry(name).or_default() += 1;
-            }
+impl Figures {
+    /// Returns the site's row, and how many calls it had before this one.
+    fn count_call(&mut self, site: &'static SiteInfo) -> (usize, usize) {
+        let mut rows = self.sites.iter();
+        let row = rows.position(|(known, _)| known.number == site.number);
+        let row = row.unwrap_or_else(|| {
+            self.sites.push((site, SiteReport::new(site)));
+            self.sites.len() - 1
         });
+        let calls = &mut self.sites[row].1.calls;
+        *calls += 1;
+        (row, *calls - 1)
     }
 }

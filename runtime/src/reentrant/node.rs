@@ -1,4 +1,4 @@
-//! Puts a layer into the graph as one node, whose backward runs the layer again.
+//! The node of the graph whose backward runs a layer again.
 
 use std::cell::Cell;
 use std::time::Instant;
@@ -6,15 +6,13 @@ use std::time::Instant;
 use parking_lot::Mutex;
 use tch::Tensor;
 use tch_checkpoint_bridge::{
-    self as bridge, Dense, Device, RandomState, RawTensor, Rerun, ThreadState, attach_rerun,
-    backward_from, unobserved,
+    self as bridge, RawTensor, Rerun, attach_rerun, backward_from, unobserved,
 };
 
 use super::UndoLog;
+use super::start::Start;
 use crate::fault::{Fault, Result};
-use crate::held::Watch;
 use crate::region::Region;
-use crate::site::Turn;
 use crate::step::Account;
 use crate::tape::{Check, Fingerprint, lend_default_generators};
 use crate::thread::{self, Activity};
@@ -31,107 +29,8 @@ pub fn is_recomputing() -> bool {
 
 type Again = Box<dyn FnMut(Vec<Tensor>) -> Vec<Tensor> + Send>;
 
-/// Calls `forward` now and `again` in backward, if the turn is checkpointed. Both take tensors that
-/// stand for `inputs`, and return the layer's output tensors.
-pub(crate) fn run(
-    turn: Turn,
-    inputs: &[Tensor],
-    forward: impl FnOnce(Vec<Tensor>) -> Vec<Tensor>,
-    again: impl FnMut(Vec<Tensor>) -> Vec<Tensor> + Send + 'static,
-) -> Vec<Tensor> {
-    let plain_inputs = || inputs.iter().map(Tensor::shallow_clone).collect();
-    let Some(region) = turn
-        .region(None)
-        .filter(|_| !thread::is_in_reentrant_layer())
-    else {
-        return forward(plain_inputs());
-    };
-    let site = region.account.site;
-    let prepared = refuse_unsupported(&region).and_then(|()| {
-        let start = Start::capture(inputs).and_then(|start| Ok((start.leaves()?, start)));
-        start.map_err(|fault| fault.at(site))
-    });
-    let (leaves, start) = match prepared {
-        Ok(prepared) => prepared,
-        Err(error) => {
-            let _pause = thread::pause(Activity::Refusing(error));
-            return forward(plain_inputs());
-        }
-    };
-
-    // Grad mode stays on, since some kernels depend on it, but the graph saves nothing and goes.
-    let _pause = thread::pause(Activity::Refusing(Fault::NotAnOutput.at(site)));
-    let outputs = forward(leaves);
-    // If that fails, the outputs keep the graph whose backward is an error.
-    attach(&region, start, Box::new(again), inputs, &outputs).unwrap_or(outputs)
-}
-
-fn refuse_unsupported(region: &Region) -> bridge::Result<()> {
-    let unsupported = region.policy.option_needing_a_tape().map(|option| {
-        let problem = format!(
-            "`{option}` needs a tape, which `impl = \"reentrant\"` has not; remove the option for \
-             this site, or use `impl = \"non_reentrant\"`"
-        );
-        Fault::Refused(problem).at(region.account.site)
-    });
-    region.refusal.clone().or(unsupported).map_or(Ok(()), Err)
-}
-
-/// What a layer's run starts from.
-struct Start {
-    inputs: Vec<(Tensor, bool)>,
-    watch: Watch,
-    thread: ThreadState,
-    random: Vec<RandomState>,
-}
-
-impl Start {
-    fn capture(inputs: &[Tensor]) -> Result<Self> {
-        let mut devices = vec![Device::CPU];
-        let mut watch = Watch::default();
-        let mut aliases = Vec::new();
-        for input in inputs {
-            let raw = RawTensor::of(input);
-            if !input.defined() {
-                aliases.push((Tensor::new(), false));
-                continue;
-            }
-            watch.add(&raw.version());
-            devices.extend(
-                raw.dense()
-                    .map(Dense::device)
-                    .filter(|device| !devices.contains(device)),
-            );
-            aliases.push((unobserved(|| raw.without_history())?, input.requires_grad()));
-        }
-        let random = unobserved(|| {
-            devices
-                .into_iter()
-                .map(Device::random_state)
-                .collect::<bridge::Result<_>>()
-        })?;
-        Ok(Self {
-            inputs: aliases,
-            watch,
-            thread: ThreadState::capture(),
-            random,
-        })
-    }
-
-    /// New tensors on the inputs' data, at which the layer's own graph ends.
-    fn leaves(&self) -> Result<Vec<Tensor>> {
-        let leaf = |(input, requires_grad): &(Tensor, bool)| match input.defined() {
-            true => Ok(RawTensor::of(input)
-                .without_history()?
-                .f_set_requires_grad(*requires_grad)?),
-            false => Ok(Tensor::new()),
-        };
-        self.inputs.iter().map(leaf).collect()
-    }
-}
-
 /// Gives the outputs that need a gradient one new node as their whole history.
-fn attach(
+pub(super) fn attach(
     region: &Region,
     start: Start,
     again: Again,
