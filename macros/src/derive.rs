@@ -1,9 +1,11 @@
 //! `#[derive(Tensors)]`.
 
-use proc_macro2::{Span, TokenStream};
-use quote::{format_ident, quote, quote_spanned};
+use proc_macro2::TokenStream;
+use quote::{quote, quote_spanned};
 use syn::spanned::Spanned;
 use syn::{Data, DeriveInput, Error, Field, Fields, parse_quote};
+
+use crate::tokens::hidden;
 
 pub(crate) fn tensors(input: &DeriveInput) -> syn::Result<TokenStream> {
     if let Some(lifetime) = input.generics.lifetimes().next() {
@@ -14,14 +16,9 @@ pub(crate) fn tensors(input: &DeriveInput) -> syn::Result<TokenStream> {
     let variants: Vec<_> = match &input.data {
         Data::Struct(data) => vec![(quote!(Self), &data.fields)],
         Data::Enum(data) => {
-            let variant = |variant: &syn::Variant| {
-                let name = &variant.ident;
-                quote!(Self::#name)
-            };
-            data.variants
-                .iter()
-                .map(|one| (variant(one), &one.fields))
-                .collect()
+            let names = data.variants.iter().map(|variant| &variant.ident);
+            let fields = data.variants.iter().map(|variant| &variant.fields);
+            names.map(|name| quote!(Self::#name)).zip(fields).collect()
         }
         Data::Union(data) => {
             let message = "`Tensors` cannot be derived for a union; write an enum";
@@ -33,16 +30,14 @@ pub(crate) fn tensors(input: &DeriveInput) -> syn::Result<TokenStream> {
     let is_generic = generics.type_params().next().is_some();
     let bounds = &mut generics.make_where_clause().predicates;
     bounds.push(parse_quote!(Self: ::core::marker::Send + 'static));
-    for field in variants
-        .iter()
-        .flat_map(|(_, fields)| *fields)
-        .filter(|_| is_generic)
-    {
-        let ty = &field.ty;
-        bounds.push(match is_cloned(field)? {
-            true => parse_quote!(#ty: ::core::clone::Clone),
-            false => parse_quote!(#ty: ::tch_checkpoint::Tensors),
-        });
+    if is_generic {
+        for field in variants.iter().flat_map(|(_, fields)| *fields) {
+            let ty = &field.ty;
+            bounds.push(match is_cloned(field)? {
+                true => parse_quote!(#ty: ::core::clone::Clone),
+                false => parse_quote!(#ty: ::tch_checkpoint::Tensors),
+            });
+        }
     }
     let arms = variants.iter().map(|(path, fields)| arm(path, fields));
     let arms = arms.collect::<syn::Result<Vec<_>>>()?;
@@ -62,7 +57,7 @@ pub(crate) fn tensors(input: &DeriveInput) -> syn::Result<TokenStream> {
 
 fn arm(path: &TokenStream, fields: &Fields) -> syn::Result<TokenStream> {
     let members: Vec<_> = fields.members().collect();
-    let name = |index| format_ident!("field{index}", span = Span::mixed_site());
+    let name = |index| hidden(&format!("field{index}"));
     let names: Vec<_> = (0..members.len()).map(name).collect();
     let map = quote!(map);
     let copy = |(field, name): (&Field, _)| {
@@ -74,27 +69,23 @@ fn arm(path: &TokenStream, fields: &Fields) -> syn::Result<TokenStream> {
             }
         })
     };
-    let copies = fields
-        .iter()
-        .zip(&names)
-        .map(copy)
-        .collect::<syn::Result<Vec<_>>>()?;
+    let copies = fields.iter().zip(&names).map(copy);
+    let copies = copies.collect::<syn::Result<Vec<_>>>()?;
     Ok(quote!(#path { #(#members: ref #names),* } => #path { #(#members: #copies),* }))
 }
 
 fn is_cloned(field: &Field) -> syn::Result<bool> {
     let mut is_cloned = false;
-    for attribute in field
-        .attrs
-        .iter()
-        .filter(|one| one.path().is_ident("tensors"))
-    {
-        attribute.parse_nested_meta(|option| {
-            is_cloned = option.path.is_ident("clone");
-            is_cloned
-                .then_some(())
-                .ok_or_else(|| option.error("write `#[tensors(clone)]`"))
-        })?;
+    for attribute in &field.attrs {
+        if attribute.path().is_ident("tensors") {
+            attribute.parse_nested_meta(|option| {
+                if !option.path.is_ident("clone") {
+                    return Err(option.error("write `#[tensors(clone)]`"));
+                }
+                is_cloned = true;
+                Ok(())
+            })?;
+        }
     }
     Ok(is_cloned)
 }

@@ -6,6 +6,7 @@ mod derive;
 mod region;
 mod rerun;
 mod site;
+mod tokens;
 
 use proc_macro::TokenStream;
 
@@ -29,6 +30,13 @@ pub fn checkpoint(arguments: TokenStream, item: TokenStream) -> TokenStream {
 
 /// `layers!(iterable, options)` pairs each item with its turn, which says whether that layer is
 /// checkpointed.
+///
+/// Here and in the other macros, the options are the policy options of `#[checkpoint]`, and:
+///
+/// | Option | Meaning |
+/// | --- | --- |
+/// | `name = "stack"` | the last part of the site's name, if not the container's or field's |
+/// | `inherit = Self` | apply the `#[checkpoint]` of that struct, below the site's own options |
 #[proc_macro]
 pub fn layers(input: TokenStream) -> TokenStream {
     expand(input, site::layers)
@@ -75,8 +83,8 @@ fn expand<T: syn::parse::Parse>(
     input: TokenStream,
     expansion: fn(&T) -> syn::Result<proc_macro2::TokenStream>,
 ) -> TokenStream {
-    let expanded = syn::parse(input).and_then(|input| expansion(&input));
-    expanded
-        .unwrap_or_else(syn::Error::into_compile_error)
-        .into()
+    match syn::parse(input).and_then(|input| expansion(&input)) {
+        Ok(expanded) => expanded.into(),
+        Err(error) => error.into_compile_error().into(),
+    }
 }

@@ -5,24 +5,23 @@
 
 use proc_macro2::{Span, TokenStream};
 use quote::{quote, quote_spanned};
-use syn::{Expr, Ident};
-use tch_checkpoint_syntax::invocation::{
-    Invocation, SiteOptions, called_layer, calls_layer_inside, container_name, layer_place,
-    outermost_layer,
+use syn::{Error, Expr};
+use tch_checkpoint_syntax::invocation::{Invocation, SiteOptions};
+use tch_checkpoint_syntax::layer::{
+    called_layer, calls_layer_inside, evident_name, layer_place, outermost_layer,
 };
 
-use crate::site::{declare, usage};
+use crate::site::declare;
+use crate::tokens::{hidden, usage};
 
 pub(crate) fn recompute(invocation: &Invocation) -> syn::Result<TokenStream> {
     match &invocation.operands[..] {
-        [turn, call] if invocation.entries.is_empty() => {
+        [turn, call] if !invocation.has_options() => {
             Ok(guarded(&typed(quote!(#turn), called_layer(call)), call))
         }
         [call] => {
-            let turn = typed(
-                own_turn(&invocation.site_options()?, call),
-                outermost_layer(call).or_else(|| called_layer(call)),
-            );
+            let layer = outermost_layer(call).or_else(|| called_layer(call));
+            let turn = typed(own_turn(&invocation.site_options()?, call), layer);
             Ok(guarded_after_inputs(&turn, call).unwrap_or_else(|| guarded(&turn, call)))
         }
         _ => Err(usage("recompute!(turn, layer.forward(&x))")),
@@ -33,6 +32,10 @@ pub(crate) fn whole(invocation: &Invocation) -> syn::Result<TokenStream> {
     let mut options = invocation.site_options()?;
     let of_type = match &invocation.operands[..] {
         [] => None,
+        [_] if options.inherit.is_some() => {
+            let message = "`whole!(Self)` applies the struct's attribute already; remove `inherit`";
+            return Err(Error::new_spanned(&options.inherit, message));
+        }
         [owner] => {
             options.inherit = Some(owner.clone());
             Some(quote!(.of_type(::core::any::type_name::<#owner>())))
@@ -45,21 +48,15 @@ pub(crate) fn whole(invocation: &Invocation) -> syn::Result<TokenStream> {
 
 /// The turn of a call that is a site by itself.
 pub(crate) fn own_turn(site: &SiteOptions, call: &Expr) -> TokenStream {
-    let policy = &site.options.policy;
-    let counts = policy.every.is_some() || policy.first.is_some() || policy.group.is_some();
-    let site = declare(
-        site,
-        &outermost_layer(call)
-            .map(container_name)
-            .unwrap_or_default(),
-    );
-    if counts {
-        quote!(#site.whole())
+    let declared = declare(site, &evident_name(call));
+    if site.options.counts_layers() {
+        quote!(#declared.whole())
     } else {
-        quote!(#site.lone())
+        quote!(#declared.lone())
     }
 }
 
+/// Tells `turn` the type of its layer, which run-time rules match.
 fn typed(turn: TokenStream, layer: Option<&Expr>) -> TokenStream {
     let place = layer.and_then(layer_place).into_iter();
     quote!((#turn) #(.of_type(::core::any::type_name_of_val(&#place)))*)
@@ -72,12 +69,11 @@ fn guarded(turn: &TokenStream, call: &Expr) -> TokenStream {
 /// In `self.mlp.forward(&self.attention.forward(x))` the region is the outer call alone, so it
 /// begins once the last argument is there.
 fn guarded_after_inputs(turn: &TokenStream, call: &Expr) -> Option<TokenStream> {
-    let Expr::MethodCall(mut late) = Some(call).filter(|call| calls_layer_inside(call))?.clone()
-    else {
-        return None;
+    let mut late = match call {
+        Expr::MethodCall(method) if calls_layer_inside(call) => method.clone(),
+        _ => return None,
     };
-    let [slot, guard, value] =
-        ["turn", "guard", "value"].map(|name| Ident::new(name, Span::mixed_site()));
+    let [slot, guard, value] = ["turn", "guard", "value"].map(hidden);
     let last = late.args.last_mut()?;
     let begin = quote!(#guard.replace(#slot.begin()));
     // A variable stays where it is coerced, so that a `&mut` is lent and not moved.

@@ -1,20 +1,21 @@
 //! The macro of the reentrant scheme.
 
 use proc_macro2::{Span, TokenStream};
-use quote::{format_ident, quote, quote_spanned};
+use quote::{ToTokens, quote, quote_spanned};
 use syn::spanned::Spanned;
 use syn::{Error, Expr, ExprMethodCall, Ident};
-use tch_checkpoint_syntax::attribute::struct_options_of;
-use tch_checkpoint_syntax::invocation::{Invocation, outermost_layer};
-use tch_checkpoint_syntax::options::Scheme;
+use tch_checkpoint_syntax::inherit::struct_options_of;
+use tch_checkpoint_syntax::invocation::Invocation;
+use tch_checkpoint_syntax::layer::outermost_layer;
+use tch_checkpoint_syntax::options::{Options, Scheme};
 
 use crate::region::own_turn;
-use crate::site::usage;
+use crate::tokens::{hidden, usage};
 
 pub(crate) fn rerun(invocation: &Invocation) -> syn::Result<TokenStream> {
     let mut site = invocation.site_options()?;
     let inherited = site.inherit.as_ref().map(struct_options_of).into_iter();
-    let only_inherits = invocation.entries.len() == inherited.len();
+    let only_inherits = site.name.is_none() && site.options == Options::default();
     let (turn, call) = match &invocation.operands[..] {
         [turn, call] if only_inherits => (quote!(#turn), call),
         [call] => {
@@ -33,16 +34,9 @@ pub(crate) fn rerun(invocation: &Invocation) -> syn::Result<TokenStream> {
 
     let mut owner = Owner::default();
     let again = owner.call_again(method, layer);
-    let Owner { owned, names } = owner;
+    let (owned, names) = (nested_pairs(&owner.owned), nested_pairs(&owner.names));
     let handle = shared_handle(layer);
     let handle = quote_spanned!(layer.span()=> ::tch_checkpoint::__private::share(&#handle));
-    // Pairs nest, so that there is no limit to the number of arguments.
-    let owned = owned
-        .iter()
-        .rfold(quote!(()), |rest, first| quote!((#first, #rest)));
-    let names = names
-        .iter()
-        .rfold(quote!(()), |rest, first| quote!((#first, #rest)));
     let layer = hidden("layer");
     Ok(quote! {
         ::tch_checkpoint::__private::call_twice(
@@ -52,6 +46,12 @@ pub(crate) fn rerun(invocation: &Invocation) -> syn::Result<TokenStream> {
             |#layer, #names| #again,
         )
     })
+}
+
+/// `(a, (b, ()))`, so that there is no limit to the number of arguments.
+fn nested_pairs(items: &[impl ToTokens]) -> TokenStream {
+    let pair = |rest, first| quote!((#first, #rest));
+    items.iter().rfold(quote!(()), pair)
 }
 
 /// Moves the arguments of a call into values that backward can own.
@@ -84,9 +84,9 @@ impl Owner {
     }
 
     fn lent(&mut self, argument: &TokenStream) -> TokenStream {
-        let name = format_ident!("argument{}", self.names.len(), span = Span::mixed_site());
-        self.owned
-            .push(quote!(::tch_checkpoint::__private::own(#argument)));
+        let name = hidden(&format!("argument{}", self.names.len()));
+        let owned = quote!(::tch_checkpoint::__private::own(#argument));
+        self.owned.push(owned);
         self.names.push(name.clone());
         quote!(#name.lend())
     }
@@ -102,8 +102,4 @@ fn shared_handle(layer: &Expr) -> &Expr {
         Expr::MethodCall(call) if call.method == "lock" => &call.receiver,
         _ => layer,
     }
-}
-
-fn hidden(name: &str) -> Ident {
-    Ident::new(name, Span::mixed_site())
 }

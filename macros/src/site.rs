@@ -1,10 +1,12 @@
 //! The macros that declare a site and hand out its turns.
 
-use proc_macro2::{Span, TokenStream};
+use proc_macro2::TokenStream;
 use quote::quote;
-use syn::Error;
-use tch_checkpoint_syntax::attribute::{options_table, struct_options_of};
-use tch_checkpoint_syntax::invocation::{Invocation, SiteOptions, container_name};
+use tch_checkpoint_syntax::inherit::{options_table, struct_options_of};
+use tch_checkpoint_syntax::invocation::{Invocation, SiteOptions};
+use tch_checkpoint_syntax::layer::container_name;
+
+use crate::tokens::usage;
 
 pub(crate) fn layers(invocation: &Invocation) -> syn::Result<TokenStream> {
     let [iterable] = &invocation.operands[..] else {
@@ -39,11 +41,4 @@ pub(crate) fn declare(site: &SiteOptions, evident_name: &str) -> TokenStream {
         )
         #(.inheriting(#inherited))*
     }
-}
-
-pub(crate) fn usage(example: &str) -> Error {
-    Error::new(
-        Span::call_site(),
-        format!("wrong arguments; write them as in `{example}`"),
-    )
 }

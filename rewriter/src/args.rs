@@ -2,17 +2,22 @@
 
 use std::path::PathBuf;
 
-use anyhow::{Result, anyhow};
+use anyhow::{Error, Result};
 use clap::{Arg, ArgMatches, Command, FromArgMatches, Parser, ValueEnum};
 use tch_checkpoint_policy::OPTIONS;
-use tch_checkpoint_syntax::options::{Options, parse_names};
+use tch_checkpoint_syntax::names::parse_names;
+use tch_checkpoint_syntax::options::Options;
 use tch_checkpoint_syntax::source::{Emit, Job};
 
 const SUBCOMMAND: &str = "checkpoint-rewrite";
 const SELECTION: &str = "Selection";
 const PACKAGES: &str = "Packages";
 const SAFETY: &str = "Safety";
-const FLAGS_OF_A_REWRITE: [&str; 6] = ["scheme", "modules", "types", "loops", "emit", "list"];
+const FLAGS_OF_A_REWRITE: [&str; 7] = [
+    "scheme", "modules", "types", "loops", "emit", "list", "runtime",
+];
+const FLAGS_OF_PACKAGES: [&str; 4] = ["package", "workspace", "exclude", "manifest_path"];
+const FLAGS_OF_THE_CHECK: [&str; 3] = ["features", "all_features", "no_default_features"];
 
 /// Writes activation checkpointing into the sources of a tch project
 #[derive(Debug, Parser)]
@@ -24,7 +29,7 @@ const FLAGS_OF_A_REWRITE: [&str; 6] = ["scheme", "modules", "types", "loops", "e
 )]
 pub(crate) struct Args {
     /// Files, FILE:LINE, folders, or - for standard input [default: the current package]
-    #[arg(value_name = "PATH", conflicts_with_all = ["package", "workspace", "all", "exclude"])]
+    #[arg(value_name = "PATH", conflicts_with_all = FLAGS_OF_PACKAGES)]
     pub(crate) paths: Vec<PathBuf>,
 
     /// Show each site, and each loop passed over with the reason; write nothing
@@ -40,7 +45,7 @@ pub(crate) struct Args {
     #[arg(long, conflicts_with_all = FLAGS_OF_A_REWRITE)]
     pub(crate) undo: bool,
     /// What to write at the sites
-    #[arg(long, value_enum, default_value = "calls")]
+    #[arg(long, value_enum, value_name = "FORM", default_value = "calls")]
     emit: EmitFlag,
     /// How to print; json gives one object a line
     #[arg(long, value_enum, value_name = "FORMAT", default_value = "human")]
@@ -49,10 +54,10 @@ pub(crate) struct Args {
     #[arg(short, long)]
     pub(crate) quiet: bool,
 
-    /// Only these functions, each as NAME or TYPE::NAME
+    /// Only these functions, each as NAME or TYPE::NAME, with commas between
     #[arg(long, value_name = "NAME", value_delimiter = ',', help_heading = SELECTION)]
     function: Vec<String>,
-    /// Wrap the calls of these fields instead of the loops
+    /// Wrap the calls of these fields, such as attention,mlp, instead of the loops
     #[arg(long, value_name = "FIELDS", help_heading = SELECTION)]
     modules: Vec<String>,
     /// Make each forward method of these types one region, instead of wrapping the loops
@@ -68,10 +73,19 @@ pub(crate) struct Args {
     #[command(flatten)]
     policy: PolicyFlags,
 
-    #[command(flatten, next_help_heading = PACKAGES)]
-    pub(crate) workspace: clap_cargo::Workspace,
-    #[command(flatten, next_help_heading = PACKAGES)]
-    pub(crate) manifest: clap_cargo::Manifest,
+    /// Take this package of the workspace
+    #[arg(short, long, value_name = "NAME", conflicts_with = "workspace", help_heading = PACKAGES)]
+    pub(crate) package: Vec<String>,
+    /// Take all packages of the workspace
+    #[arg(long, help_heading = PACKAGES)]
+    pub(crate) workspace: bool,
+    /// Leave this package out of --workspace
+    #[arg(long, value_name = "NAME", help_heading = PACKAGES)]
+    #[arg(requires = "workspace", conflicts_with = "package")]
+    pub(crate) exclude: Vec<String>,
+    /// The Cargo.toml to start from [default: the one around the current folder]
+    #[arg(long, value_name = "PATH", help_heading = PACKAGES)]
+    pub(crate) manifest_path: Option<PathBuf>,
     /// Where the added dependency on tch-checkpoint comes from [default: where this tool came from]
     #[arg(long, value_name = "PATH_OR_GIT_URL", help_heading = PACKAGES)]
     pub(crate) runtime: Option<String>,
@@ -83,7 +97,7 @@ pub(crate) struct Args {
     #[arg(long, help_heading = SAFETY)]
     pub(crate) allow_no_vcs: bool,
     /// Do not run `cargo check` before and after
-    #[arg(long, help_heading = SAFETY)]
+    #[arg(long, conflicts_with_all = FLAGS_OF_THE_CHECK, help_heading = SAFETY)]
     pub(crate) no_verify: bool,
     #[command(flatten, next_help_heading = "Features for `cargo check`")]
     pub(crate) features: clap_cargo::Features,
@@ -115,25 +129,11 @@ impl Args {
 
     /// What the flags ask of every file.
     pub(crate) fn job(&self) -> Result<Job> {
-        let mut options = Options {
-            loops: self.loops,
-            ..Options::default()
-        };
-        let modules = (!self.modules.is_empty()).then(|| ("modules", self.modules.join(",")));
-        let scheme = self.scheme.clone().map(|scheme| ("impl", scheme));
-        for (name, value) in self.policy.0.iter().cloned().chain(modules).chain(scheme) {
-            options
-                .set(name, Some(&value))
-                .map_err(|message| anyhow!(message))?;
-        }
-        options
-            .check()
-            .map_err(|refusal| anyhow!(refusal.message))?;
         let types = self.types.iter().map(|list| parse_names("types", list));
         let types: Result<Vec<_>, _> = types.collect();
         Ok(Job {
-            options,
-            types: types.map_err(|message| anyhow!(message))?.concat(),
+            options: self.options().map_err(Error::msg)?,
+            types: types.map_err(Error::msg)?.concat(),
             functions: self.function.clone(),
             emit: match self.emit {
                 _ if self.undo => Emit::Nothing,
@@ -142,6 +142,24 @@ impl Args {
             },
             ..Job::default()
         })
+    }
+
+    fn options(&self) -> Result<Options, String> {
+        let mut options = Options {
+            loops: self.loops,
+            ..Options::default()
+        };
+        for (name, value) in &self.policy.0 {
+            options.set(name, Some(value))?;
+        }
+        if !self.modules.is_empty() {
+            options.set("modules", Some(&self.modules.join(",")))?;
+        }
+        if let Some(scheme) = &self.scheme {
+            options.set("impl", Some(scheme))?;
+        }
+        options.check().map_err(|refusal| refusal.message)?;
+        Ok(options)
     }
 }
 
@@ -170,12 +188,8 @@ impl clap::Args for PolicyFlags {
 impl FromArgMatches for PolicyFlags {
     fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
         let given = |name| Some((name, matches.get_one::<String>(name)?.clone()));
-        Ok(Self(
-            OPTIONS
-                .iter()
-                .filter_map(|option| given(option.name))
-                .collect(),
-        ))
+        let names = OPTIONS.iter().map(|option| option.name);
+        Ok(Self(names.filter_map(given).collect()))
     }
 
     fn update_from_arg_matches(&mut self, matches: &ArgMatches) -> Result<(), clap::Error> {

@@ -4,7 +4,7 @@ use std::fs;
 use std::io::Write;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 
 /// A file's text as it was read, and as it is to be.
 pub(crate) struct Change {
@@ -40,19 +40,17 @@ pub(crate) fn apply(changes: &[Change]) -> Result<()> {
 
 /// Puts back as many files as can be.
 pub(crate) fn roll_back(changes: &[Change]) -> Result<()> {
-    let outcomes = changes
-        .iter()
-        .rev()
-        .map(|change| change.replace(&change.new, &change.old));
-    let failures: Vec<_> = outcomes
-        .filter_map(|outcome| Some(format!("{:#}", outcome.err()?)))
-        .collect();
-    if !failures.is_empty() {
-        bail!(
-            "some edits could not be rolled back: {}",
-            failures.join("; ")
-        );
+    let mut failures = Vec::new();
+    for change in changes.iter().rev() {
+        if let Err(error) = change.replace(&change.new, &change.old) {
+            failures.push(format!("{error:#}"));
+        }
     }
+    let list = failures.join("; ");
+    ensure!(
+        list.is_empty(),
+        "some edits could not be rolled back: {list}"
+    );
     Ok(())
 }
 

@@ -5,14 +5,18 @@
 mod args;
 mod change;
 mod dependency;
+mod files;
 mod layout;
+mod origin;
 mod package;
 mod report;
 mod run;
+mod rustfmt;
 mod sources;
+mod tally;
+mod text;
 mod vcs;
 mod verify;
-mod workspace;
 
 use std::process::ExitCode;
 
@@ -23,8 +27,8 @@ fn main() -> ExitCode {
     let args = Args::from_command_line();
     let reporter = Reporter::new(&args);
     match run::run(&args, &reporter) {
-        Ok(run::Verdict::Fine) => ExitCode::SUCCESS,
-        Ok(run::Verdict::WorkFound) => ExitCode::from(1),
+        Ok(run::Status::Fine) => ExitCode::SUCCESS,
+        Ok(run::Status::WorkFound) => ExitCode::from(1),
         Err(error) => {
             reporter.error(&error);
             ExitCode::from(2)

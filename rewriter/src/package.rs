@@ -1,15 +1,15 @@
 //! The package that a file belongs to, as far as its manifest tells.
 
 use std::fs;
-use std::path::{Component, Path, PathBuf};
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use toml_edit::{DocumentMut, Item};
 
 pub(crate) const MANIFEST: &str = "Cargo.toml";
+const DEPENDENCY_TABLES: [&str; 2] = ["dependencies", "dev-dependencies"];
 const OTHER_FRAMEWORKS: [&str; 4] = ["burn", "candle-core", "candle-nn", "dfdx"];
 
-#[derive(Debug)]
 pub(crate) struct Package {
     /// The folder of the manifest.
     pub(crate) root: PathBuf,
@@ -22,10 +22,8 @@ pub(crate) struct Package {
 impl Package {
     /// The package that `folder`, an absolute path, lies in.
     pub(crate) fn around(folder: &Path) -> Result<Option<Self>> {
-        let Some(root) = folder
-            .ancestors()
-            .find(|root| root.join(MANIFEST).is_file())
-        else {
+        let mut folders = folder.ancestors();
+        let Some(root) = folders.find(|root| root.join(MANIFEST).is_file()) else {
             return Ok(None);
         };
         let (manifest_text, manifest) = read_manifest(root)?;
@@ -52,33 +50,32 @@ impl Package {
 
     /// `src`, `examples` or whichever folder of the package holds `file`.
     pub(crate) fn top_folder<'a>(&self, file: &'a Path) -> Option<&'a Path> {
-        match file
-            .parent()?
-            .strip_prefix(&self.root)
-            .ok()?
-            .components()
-            .next()?
-        {
-            Component::Normal(name) => Some(Path::new(name)),
-            _ => None,
-        }
+        let below_root = file.parent()?.strip_prefix(&self.root).ok()?;
+        below_root.iter().next().map(Path::new)
     }
+}
+
+pub(crate) fn package_name(manifest: &DocumentMut) -> Option<&str> {
+    manifest.get("package")?.get("name")?.as_str()
 }
 
 /// The table in which `manifest` has the dependency `name`.
 pub(crate) fn table_with(manifest: &DocumentMut, name: &str) -> Option<&'static str> {
-    let has_it = |table: &Item| table.get(name).is_some();
-    ["dependencies", "dev-dependencies"]
-        .into_iter()
-        .find(|table| {
-            let platforms = manifest.get("target").and_then(Item::as_table_like);
-            let mut platforms = platforms.into_iter().flat_map(|platforms| platforms.iter());
-            manifest.get(table).is_some_and(has_it)
-                || platforms.any(|(_, platform)| platform.get(table).is_some_and(has_it))
-        })
+    let platforms = manifest.get("target").and_then(Item::as_table_like);
+    let mut sections = vec![manifest.as_item()];
+    sections.extend(
+        platforms
+            .iter()
+            .flat_map(|all| all.iter())
+            .map(|(_, one)| one),
+    );
+    DEPENDENCY_TABLES.into_iter().find(|table| {
+        let mut tables = sections.iter().filter_map(|section| section.get(table));
+        tables.any(|table| table.get(name).is_some())
+    })
 }
 
-fn read_manifest(folder: &Path) -> Result<(String, DocumentMut)> {
+pub(crate) fn read_manifest(folder: &Path) -> Result<(String, DocumentMut)> {
     let path = folder.join(MANIFEST);
     let context = || format!("cannot read {}", path.display());
     let text = fs::read_to_string(&path).with_context(context)?;

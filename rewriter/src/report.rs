@@ -39,93 +39,54 @@ impl Reporter {
     }
 
     pub(crate) fn warning(&self, message: &str) {
-        self.json(|| json!({ "reason": "warning", "message": message }));
+        self.json(json!({ "reason": "warning", "message": message }));
         _ = writeln!(anstream::stderr(), "{WARN}warning{WARN:#}: {message}");
     }
 
     pub(crate) fn error(&self, error: &anyhow::Error) {
         let message = format!("{error:#}");
-        self.json(|| json!({ "reason": "error", "message": message }));
+        self.json(json!({ "reason": "error", "message": message }));
         _ = writeln!(anstream::stderr(), "{ERROR}error{ERROR:#}: {message}");
     }
 
     pub(crate) fn diagnostic(&self, source: &Source, diagnostic: &Diagnostic) {
         let Diagnostic { message, range } = diagnostic;
         let file = source.name.to_string_lossy();
-        let line = source.text[..range.start].matches('\n').count() + 1;
-        self.json(|| json!({ "reason": "error", "file": file, "line": line, "message": message }));
-        let first_line = source.text[range.clone()]
-            .lines()
-            .next()
-            .unwrap_or_default();
-        let culprit = AnnotationKind::Primary.span(range.start..range.start + first_line.len());
+        let (line, column) = diagnostic.position(&source.text);
+        self.json(json!({
+            "reason": "error", "file": file, "line": line, "column": column, "message": message,
+        }));
+        let first_line = source.text[range.clone()].lines().next();
+        let end = range.start + first_line.map_or(0, str::len);
         let snippet = Snippet::source(&source.text)
             .path(&*file)
-            .annotation(culprit);
+            .annotation(AnnotationKind::Primary.span(range.start..end));
         let report = [Level::ERROR.primary_title(message).element(snippet)];
-        _ = writeln!(
-            anstream::stderr(),
-            "{}\n",
-            Renderer::styled().render(&report)
-        );
+        let report = Renderer::styled().render(&report);
+        _ = writeln!(anstream::stderr(), "{report}\n");
     }
 
     pub(crate) fn finding(&self, source: &Source, finding: &Finding) {
-        let Finding {
-            line,
-            column,
-            function,
-            verdict,
-        } = finding;
         let file = source.name.to_string_lossy();
         if self.is_json() {
-            let mut object = match verdict {
-                Verdict::Site {
-                    kind,
-                    label,
-                    by_attribute,
-                } => json!({
-                    "reason": "site", "kind": kind.to_string(), "label": label, "by_attribute": by_attribute,
-                }),
-                Verdict::PassedOver(why) => {
-                    json!({ "reason": "passed-over", "why": why.to_string() })
-                }
-            };
-            let place = [
-                ("file", json!(file)),
-                ("line", json!(line)),
-                ("column", json!(column)),
-                ("function", json!(function)),
-            ];
-            for (key, value) in place {
-                object[key] = value;
-            }
-            return self.json(|| object);
+            return self.json(finding_as_json(&file, finding));
         }
-        let text = match verdict {
-            Verdict::Site {
-                kind,
-                label,
-                by_attribute,
-            } => {
-                let dot = if label.is_empty() { "" } else { "." };
-                let note = if *by_attribute {
-                    ", by its attribute"
-                } else {
-                    ""
-                };
-                format!("{GOOD}site{GOOD:#} {function}{dot}{label} ({kind}{note})")
-            }
-            Verdict::PassedOver(why) => format!("passed over in {function}: {why}"),
-        };
+        let (line, column, text) = (finding.line, finding.column, finding_as_text(finding));
         _ = writeln!(anstream::stdout(), "{file}:{line}:{column}: {text}");
     }
 
     /// Tells of a file that was changed, or would be.
-    pub(crate) fn change(&self, verb: &str, change: &Change, is_written: bool) {
+    pub(crate) fn change(&self, change: &Change, is_written: bool) {
         let file = change.name.to_string_lossy();
-        self.json(|| json!({ "reason": "change", "file": file, "written": is_written }));
-        self.status(verb, &file);
+        self.json(json!({ "reason": "change", "file": file, "written": is_written }));
+        self.status(
+            if is_written {
+                "Changed"
+            } else {
+                "Would change"
+            },
+            &file,
+        );
     }
 
     pub(crate) fn diff(&self, change: &Change) {
@@ -137,7 +98,7 @@ impl Reporter {
             .header(&format!("a/{relative}"), &format!("b/{relative}"))
             .to_string();
         if self.is_json() {
-            return self.json(|| json!({ "reason": "diff", "file": file, "diff": diff }));
+            return self.json(json!({ "reason": "diff", "file": file, "diff": diff }));
         }
         // Stripping colour would strip control characters from the user's text as well.
         if anstream::stdout().current_choice() == anstream::ColorChoice::Never {
@@ -164,10 +125,49 @@ impl Reporter {
         out.flush()
     }
 
-    fn json(&self, object: impl FnOnce() -> Value) {
+    fn json(&self, object: Value) {
         if self.is_json() {
-            _ = writeln!(std::io::stdout(), "{}", object());
+            _ = writeln!(std::io::stdout(), "{object}");
         }
+    }
+}
+
+fn finding_as_json(file: &str, finding: &Finding) -> Value {
+    let mut object = json!({
+        "file": file, "line": finding.line, "column": finding.column, "function": finding.function,
+    });
+    match &finding.verdict {
+        Verdict::Site {
+            kind,
+            label,
+            by_attribute,
+        } => {
+            object["reason"] = json!("site");
+            object["kind"] = json!(kind.to_string());
+            object["label"] = json!(label);
+            object["by_attribute"] = json!(by_attribute);
+        }
+        Verdict::PassedOver(why) => {
+            object["reason"] = json!("passed-over");
+            object["why"] = json!(why.to_string());
+        }
+    }
+    object
+}
+
+fn finding_as_text(finding: &Finding) -> String {
+    let function = &finding.function;
+    match &finding.verdict {
+        Verdict::Site {
+            kind,
+            label,
+            by_attribute,
+        } => {
+            let dot = if label.is_empty() { "" } else { "." };
+            let note = if *by_attribute { ", by attribute" } else { "" };
+            format!("{GOOD}site{GOOD:#} {function}{dot}{label} ({kind}{note})")
+        }
+        Verdict::PassedOver(why) => format!("passed over in {function}: {why}"),
     }
 }
 

@@ -11,8 +11,8 @@ use anyhow::{Context, Result, bail};
 use rayon::prelude::*;
 use tch_checkpoint_syntax::source::{self, Diagnostic, Job, MAX_BYTES, Outcome, Reason};
 
-use crate::package::Package;
-use crate::workspace::{Named, files_in};
+use crate::files::{Named, files_in, shown};
+use crate::package::{MANIFEST, Package};
 
 /// One file, and what the job makes of it.
 pub(crate) struct Source {
@@ -20,11 +20,15 @@ pub(crate) struct Source {
     pub(crate) name: PathBuf,
     /// With symbolic links resolved; for standard input, a name in the current folder.
     pub(crate) path: PathBuf,
-    pub(crate) lines: Vec<usize>,
+    /// The lines given as `FILE:LINE`.
+    lines: Vec<usize>,
     pub(crate) package: Option<Arc<Package>>,
     pub(crate) text: String,
     pub(crate) outcome: Result<Outcome, Vec<Diagnostic>>,
 }
+
+/// A source that had no error.
+pub(crate) type Rewritten<'a> = (&'a Source, &'a Outcome);
 
 pub(crate) fn from_standard_input(job: &Job) -> Result<Source> {
     let text = read(std::io::stdin().lock()).context("cannot read standard input")?;
@@ -46,16 +50,13 @@ pub(crate) fn from_files(named: Vec<Named>, job: &Job) -> Result<Vec<Source>> {
     let mut known_as_tests = BTreeSet::new();
     let mut wave = merge(named)?;
     while !wave.is_empty() {
-        let tasks = wave
-            .into_iter()
-            .map(|(path, named)| surroundings.task(path, named, job));
-        let tasks = tasks.collect::<Result<Vec<_>>>()?;
-        let done = tasks
-            .into_par_iter()
-            .map(Task::run)
-            .collect::<Result<Vec<_>>>()?;
+        let mut tasks = Vec::new();
+        for (path, named) in wave {
+            tasks.push(surroundings.task(path, named, job)?);
+        }
+        let done: Result<Vec<_>> = tasks.into_par_iter().map(Task::run).collect();
         let mut modules = Vec::new();
-        for (named, source) in done {
+        for (named, source) in done? {
             let declared = source.outcome.iter().flat_map(|outcome| &outcome.modules);
             let wanted =
                 declared.filter(|module| named.follows_modules || named.is_test || module.is_test);
@@ -104,16 +105,11 @@ struct Task {
 
 impl Task {
     fn run(self) -> Result<(Named, Source)> {
-        let here = std::env::current_dir().unwrap_or_default();
-        let name = self
-            .named
-            .path
-            .strip_prefix(here)
-            .unwrap_or(&self.named.path);
+        let name = shown(&self.named.path);
         let text = File::open(&self.path).map_err(Into::into).and_then(read);
         let text = text.with_context(|| format!("cannot read {}", name.display()))?;
         let source = Source {
-            name: name.strip_prefix(".").unwrap_or(name).to_owned(),
+            name,
             path: self.path,
             lines: self.named.lines.clone(),
             package: self.package,
@@ -135,21 +131,18 @@ impl Surroundings {
     fn task(&mut self, path: PathBuf, named: Named, job: &Job) -> Result<Task> {
         let package = self.package(path.parent().unwrap_or(&path))?;
         let is_foreign = package.as_ref().is_some_and(|package| package.is_foreign);
+        let in_test = named.is_test.then_some(Reason::TestCode);
         let mut job = Job {
             lines: named.lines.clone(),
-            muted: named
-                .is_test
-                .then_some(Reason::TestCode)
-                .or(is_foreign.then_some(Reason::Foreign)),
+            muted: in_test.or(is_foreign.then_some(Reason::Foreign)),
             ..job.clone()
         };
         if let Some(package) = &package
             && let Some(folder) = package.top_folder(&path)
         {
-            let known = self.attributed_types.entry(package.root.join(folder));
-            job.attributed_types = known
-                .or_insert_with_key(|folder| attributed_types_in(folder))
-                .clone();
+            let entry = self.attributed_types.entry(package.root.join(folder));
+            let types = entry.or_insert_with_key(|folder| attributed_types_in(folder));
+            job.attributed_types.clone_from(types);
         }
         Ok(Task {
             path,
@@ -164,9 +157,7 @@ impl Surroundings {
             return Ok(known.clone());
         }
         let package = match folder.parent() {
-            Some(parent) if !folder.join(crate::package::MANIFEST).exists() => {
-                self.package(parent)?
-            }
+            Some(parent) if !folder.join(MANIFEST).exists() => self.package(parent)?,
             _ => Package::around(folder)?.map(Arc::new),
         };
         self.packages.insert(folder.to_owned(), package.clone());
@@ -177,12 +168,10 @@ impl Surroundings {
 /// A struct's attribute counts for its methods in other files too.
 fn attributed_types_in(folder: &Path) -> BTreeSet<String> {
     let files = files_in(folder).unwrap_or_default();
-    let texts = files
-        .par_iter()
-        .filter_map(|file| fs::read_to_string(&file.path).ok());
-    texts
-        .flat_map(|text| source::attributed_types(&text))
-        .collect()
+    let types_in = |file: &Named| {
+        source::attributed_types(&fs::read_to_string(&file.path).unwrap_or_default())
+    };
+    files.par_iter().flat_map(types_in).collect()
 }
 
 fn read(input: impl Read) -> Result<String> {

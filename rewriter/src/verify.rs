@@ -8,8 +8,9 @@ use std::process::Command;
 use anyhow::{Result, bail};
 
 use crate::change::{self, Change};
-use crate::package::{MANIFEST, Package};
+use crate::package::MANIFEST;
 use crate::report::Reporter;
+use crate::sources::Source;
 
 /// The `cargo check` of one package.
 struct Check<'a> {
@@ -20,33 +21,33 @@ struct Check<'a> {
 }
 
 /// Makes `changes` to the `edited` files, unless a package that built before then does not.
-pub(crate) fn apply_checked<'a>(
+pub(crate) fn apply_checked(
     changes: &[Change],
-    edited: impl Iterator<Item = (&'a Package, &'a Path)>,
-    features: &'a clap_cargo::Features,
+    edited: &[&Source],
+    features: &clap_cargo::Features,
     reporter: &Reporter,
 ) -> Result<()> {
     let mut checks = BTreeMap::new();
-    for (package, file) in edited {
+    for source in edited {
+        let Some(package) = &source.package else {
+            continue;
+        };
         let check = checks.entry(&package.root).or_insert_with(|| Check {
             root: &package.root,
             targets: BTreeSet::new(),
             features,
         });
-        check
-            .targets
-            .insert(match package.top_folder(file).and_then(Path::to_str) {
-                Some("examples") => Some("--examples"),
-                Some("tests") => Some("--tests"),
-                Some("benches") => Some("--benches"),
-                _ => None,
-            });
+        let folder = package.top_folder(&source.path);
+        check.targets.insert(match folder.and_then(Path::to_str) {
+            Some("examples") => Some("--examples"),
+            Some("tests") => Some("--tests"),
+            Some("benches") => Some("--benches"),
+            _ => None,
+        });
     }
     let locks: Vec<_> = checks.values().filter_map(Check::lock_file).collect();
-    let built_before: Vec<_> = checks
-        .values()
-        .map(|check| check.run("before", reporter).is_ok())
-        .collect();
+    let builds = |check: &Check<'_>| check.run("before", reporter).is_ok();
+    let built_before: Vec<_> = checks.values().map(builds).collect();
 
     change::apply(changes)?;
     for (check, built_before) in checks.values().zip(built_before) {
@@ -61,10 +62,8 @@ pub(crate) fn apply_checked<'a>(
                 );
             }
             Err(errors) => {
-                let cause = errors
-                    .lines()
-                    .find(|line| line.starts_with("error"))
-                    .unwrap_or(&errors);
+                let first_error = errors.lines().find(|line| line.starts_with("error"));
+                let cause = first_error.unwrap_or(&errors);
                 reporter.warning(&format!(
                     "the result is unchecked, because `cargo check` failed in {} before the edit too ({cause})",
                     check.root.display()
@@ -78,10 +77,8 @@ pub(crate) fn apply_checked<'a>(
 impl Check<'_> {
     fn cargo(&self, subcommand: &str) -> Command {
         let mut cargo = Command::new(std::env::var_os("CARGO").unwrap_or_else(|| "cargo".into()));
-        cargo
-            .arg(subcommand)
-            .arg("--manifest-path")
-            .arg(self.root.join(MANIFEST));
+        cargo.args([subcommand, "--manifest-path"]);
+        cargo.arg(self.root.join(MANIFEST));
         // The package's own `.cargo/config.toml` may be what finds libtorch.
         cargo.current_dir(self.root);
         cargo
@@ -89,50 +86,42 @@ impl Check<'_> {
 
     /// On failure, gives what cargo printed.
     fn run(&self, moment: &str, reporter: &Reporter) -> Result<(), String> {
-        reporter.status(
-            "Checking",
-            &format!("{} {moment} the edit", self.root.display()),
-        );
-        let features = self.features;
+        let root = self.root.display();
+        reporter.status("Checking", &format!("{root} {moment} the edit"));
         for targets in &self.targets {
             let mut cargo = self.cargo("check");
             cargo.args(["--quiet", "--color", "never"]).args(targets);
-            cargo.args(features.all_features.then_some("--all-features"));
-            cargo.args(
-                features
-                    .no_default_features
-                    .then_some("--no-default-features"),
-            );
-            cargo.args(
-                features
-                    .features
-                    .iter()
-                    .flat_map(|feature| ["--features", feature]),
-            );
-            let output = cargo
-                .output()
-                .map_err(|error| format!("cannot run cargo: {error}"))?;
-            if !output.status.success() {
-                return Err(String::from_utf8_lossy(&output.stderr)
-                    .trim_end()
-                    .to_owned());
+            if self.features.all_features {
+                cargo.arg("--all-features");
             }
+            if self.features.no_default_features {
+                cargo.arg("--no-default-features");
+            }
+            for feature in &self.features.features {
+                cargo.args(["--features", feature]);
+            }
+            output_of(cargo)?;
         }
         Ok(())
     }
 
     fn lock_file(&self) -> Option<LockFile> {
         let mut locate = self.cargo("locate-project");
-        let output = locate
-            .args(["--workspace", "--message-format", "plain"])
-            .output()
-            .ok()?;
-        let manifest = String::from_utf8(output.stdout)
-            .ok()
-            .filter(|_| output.status.success())?;
-        let path = Path::new(manifest.trim_end()).with_file_name("Cargo.lock");
+        locate.args(["--workspace", "--message-format", "plain"]);
+        let manifest = output_of(locate).ok()?;
+        let path = Path::new(&manifest).with_file_name("Cargo.lock");
         let bytes = fs::read(&path).ok();
         Some(LockFile { path, bytes })
+    }
+}
+
+/// What cargo prints: its result if it succeeds, and else its errors.
+fn output_of(mut cargo: Command) -> Result<String, String> {
+    let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).trim_end().to_owned();
+    match cargo.output() {
+        Ok(output) if output.status.success() => Ok(text(&output.stdout)),
+        Ok(output) => Err(text(&output.stderr)),
+        Err(error) => Err(format!("cannot run cargo: {error}")),
     }
 }
 

@@ -1,4 +1,4 @@
-use tch_checkpoint_macros::{Tensors, layers, recompute, rerun};
+use tch_checkpoint_macros::{Tensors, layers, recompute, rerun, whole};
 
 #[derive(Tensors)]
 struct Borrowing<'a>(&'a str);
@@ -12,4 +12,6 @@ fn main() {
     recompute!();
     rerun!(layer.forward(&x), keep = "matmul");
     rerun!(turn, &x + layer.forward(&x));
+    layers!(0..4, name = "a", name = "b");
+    whole!(Self, inherit = Other);
 }

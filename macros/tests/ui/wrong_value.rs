@@ -39,4 +39,7 @@ fn forward_12() {}
 #[checkpoint(whole = 2)]
 fn forward_13() {}
 
+#[checkpoint(skip = false)]
+fn forward_14() {}
+
 fn main() {}

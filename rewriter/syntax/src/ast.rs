@@ -3,7 +3,7 @@
 use proc_macro2::{TokenStream, TokenTree};
 use quote::ToTokens;
 use syn::visit::{self, Visit};
-use syn::{Attribute, BinOp, Expr, Ident, Meta, Pat, Path, Stmt};
+use syn::{Attribute, BinOp, Expr, Ident, Pat, Path, Stmt};
 
 /// The name of the runtime's crate.
 pub(crate) const CRATE: &str = "tch_checkpoint";
@@ -50,6 +50,10 @@ pub(crate) fn variable(expr: &Expr) -> Option<&Ident> {
         Expr::Group(inner) => variable(&inner.expr),
         _ => None,
     }
+}
+
+pub(crate) fn is_self(expr: &Expr) -> bool {
+    variable(expr).is_some_and(|name| name == "self")
 }
 
 pub(crate) fn last_name(path: &Path) -> String {
@@ -134,8 +138,9 @@ pub(crate) fn mentions(node: &impl ToTokens, words: &[&str]) -> bool {
 /// A node's tokens: its outer attributes, and the rest.
 pub(crate) fn split_attributes(node: &impl ToTokens) -> (Vec<TokenTree>, Vec<TokenTree>) {
     let mut tokens: Vec<_> = node.to_token_stream().into_iter().collect();
-    let is_attribute = |pair: &&[TokenTree]| matches!(pair, [TokenTree::Punct(pound), _] if pound.as_char() == '#');
-    let rest = tokens.split_off(2 * tokens.chunks(2).take_while(is_attribute).count());
+    let is_pound = |token: &_| matches!(token, TokenTree::Punct(sign) if sign.as_char() == '#');
+    let attributes = tokens.chunks_exact(2).take_while(|pair| is_pound(&pair[0]));
+    let rest = tokens.split_off(2 * attributes.count());
     (tokens, rest)
 }
 
@@ -175,22 +180,14 @@ pub(crate) fn generated_name(path: &Path) -> Option<&Ident> {
 pub(crate) fn is_checkpoint_attribute(attribute: &Attribute) -> bool {
     let segments = &attribute.path().segments;
     let in_crate = segments.len() == 1 || segments[0].ident == CRATE;
-    in_crate
-        && segments
-            .last()
-            .is_some_and(|last| last.ident == "checkpoint")
+    in_crate && last_name(attribute.path()) == "checkpoint"
 }
 
-/// The options of a `#[checkpoint]` or `#[checkpoint(...)]`.
-pub(crate) fn attribute_options(attribute: &Attribute) -> syn::Result<crate::options::Options> {
-    match attribute.meta {
-        Meta::Path(_) => Ok(Default::default()),
-        _ => attribute.parse_args(),
-    }
+/// The `#[checkpoint]` among `attributes`.
+pub(crate) fn checkpoint_attribute(attributes: &[Attribute]) -> Option<&Attribute> {
+    attributes.iter().find(|one| is_checkpoint_attribute(one))
 }
 
 pub(crate) fn is_conditional(attributes: &[Attribute]) -> bool {
-    attributes
-        .iter()
-        .any(|attribute| attribute.path().is_ident("cfg"))
+    attributes.iter().any(|one| one.path().is_ident("cfg"))
 }

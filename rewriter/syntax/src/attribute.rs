@@ -1,18 +1,18 @@
 //! The expansion of `#[checkpoint]`.
 
-use proc_macro2::{Ident, Span, TokenStream};
-use quote::{ToTokens, quote, quote_spanned};
+use proc_macro2::{Span, TokenStream};
+use quote::{ToTokens, quote};
+use syn::spanned::Spanned;
 use syn::visit_mut::VisitMut;
-use syn::{Attribute, Error, ImplItem, Item};
+use syn::{Attribute, Error, ImplItem, Item, ItemEnum, ItemStruct};
 
-use crate::ast::{is_checkpoint_attribute, mentions};
+use crate::ast::{CRATE, is_checkpoint_attribute, mentions};
 use crate::find::{Findings, Function, Request, no_forward_code, survey};
-use crate::options::{Options, no_match};
+use crate::inherit::{declare_struct_options, use_of_struct_options};
+use crate::names::no_match;
+use crate::options::Options;
 use crate::shape::Shaper;
 use crate::splice::Splice;
-
-/// The constant in which a struct attribute leaves its options for the struct's methods.
-const STRUCT_OPTIONS: &str = "CHECKPOINT_ATTRIBUTE";
 
 /// Expands the attribute. After an error the item still stands, so that one mistake gives one
 /// message.
@@ -36,41 +36,48 @@ pub fn expand(arguments: TokenStream, item: TokenStream) -> TokenStream {
     }
 }
 
+/// The attribute that is being expanded.
+struct Arguments {
+    options: Options,
+    at: Span,
+    /// Where `modules` is written.
+    modules_at: Span,
+}
+
 pub(crate) fn try_expand(
-    arguments: TokenStream,
+    tokens: TokenStream,
     item: &mut Item,
     at: Span,
 ) -> syn::Result<TokenStream> {
-    let options: Options = syn::parse2(arguments.clone())?;
+    let modules = tokens
+        .clone()
+        .into_iter()
+        .find(|token| token.to_string() == "modules");
+    let arguments = Arguments {
+        options: syn::parse2(tokens)?,
+        at,
+        modules_at: modules.map_or(at, |token| token.span()),
+    };
     let mut splice = match &*item {
-        Item::Fn(function) => {
-            let inherits = mentions(&function.sig, &["self", "Self"]);
-            plan(
-                &[Function::of_item(function)],
-                &options,
-                inherits,
-                (&arguments, at),
-            )?
+        Item::Fn(item) => {
+            let function = Function::of_item(item);
+            let inherits = function.is_method() || mentions(&item.sig, &["Self"]);
+            plan(&[function], &arguments, inherits)?
         }
         Item::Impl(block) => {
             let methods = block.items.iter().filter_map(|item| match item {
                 ImplItem::Fn(method) => Some(Function::of_method(method)),
                 _ => None,
             });
-            plan(
-                &methods.collect::<Vec<_>>(),
-                &options,
-                true,
-                (&arguments, at),
-            )?
+            plan(&Vec::from_iter(methods), &arguments, true)?
         }
-        Item::Struct(syn::ItemStruct {
+        Item::Struct(ItemStruct {
             ident, generics, ..
         })
-        | Item::Enum(syn::ItemEnum {
+        | Item::Enum(ItemEnum {
             ident, generics, ..
         }) => {
-            let constant = struct_options(ident, generics, &options, at)?;
+            let constant = declare_struct_options(ident, generics, &arguments.options, at)?;
             return Ok(quote!(#item #constant));
         }
         _ => return Err(no_forward_code(at)),
@@ -79,59 +86,15 @@ pub(crate) fn try_expand(
     Ok(item.to_token_stream())
 }
 
-fn plan(
-    functions: &[Function<'_>],
-    options: &Options,
-    inherits: bool,
-    (arguments, at): (&TokenStream, Span),
-) -> syn::Result<Splice> {
-    let is_rewritten = |function: &Function<'_>| {
-        let words = ["recompute", "rerun", "add_in_turn", "add_reentrant_in_turn"];
-        mentions(function.body, &words) && mentions(function.body, &[crate::ast::CRATE])
-    };
+fn plan(functions: &[Function<'_>], arguments: &Arguments, inherits: bool) -> syn::Result<Splice> {
     let request = Request {
-        options,
+        options: &arguments.options,
         or_whole: !functions.iter().any(is_rewritten),
         muted: None,
         comment: &|_| None,
     };
-    let mut surveyed = survey(functions, request);
-    let mut errors: Vec<_> = surveyed
-        .iter_mut()
-        .flat_map(|found| found.errors.drain(..))
-        .collect();
-    let options_span = arguments
-        .clone()
-        .into_iter()
-        .find(|token| token.to_string() == "modules");
-    errors.extend(unmatched_modules(
-        options,
-        &surveyed,
-        options_span.map_or(at, |token| token.span()),
-    ));
-    for (function, found) in functions.iter().zip(&surveyed) {
-        if let Some(attribute) = function.attribute()
-            && let Ok(own) = crate::ast::attribute_options(attribute)
-        {
-            let at = syn::spanned::Spanned::span(attribute.path());
-            errors.extend(unmatched_modules(&own, std::slice::from_ref(found), at));
-        }
-    }
-    let is_idle = surveyed
-        .iter()
-        .all(|found| found.sites.is_empty() && found.marks.is_empty());
-    if errors.is_empty() && is_idle && !options.skip {
-        errors.push(if request.or_whole {
-            no_forward_code(at)
-        } else {
-            let message = "this code is checkpointed already; remove the attribute, or run \
-                           `cargo checkpoint-rewrite --undo`";
-            Error::new(at, message)
-        });
-    }
-    if let Some(error) = combined(errors) {
-        return Err(error);
-    }
+    let surveyed = survey(functions, request);
+    check(functions, &surveyed, arguments)?;
 
     let mut splice = Splice::default();
     for (function, found) in functions.iter().zip(&surveyed) {
@@ -146,15 +109,58 @@ fn plan(
     Ok(splice)
 }
 
+/// Gathers the finder's errors, and refuses a name or an attribute that applies to nothing.
+fn check(
+    functions: &[Function<'_>],
+    surveyed: &[Findings<'_>],
+    arguments: &Arguments,
+) -> syn::Result<()> {
+    let Arguments { options, at, .. } = arguments;
+    let mut errors: Vec<_> = surveyed.iter().flat_map(|one| one.errors.clone()).collect();
+    errors.extend(unmatched_modules(options, surveyed, arguments.modules_at));
+    for (function, found) in functions.iter().zip(surveyed) {
+        if let Some(attribute) = function.attribute()
+            && let Ok(own) = Options::of_attribute(attribute)
+        {
+            let at = attribute.path().span();
+            errors.extend(unmatched_modules(&own, std::slice::from_ref(found), at));
+        }
+    }
+    if let Some(error) = combined(errors) {
+        return Err(error);
+    }
+
+    let has_work = |found: &Findings<'_>| !found.sites.is_empty() || !found.marks.is_empty();
+    if options.skip || surveyed.iter().any(has_work) {
+        Ok(())
+    } else if functions.iter().any(is_rewritten) {
+        let message = "this code is checkpointed already; remove the attribute, or run \
+                       `cargo checkpoint-rewrite --undo`";
+        Err(Error::new(*at, message))
+    } else {
+        Err(no_forward_code(*at))
+    }
+}
+
+fn is_rewritten(function: &Function<'_>) -> bool {
+    let words = ["recompute", "rerun", "add_in_turn", "add_reentrant_in_turn"];
+    mentions(function.body, &words) && mentions(function.body, &[CRATE])
+}
+
 fn unmatched_modules(options: &Options, surveyed: &[Findings<'_>], at: Span) -> Vec<Error> {
     let called = || surveyed.iter().flat_map(|found| &found.called_fields);
-    let unmatched = options
+    let is_unmatched = |name: &&String| !called().any(|field| field == *name);
+    let error = |name: &String| {
+        Error::new(
+            at,
+            no_match("called field", name, called().map(String::as_str)),
+        )
+    };
+    options
         .modules
         .iter()
-        .filter(|name| !called().any(|field| field == *name));
-    let message = |name| no_match("called field", name, called().map(String::as_str));
-    unmatched
-        .map(|name| Error::new(at, message(name)))
+        .filter(is_unmatched)
+        .map(error)
         .collect()
 }
 
@@ -165,73 +171,7 @@ pub(crate) fn combined(errors: impl IntoIterator<Item = Error>) -> Option<Error>
     })
 }
 
-/// An attribute on a struct cannot see the struct's methods. So it leaves a constant, which shadows
-/// the runtime's default for the sites in them, and which is dead code if there are none.
-fn struct_options(
-    name: &Ident,
-    generics: &syn::Generics,
-    options: &Options,
-    at: Span,
-) -> syn::Result<TokenStream> {
-    let selection = Options {
-        policy: Default::default(),
-        ..options.clone()
-    };
-    if !selection.entries().is_empty() {
-        let message = format!(
-            "a struct's attribute cannot see the code to choose from; write \
-             `#[checkpoint({selection})]` on `impl {name}`"
-        );
-        return Err(Error::new(at, message));
-    }
-    let reason = format!(
-        "the attribute on `{name}` applies to nothing; add the line `#[checkpoint]` above the \
-         `impl` that holds its forward method, and see that the method is used"
-    );
-    let entries = options_table(options);
-    let (parameters, arguments, bounds) = generics.split_for_impl();
-    let constant = Ident::new(STRUCT_OPTIONS, name.span());
-    // The lint is silent on tokens that come from a macro, so they take the span of the name.
-    Ok(quote_spanned! {name.span()=>
-        impl #parameters #name #arguments #bounds {
-            #[deny(dead_code, reason = #reason)]
-            pub(crate) const #constant: &'static [(&'static str, &'static str)] = #entries;
-        }
-    })
-}
-
-/// Keeps the struct's constant alive even while nothing calls the methods of `block` yet.
-fn use_of_struct_options(block: &syn::ItemImpl) -> Option<TokenStream> {
-    let (owner, (parameters, _, bounds)) = (&block.self_ty, block.generics.split_for_impl());
-    let options = struct_options_of(owner);
-    (!mentions(&quote!(#parameters #bounds), &["Self"])).then(|| {
-        quote! {
-            const _: () = {
-                #[allow(dead_code)]
-                fn applies #parameters(_: ::core::marker::PhantomData<#owner>) #bounds {
-                    let _ = #options;
-                }
-            };
-        }
-    })
-}
-
-/// The options of the attribute on the type `owner`, or none if it has no attribute.
-pub fn struct_options_of(owner: &impl ToTokens) -> TokenStream {
-    let constant = Ident::new(STRUCT_OPTIONS, Span::call_site());
-    quote!({
-        use ::tch_checkpoint::__private::WithoutAttribute as _;
-        <#owner>::#constant
-    })
-}
-
-/// The policy as the runtime takes it.
-pub fn options_table(options: &Options) -> TokenStream {
-    let entries = options.policy.entries().into_iter();
-    let entries = entries.map(|(name, value)| quote!((#name, #value)));
-    quote!(&[#(#entries),*])
-}
-
+/// Marks would each draw a second error from the compiler.
 struct RemoveMarks;
 
 impl VisitMut for RemoveMarks {

@@ -5,7 +5,7 @@
 //! insertions, which the attribute makes in the syntax tree and the rewriter makes in the text.
 //!
 //! Only the `snapshot` module, behind the feature of that name, is meant for use outside
-//! `tch-checkpoint`.
+//! `tch-checkpoint`. The hidden modules serve its other crates, and may change in any release.
 
 #![forbid(unsafe_code)]
 // The finder also tells what only the rewriter reports.
@@ -14,9 +14,17 @@
 mod ast;
 #[doc(hidden)]
 pub mod attribute;
+mod call;
+mod entry;
 mod find;
 #[doc(hidden)]
+pub mod inherit;
+#[doc(hidden)]
 pub mod invocation;
+#[doc(hidden)]
+pub mod layer;
+#[doc(hidden)]
+pub mod names;
 #[doc(hidden)]
 pub mod options;
 mod shape;

@@ -3,16 +3,17 @@
 use std::fmt;
 
 use proc_macro2::Span;
-use syn::ext::IdentExt;
 use syn::parse::{Parse, ParseStream};
 use syn::punctuated::Punctuated;
 use syn::spanned::Spanned;
-use syn::{Error, Expr, Ident, Lit, Token};
+use syn::{Attribute, Error, Meta, Token};
 use tch_checkpoint_policy::{OPTIONS, Policy, PolicyError, closest};
 
-use crate::ast::peel_groups;
+use crate::entry::{Entry, check_distinct, literal_text};
+use crate::names::parse_names;
 
-const SELECTION: [&str; 5] = ["impl", "modules", "loops", "whole", "skip"];
+/// The options that choose code, which a run cannot change.
+pub(crate) const SELECTION: [&str; 5] = ["impl", "modules", "loops", "whole", "skip"];
 const NEEDS_TAPE: [&str; 4] = ["keep", "group", "budget", "offload"];
 
 /// How backward gets the activations back.
@@ -22,6 +23,22 @@ pub enum Scheme {
     NonReentrant,
     /// It runs the layer's Rust code again.
     Reentrant,
+}
+
+impl Scheme {
+    fn name(self) -> &'static str {
+        match self {
+            Self::NonReentrant => "non_reentrant",
+            Self::Reentrant => "reentrant",
+        }
+    }
+
+    fn parse(text: &str) -> Result<Self, String> {
+        let mut schemes = [Self::NonReentrant, Self::Reentrant].into_iter();
+        let refusal =
+            || format!(r#"`impl` cannot be `{text}`; write "non_reentrant" or "reentrant""#);
+        schemes.find(|one| one.name() == text).ok_or_else(refusal)
+    }
 }
 
 /// What to wrap, and under which policy.
@@ -45,7 +62,7 @@ pub struct Options {
 #[derive(Debug)]
 pub struct Refusal {
     /// The option at fault.
-    pub option: String,
+    option: String,
     /// What is wrong, and what to write instead.
     pub message: String,
 }
@@ -54,8 +71,7 @@ impl Options {
     /// Sets one option from its value as text; a flag has none.
     pub fn set(&mut self, name: &str, value: Option<&str>) -> Result<(), String> {
         let flag = || match value {
-            None | Some("true") => Ok(true),
-            Some("false") => Ok(false),
+            None => Ok(true),
             Some(_) => Err(format!("`{name}` takes no value; write `{name}` alone")),
         };
         let text = || value.ok_or_else(|| format!("`{name}` needs a value; write `{name} = ...`"));
@@ -63,7 +79,7 @@ impl Options {
             "loops" => self.loops = flag()?,
             "whole" => self.whole = flag()?,
             "skip" => self.skip = flag()?,
-            "impl" => self.scheme = Some(parse_scheme(text()?)?),
+            "impl" => self.scheme = Some(Scheme::parse(text()?)?),
             "modules" => self.modules = parse_names(name, text()?)?,
             _ if is_policy_option(name) => {
                 let outcome = self.policy.set(name, text()?);
@@ -92,10 +108,8 @@ impl Options {
         }
         let entries = self.entries();
         if self.skip && entries.len() > 1 {
-            return refuse(
-                "skip",
-                "`skip` takes no other option; write it alone".into(),
-            );
+            let message = "`skip` takes no other option; write it alone";
+            return refuse("skip", message.to_owned());
         }
         if self.whole && (self.loops || !self.modules.is_empty()) {
             let other = if self.loops { "loops" } else { "modules" };
@@ -114,16 +128,18 @@ impl Options {
         }
     }
 
+    /// The options of a `#[checkpoint]` or `#[checkpoint(...)]`.
+    pub(crate) fn of_attribute(attribute: &Attribute) -> syn::Result<Self> {
+        match attribute.meta {
+            Meta::Path(_) => Ok(Self::default()),
+            _ => attribute.parse_args(),
+        }
+    }
+
     /// Reads and checks options, with each error at the entry that caused it.
-    pub fn from_entries<'a>(entries: impl IntoIterator<Item = &'a Entry>) -> syn::Result<Self> {
+    pub(crate) fn from_entries(entries: &[&Entry]) -> syn::Result<Self> {
         let mut options = Self::default();
-        let mut seen: Vec<&Ident> = Vec::new();
         for Entry { name, value } in entries {
-            if seen.contains(&name) {
-                let message = format!("`{name}` is given twice; remove one");
-                return Err(Error::new(name.span(), message));
-            }
-            seen.push(name);
             let option = name.to_string();
             if !is_option(&option) {
                 return Err(Error::new(name.span(), unknown_option(&option)));
@@ -134,25 +150,58 @@ impl Options {
             outcome.map_err(|message| Error::new(span, message))?;
         }
         options.check().map_err(|refusal| {
-            let culprit = seen.iter().find(|name| **name == &refusal.option);
-            let span = culprit.map_or(Span::call_site(), |name| name.span());
+            let culprit = entries.iter().find(|entry| entry.name == refusal.option);
+            let span = culprit.map_or(Span::call_site(), |entry| entry.name.span());
             Error::new(span, refusal.message)
         })?;
         Ok(options)
     }
 
     /// Whether the layer's Rust code runs again in backward.
-    pub fn is_reentrant(&self) -> bool {
+    pub(crate) fn is_reentrant(&self) -> bool {
         self.scheme == Some(Scheme::Reentrant)
+    }
+
+    /// Whether these say which code to wrap, instead of leaving that to the default.
+    pub(crate) fn chooses_code(&self) -> bool {
+        self.whole || self.loops || self.skip || !self.modules.is_empty()
+    }
+
+    pub(crate) fn wraps_loops(&self) -> bool {
+        self.loops || self.modules.is_empty()
+    }
+
+    /// The same policy and scheme, for whole methods.
+    pub(crate) fn as_whole(&self) -> Self {
+        Self {
+            policy: self.policy.clone(),
+            scheme: self.scheme,
+            whole: true,
+            ..Self::default()
+        }
+    }
+
+    /// These without the options that choose among layers, which a lone call has no use for.
+    pub(crate) fn without_counting(&self) -> Self {
+        let mut options = self.clone();
+        options.policy.every = None;
+        options.policy.first = None;
+        options.policy.group = None;
+        options
+    }
+
+    /// Whether the policy chooses among layers, so that their turns must be counted.
+    pub fn counts_layers(&self) -> bool {
+        *self != self.without_counting()
     }
 
     /// These options under those of a method or a statement inside the item.
     pub(crate) fn overridden_by(&self, inner: &Self, at: Span) -> syn::Result<Self> {
-        let selects = inner.whole || inner.loops || inner.skip || !inner.modules.is_empty();
+        let selection = if inner.chooses_code() { inner } else { self };
         let merged = Self {
             policy: self.policy.overridden_by(&inner.policy),
             scheme: inner.scheme.or(self.scheme),
-            ..if selects { inner } else { self }.clone()
+            ..selection.clone()
         };
         if !merged.skip {
             let outcome = merged.check();
@@ -164,8 +213,8 @@ impl Options {
     /// The options that are set, each with its value as Rust source; a flag has none.
     pub(crate) fn entries(&self) -> Vec<(&'static str, Option<String>)> {
         let mut entries = self.policy.entries();
-        if self.is_reentrant() {
-            entries.push(("impl", "reentrant".to_owned()));
+        if let Some(scheme) = self.scheme {
+            entries.push(("impl", scheme.name().to_owned()));
         }
         if !self.modules.is_empty() {
             entries.push(("modules", self.modules.join(", ")));
@@ -185,7 +234,9 @@ impl Options {
 
 impl Parse for Options {
     fn parse(input: ParseStream<'_>) -> syn::Result<Self> {
-        Self::from_entries(&Punctuated::<Entry, Token![,]>::parse_terminated(input)?)
+        let entries = Vec::from_iter(Punctuated::<Entry, Token![,]>::parse_terminated(input)?);
+        check_distinct(&entries)?;
+        Self::from_entries(&Vec::from_iter(&entries))
     }
 }
 
@@ -199,74 +250,6 @@ impl fmt::Display for Options {
         let entries: Vec<_> = self.entries().into_iter().map(spell).collect();
         f.write_str(&entries.join(", "))
     }
-}
-
-/// One `name` or `name = value`.
-pub struct Entry {
-    /// The option's name.
-    pub name: Ident,
-    /// Its value.
-    pub value: Option<Expr>,
-}
-
-impl Parse for Entry {
-    fn parse(input: ParseStream<'_>) -> syn::Result<Self> {
-        let expected = |span| Error::new(span, "expected an option, such as `every = 2`");
-        let name = Ident::parse_any(input).map_err(|error| expected(error.span()))?;
-        if input.is_empty() || input.peek(Token![,]) {
-            return Ok(Self { name, value: None });
-        }
-        if input.parse::<Token![=]>().is_err() {
-            return Err(input.error(format!("expected `=`; write `{name} = ...`")));
-        }
-        let value = Some(input.parse()?);
-        Ok(Self { name, value })
-    }
-}
-
-/// Splits a list of field or type names at its commas.
-pub fn parse_names(option: &str, text: &str) -> Result<Vec<String>, String> {
-    let is_name =
-        |name: &str| !name.is_empty() && name.chars().all(|c| c.is_alphanumeric() || c == '_');
-    let names: Vec<_> = text.split(',').map(|name| name.trim().to_owned()).collect();
-    if names.iter().all(|name| is_name(name)) {
-        Ok(names)
-    } else {
-        Err(format!(
-            "`{option}` cannot be `{text}`; write plain names with commas between"
-        ))
-    }
-}
-
-/// Says that no `what` is called `name`, and lists the `known` names that come near.
-pub fn no_match<'a>(what: &str, name: &str, known: impl IntoIterator<Item = &'a str>) -> String {
-    const MOST_LISTED: usize = 12;
-    let mut known: Vec<_> = known.into_iter().collect();
-    known.sort_unstable();
-    known.dedup();
-    let wanted = name.to_lowercase();
-    let is_near = |candidate: &&str| {
-        let candidate = candidate.to_lowercase();
-        candidate.contains(&wanted)
-            || (candidate.len() > 2 && wanted.contains(&candidate))
-            || closest(&wanted, [candidate.as_str()]).is_some()
-    };
-    let near: Vec<_> = known.iter().copied().filter(is_near).collect();
-    let list = |names: &[&str]| {
-        let more = if names.len() > MOST_LISTED {
-            ", ..."
-        } else {
-            ""
-        };
-        let listed = &names[..names.len().min(MOST_LISTED)];
-        format!("`{}`{more}", listed.join("`, `"))
-    };
-    let advice = match (near.is_empty(), known.is_empty()) {
-        (false, _) => format!("near misses: {}", list(&near)),
-        (true, false) => format!("choose from {}", list(&known)),
-        (true, true) => "there is none here".to_owned(),
-    };
-    format!("no {what} is named `{name}`; {advice}")
 }
 
 pub(crate) fn is_option(name: &str) -> bool {
@@ -293,44 +276,9 @@ fn unknown_option(name: &str) -> String {
     }
 }
 
-fn parse_scheme(text: &str) -> Result<Scheme, String> {
-    match text {
-        "non_reentrant" => Ok(Scheme::NonReentrant),
-        "reentrant" => Ok(Scheme::Reentrant),
-        _ => Err(format!(
-            r#"`impl` cannot be `{text}`; write "non_reentrant" or "reentrant""#
-        )),
-    }
-}
-
 fn literal(text: &str) -> String {
     match text.parse::<u32>() {
         Ok(number) => number.to_string(),
         Err(_) => format!("{text:?}"),
-    }
-}
-
-/// The text of a literal, or of a list of literals with commas between.
-pub(crate) fn literal_text(value: &Expr) -> syn::Result<String> {
-    let refusal = || {
-        let message = r#"expected a literal; write a number, a "string" or a ["list"] of strings"#;
-        Error::new_spanned(value, message)
-    };
-    match peel_groups(value) {
-        Expr::Lit(literal) => match &literal.lit {
-            Lit::Str(text) => Ok(text.value()),
-            Lit::Int(number) => Ok(number.base10_digits().to_owned()),
-            Lit::Float(number) => Ok(number.base10_digits().to_owned()),
-            Lit::Bool(flag) => Ok(flag.value.to_string()),
-            _ => Err(refusal()),
-        },
-        Expr::Unary(negative) if matches!(negative.op, syn::UnOp::Neg(_)) => {
-            Ok(format!("-{}", literal_text(&negative.expr)?))
-        }
-        Expr::Array(list) => {
-            let items: syn::Result<Vec<_>> = list.elems.iter().map(literal_text).collect();
-            Ok(items?.join(", "))
-        }
-        _ => Err(refusal()),
     }
 }

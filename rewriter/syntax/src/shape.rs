@@ -19,8 +19,8 @@ use quote::ToTokens;
 use syn::{Expr, ExprMethodCall, Pat};
 
 use crate::ast::{CRATE, for_each_token};
-use crate::find::{Counting, Form, Function, Items, LoopSite, Position, Region, Site, Taken};
-use crate::invocation::{container_name, outermost_layer};
+use crate::find::{Counting, Form, Function, Iteration, LoopSite, Position, Region, Site, Taken};
+use crate::layer::{container_name, evident_name};
 use crate::options::Options;
 
 /// The trait that gives `Sequential` its checkpointing methods.
@@ -30,15 +30,8 @@ pub(crate) const ADD_SUFFIXES: [&str; 2] = ["_in_turn", "_reentrant_in_turn"];
 const INHERIT: &str = "inherit = Self";
 
 pub(crate) enum Insertion<'a> {
-    /// `expr` becomes `tch_checkpoint::name!(<before>expr<after>)`.
-    Macro {
-        expr: &'a Expr,
-        name: &'static str,
-        before: String,
-        after: String,
-        /// `expr` is in parentheses, which become the macro's.
-        shares_parentheses: bool,
-    },
+    /// The expression becomes the operand of a macro.
+    Macro(&'a Expr, Wrapper),
     /// `pattern` becomes `(turn, pattern)`.
     Pair {
         pattern: &'a Pat,
@@ -54,6 +47,15 @@ pub(crate) enum Insertion<'a> {
         at: Position<'a>,
         text: String,
     },
+}
+
+/// `tch_checkpoint::name!(<before>OPERAND<after>)`.
+pub(crate) struct Wrapper {
+    pub(crate) name: &'static str,
+    pub(crate) before: String,
+    pub(crate) after: String,
+    /// The operand is in parentheses, which become the macro's.
+    pub(crate) shares_parentheses: bool,
 }
 
 /// Writes the shapes of one function's sites.
@@ -90,12 +92,11 @@ impl<'a> Shaper<'a> {
                 Form::Whole => shaper.wrap_whole(site),
             }
         }
-        let is_header =
-            |insertion: &_| matches!(insertion, Insertion::Macro { name: "layers", .. });
-        shaper
-            .insertions
-            .sort_by_key(|(insertion, _)| is_header(insertion));
-        shaper.insertions
+        let mut insertions = shaper.insertions;
+        insertions.sort_by_key(|(insertion, _)| {
+            matches!(insertion, Insertion::Macro(_, wrapper) if wrapper.name == "layers")
+        });
+        insertions
     }
 
     fn import_extension(&mut self, sites: &[Site<'a>]) {
@@ -114,12 +115,10 @@ impl<'a> Shaper<'a> {
             && !is_in_scope
         {
             let may_be_unused = builders.iter().all(|(_, each)| each.conditional);
-            let allow = if may_be_unused {
-                "#[allow(unused_imports)] "
-            } else {
-                ""
-            };
-            let text = format!("{allow}use {CRATE}::{EXTENSION} as _;");
+            let mut text = format!("use {CRATE}::{EXTENSION} as _;");
+            if may_be_unused {
+                text.insert_str(0, "#[allow(unused_imports)] ");
+            }
             self.statement(site, Position::top_of(self.function.body), text);
         }
     }
@@ -153,45 +152,33 @@ impl<'a> Shaper<'a> {
                     turn: turn.clone(),
                 },
             };
-            self.insertions.push((insertion, site.anchor));
+            self.insert(site, insertion);
         }
     }
 
-    fn wrap_header(&mut self, site: &Site<'a>, items: &Items<'a>, turn: &str) {
-        let Items {
+    fn wrap_header(&mut self, site: &Site<'a>, items: &Iteration<'a>, turn: &str) {
+        let Iteration {
             pattern,
             iterable,
             taken,
         } = *items;
         let is_range =
             matches!(iterable, Expr::Paren(inner) if matches!(*inner.expr, Expr::Range(_)));
-        let header = Insertion::Macro {
-            expr: iterable,
+        let is_lent = taken == Taken::ByMutableBorrow;
+        let wrapper = Wrapper {
             name: "layers",
-            before: if taken == Taken::ByMutableBorrow {
-                "&mut "
-            } else {
-                ""
-            }
-            .to_owned(),
+            before: String::from(if is_lent { "&mut " } else { "" }),
             after: trailing(&self.options(site, &container_name(iterable), self.inherits)),
             shares_parentheses: is_range && taken == Taken::AsReceiver,
         };
         let turn = turn.to_owned();
-        let insertions = [header, Insertion::Pair { pattern, turn }];
-        self.insertions
-            .extend(insertions.map(|insertion| (insertion, site.anchor)));
+        self.insert(site, Insertion::Macro(iterable, wrapper));
+        self.insert(site, Insertion::Pair { pattern, turn });
     }
 
     fn wrap_call(&mut self, site: &Site<'a>, call: &'a Expr) {
-        let evident = outermost_layer(call)
-            .map(container_name)
-            .unwrap_or_default();
-        let options = self.options(site, &evident, self.inherits);
-        self.insertions.push((
-            region_macro(site, call, String::new(), &options),
-            site.anchor,
-        ));
+        let options = self.options(site, &evident_name(call), self.inherits);
+        self.insert(site, region_macro(site, call, String::new(), &options));
     }
 
     fn wrap_whole(&mut self, site: &Site<'a>) {
@@ -206,8 +193,11 @@ impl<'a> Shaper<'a> {
     }
 
     fn statement(&mut self, site: &Site<'a>, at: Position<'a>, text: String) {
-        self.insertions
-            .push((Insertion::Statement { at, text }, site.anchor));
+        self.insert(site, Insertion::Statement { at, text });
+    }
+
+    fn insert(&mut self, site: &Site<'a>, insertion: Insertion<'a>) {
+        self.insertions.push((insertion, site.anchor));
     }
 
     /// The site's options. Its name is left out where the macro reads it off its operand.
@@ -238,24 +228,18 @@ fn region_macro<'a>(
     before: String,
     options: &[String],
 ) -> Insertion<'a> {
-    Insertion::Macro {
-        expr,
-        name: if site.options.is_reentrant() {
-            "rerun"
-        } else {
-            "recompute"
-        },
+    let is_reentrant = site.options.is_reentrant();
+    let wrapper = Wrapper {
+        name: if is_reentrant { "rerun" } else { "recompute" },
         before,
         after: trailing(options),
         shares_parentheses: false,
-    }
+    };
+    Insertion::Macro(expr, wrapper)
 }
 
 fn trailing(arguments: &[String]) -> String {
-    arguments
-        .iter()
-        .flat_map(|argument| [", ", argument])
-        .collect()
+    arguments.iter().flat_map(|one| [", ", one]).collect()
 }
 
 /// The identifiers of a function, those that its format strings capture included.

@@ -24,11 +24,9 @@ pub struct Error {
 
 impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let lines = self
-            .messages
-            .iter()
-            .map(|(line, message)| format!("line {line}: {message}"));
-        f.write_str(&lines.collect::<Vec<_>>().join("\n"))
+        let spell = |(line, message): &(usize, String)| format!("line {line}: {message}");
+        let lines: Vec<_> = self.messages.iter().map(spell).collect();
+        f.write_str(&lines.join("\n"))
     }
 }
 
@@ -38,6 +36,12 @@ impl std::error::Error for Error {}
 ///
 /// The result holds the same wrapped calls that `cargo checkpoint-rewrite` writes. It has a layout
 /// of its own and no line comments, so it changes only when the code does.
+///
+/// # Errors
+///
+/// If `source` is not Rust, or the attribute would refuse it.
+///
+/// # Examples
 ///
 /// ```
 /// let source = "
@@ -64,9 +68,7 @@ pub fn expand(source: &str) -> Result<String, Error> {
         Ok(prettyplease::unparse(&file).replace(BANG, "!"))
     });
     printed.map_err(|diagnostics| {
-        let locate = |Diagnostic { message, range }| {
-            (source[..range.start].matches('\n').count() + 1, message)
-        };
+        let locate = |one: Diagnostic| (one.position(source).0, one.message);
         let messages = diagnostics.into_iter().map(locate).collect();
         Error { messages }
     })

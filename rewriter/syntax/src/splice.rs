@@ -8,53 +8,31 @@ use syn::visit_mut::{self, VisitMut};
 use syn::{Attribute, Block, Expr, ExprMethodCall, Pat, Stmt};
 
 use crate::ast::{CRATE, address, split_attributes};
-use crate::shape::Insertion;
+use crate::shape::{Insertion, Wrapper};
 
 /// Changes to make, each filed under the address of its node.
 #[derive(Default)]
 pub(crate) struct Splice {
-    macros: HashMap<usize, Vec<MacroCall>>,
+    macros: HashMap<usize, Vec<(Wrapper, Span)>>,
     pairs: HashMap<usize, Ident>,
     additions: HashMap<usize, (&'static str, Ident)>,
     statements: HashMap<usize, Vec<(usize, TokenStream)>>,
     spent_attributes: HashSet<usize>,
 }
 
-struct MacroCall {
-    path: TokenStream,
-    before: TokenStream,
-    after: TokenStream,
-    shares_parentheses: bool,
-    span: Span,
-}
-
 impl Splice {
     pub(crate) fn insert(&mut self, insertion: Insertion<'_>, span: Span) {
         match insertion {
-            Insertion::Macro {
-                expr,
-                name,
-                before,
-                after,
-                shares_parentheses,
-            } => {
-                self.macros
-                    .entry(address(expr))
-                    .or_default()
-                    .push(MacroCall {
-                        path: tokens(&format!("{CRATE}::{name}"), span),
-                        before: tokens(&before, span),
-                        after: tokens(&after, span),
-                        shares_parentheses,
-                        span,
-                    });
+            Insertion::Macro(expr, wrapper) => {
+                let wrappers = self.macros.entry(address(expr)).or_default();
+                wrappers.push((wrapper, span));
             }
             Insertion::Pair { pattern, turn } => {
                 self.pairs.insert(address(pattern), Ident::new(&turn, span));
             }
             Insertion::Add { call, suffix, turn } => {
-                self.additions
-                    .insert(address(call), (suffix, Ident::new(&turn, span)));
+                let turn = Ident::new(&turn, span);
+                self.additions.insert(address(call), (suffix, turn));
             }
             Insertion::Statement { at, text } => {
                 let statements = self.statements.entry(address(at.block)).or_default();
@@ -72,29 +50,24 @@ impl Splice {
 // Each node is changed after its children, so that their addresses hold until they are needed.
 impl VisitMut for Splice {
     fn visit_attributes_mut(&mut self, attributes: &mut Vec<Attribute>) {
-        let is_spent = |attribute| self.spent_attributes.remove(&address(attribute));
-        let mut spent = attributes
-            .iter()
-            .map(is_spent)
-            .collect::<Vec<_>>()
-            .into_iter();
-        attributes.retain(|_| spent.next() != Some(true));
+        // From the back, since a removal moves the attributes behind it.
+        for index in (0..attributes.len()).rev() {
+            if self.spent_attributes.remove(&address(&attributes[index])) {
+                attributes.remove(index);
+            }
+        }
     }
 
     fn visit_expr_mut(&mut self, expr: &mut Expr) {
         visit_mut::visit_expr_mut(self, expr);
-        for call in self.macros.remove(&address(expr)).unwrap_or_default() {
-            let MacroCall {
-                path,
-                before,
-                after,
-                ..
-            } = call;
+        for (wrapper, span) in self.macros.remove(&address(expr)).unwrap_or_default() {
+            let path = tokens(&format!("{CRATE}::{}", wrapper.name), span);
+            let (before, after) = (tokens(&wrapper.before, span), tokens(&wrapper.after, span));
             let (attributes, operand) = match &*expr {
-                Expr::Paren(inner) if call.shares_parentheses => split_attributes(&inner.expr),
+                Expr::Paren(inner) if wrapper.shares_parentheses => split_attributes(&inner.expr),
                 whole => split_attributes(whole),
             };
-            *expr = Expr::Verbatim(quote_spanned! {call.span=>
+            *expr = Expr::Verbatim(quote_spanned! {span=>
                 #(#attributes)* #path!(#before #(#operand)* #after)
             });
         }
@@ -126,9 +99,8 @@ impl VisitMut for Splice {
         let mut statements = self.statements.remove(&address(block)).unwrap_or_default();
         statements.sort_by_key(|(index, _)| *index);
         for (index, tokens) in statements.into_iter().rev() {
-            block
-                .stmts
-                .insert(index, Stmt::Item(syn::Item::Verbatim(tokens)));
+            let statement = Stmt::Item(syn::Item::Verbatim(tokens));
+            block.stmts.insert(index, statement);
         }
     }
 }

@@ -53,6 +53,25 @@ fn it_goes_where_tch_is() {
 }
 
 #[test]
+fn it_is_optional_however_features_name_an_optional_tch() {
+    let tch = "[dependencies]\ntch = { version = \"0.27\", optional = true }\n";
+    let runtime = "tch-checkpoint = { …, optional = true }\n";
+    let feature = "tch = [\"dep:tch\", \"dep:tch-checkpoint\"]\n";
+    assert_eq!(
+        edited(tch, "\n"),
+        format!("{tch}{runtime}\n[features]\n{feature}")
+    );
+
+    let features = "[features]\ntorch = [\"dep:tch\"]\nfetch = [\"tch/download-libtorch\"]\n\
+                    docs = [\"tch?/doc-only\"]\n";
+    let enabled = features.replacen("\"]", "\", \"dep:tch-checkpoint\"]", 2);
+    assert_eq!(
+        edited(&format!("{features}{tch}"), "\n"),
+        format!("{enabled}{tch}{runtime}")
+    );
+}
+
+#[test]
 fn one_that_is_there_stays() {
     let present = "[dependencies]\ntch-checkpoint.workspace = true\n";
     assert_eq!(edited(present, "\n"), present);
@@ -79,23 +98,13 @@ fn or_from_the_repository_that_cargo_installed_the_tool_from() {
     fs::create_dir(project.path("target/bin")).unwrap();
     let installed = project.path("target/bin/cargo-checkpoint-rewrite");
     // Another process copies it, so that no thread of this one holds the program open for writing.
-    Run::of(
-        Command::new("cp")
-            .arg(env!("CARGO_BIN_EXE_cargo-checkpoint-rewrite"))
-            .arg(&installed),
-        "",
-    )
-    .exits(0);
-    Run::of(
-        Command::new(installed)
-            .arg("--no-verify")
-            .current_dir(project.path("")),
-        "",
-    )
-    .exits(0);
-    assert!(
-        project
-            .read("Cargo.toml")
-            .contains(&format!("{{ git = \"{URL}\", rev = \"0123abc\" }}"))
-    );
+    let mut copy = Command::new("cp");
+    copy.arg(env!("CARGO_BIN_EXE_cargo-checkpoint-rewrite"));
+    Run::of(copy.arg(&installed), "").exits(0);
+
+    let mut rewrite = Command::new(installed);
+    rewrite.arg("--no-verify").current_dir(project.path(""));
+    Run::of(&mut rewrite, "").exits(0);
+    let expected = format!("{{ git = \"{URL}\", rev = \"0123abc\" }}");
+    assert!(project.read("Cargo.toml").contains(&expected));
 }

@@ -104,6 +104,12 @@ fn bad_flags_say_what_to_write() {
         ("--impl fast", "\"non_reentrant\" or \"reentrant\""),
         ("--impl reentrant --keep matmul", "conflicts with"),
         ("--undo --every 2", "cannot be used with"),
+        ("--undo --runtime stand-in", "cannot be used with"),
+        ("--no-verify --features cuda", "cannot be used with"),
+        ("src --manifest-path Cargo.toml", "cannot be used with"),
+        ("--workspace -p model", "cannot be used with"),
+        ("--exclude model", "--workspace"),
+        ("--types Model --modules head", "field outside --types"),
         ("missing.rs", "cannot read missing.rs"),
         ("--runtime nowhere", "there is no tch-checkpoint in"),
     ] {

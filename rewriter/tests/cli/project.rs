@@ -77,12 +77,9 @@ impl Project {
         let project = Self::empty();
         project.write("Cargo.toml", MANIFEST);
         project.write(LIB, library);
-        project.write(
-            "stand-in/Cargo.toml",
-            &MANIFEST
-                .replace("model", "tch-checkpoint")
-                .replace("[workspace]", ""),
-        );
+        let member = MANIFEST.replace("[workspace]", "");
+        let runtime = member.replace("model", "tch-checkpoint");
+        project.write("stand-in/Cargo.toml", &runtime);
         project.write("stand-in/src/lib.rs", RUNTIME);
         project.write(".gitignore", "target\n");
         project.git("init -q");
@@ -110,14 +107,9 @@ impl Project {
 
     #[track_caller]
     pub(crate) fn git(&self, arguments: &str) -> String {
-        Run::of(
-            Command::new("git")
-                .args(arguments.split(' '))
-                .current_dir(&self.0),
-            "",
-        )
-        .exits(0)
-        .stdout
+        let mut git = Command::new("git");
+        git.args(arguments.split(' ')).current_dir(&self.0);
+        Run::of(&mut git, "").exits(0).stdout
     }
 
     #[track_caller]
@@ -131,10 +123,8 @@ impl Project {
     }
 
     pub(crate) fn pipe(&self, arguments: &str, input: &str) -> Run {
-        Run::of(
-            rewriter(self.0.path(), arguments).env("CARGO_TARGET_DIR", self.path("target")),
-            input,
-        )
+        let mut command = rewriter(self.0.path(), arguments);
+        Run::of(command.env("CARGO_TARGET_DIR", self.path("target")), input)
     }
 
     /// A run that must succeed, without `cargo check`.
@@ -145,14 +135,8 @@ impl Project {
 
     pub(crate) fn is_formatted(&self, file: &str) -> bool {
         let mut rustfmt = Command::new("rustfmt");
-        Run::of(
-            rustfmt
-                .args(["--edition=2021", "--check"])
-                .arg(self.path(file)),
-            "",
-        )
-        .code
-            == 0
+        rustfmt.args(["--edition=2021", "--check"]);
+        Run::of(rustfmt.arg(self.path(file)), "").code == 0
     }
 }
 
@@ -160,8 +144,7 @@ pub(crate) fn rewriter(folder: &Path, arguments: &str) -> Command {
     let mut command = Command::new(env!("CARGO_BIN_EXE_cargo-checkpoint-rewrite"));
     command
         .arg("checkpoint-rewrite")
-        .args(arguments.split_whitespace());
-    command
+        .args(arguments.split_whitespace())
         .current_dir(folder)
         .env("NO_COLOR", "1")
         .env_remove("CLICOLOR_FORCE");
@@ -175,12 +158,9 @@ impl Run {
             .stdout(Stdio::piped())
             .stderr(Stdio::piped());
         let mut child = command.spawn().unwrap();
-        child
-            .stdin
-            .take()
-            .unwrap()
-            .write_all(input.as_bytes())
-            .unwrap();
+        let mut stdin = child.stdin.take().unwrap();
+        stdin.write_all(input.as_bytes()).unwrap();
+        drop(stdin);
         let output = child.wait_with_output().unwrap();
         Self {
             code: output.status.code().unwrap(),

@@ -2,6 +2,8 @@
 
 use std::fs;
 
+use serde_json::json;
+
 use crate::project::{LIB, MODEL, Project, RUNTIME};
 
 const CHECKED: &str = "--runtime stand-in";
@@ -16,6 +18,7 @@ fn uncommitted_changes_need_allow_dirty() {
         .exits(2)
         .says("--allow-dirty")
         .says(LIB);
+    project.run("--allow-no-vcs").exits(2).says("--allow-dirty");
     assert_eq!(project.git("status --porcelain"), " M src/lib.rs\n");
     project.edit("--allow-dirty");
     project
@@ -97,6 +100,16 @@ fn a_syntax_error_changes_no_file() {
     for text in ["fn f() {", "fn f(]", "struct", "\"", "fn f() { \u{0} }"] {
         project.pipe("-", text).exits(2).says("--> <stdin>:1");
     }
+}
+
+#[test]
+fn an_error_has_its_place_in_json() {
+    let run = Project::empty().pipe("- --message-format json", "\nconst É: u8 = ;");
+    let expected = json!({
+        "reason": "error", "file": "<stdin>", "line": 2, "column": 15,
+        "message": "expected an expression",
+    });
+    assert_eq!(run.exits(2).messages()[0], expected);
 }
 
 #[test]

@@ -1,6 +1,6 @@
 //! Which files and which sites are taken.
 
-use crate::project::{LIB, MANIFEST, MODEL, Project};
+use crate::project::{LIB, MANIFEST, MODEL, Project, Run, rewriter};
 
 const LOOP: &str =
     "pub fn run(layers: &[Layer], mut x: Tensor) { for l in layers { x = l.forward(x); } }\n";
@@ -124,4 +124,38 @@ fn a_struct_attribute_in_another_file_is_honoured() {
             .read(LIB)
             .contains("layers!(&self.layers, inherit = Self)")
     );
+}
+
+#[test]
+fn each_line_must_have_a_site() {
+    let project = Project::with(MODEL);
+    let run = project.run("src/lib.rs:19 src/lib.rs:3");
+    run.exits(2).says("there is no site at src/lib.rs:3");
+    project.assert_untouched();
+}
+
+#[test]
+fn files_are_named_from_the_current_folder() {
+    let project = Project::with(MODEL);
+    let check = Run::of(&mut rewriter(&project.path("src"), "--check"), "").exits(1);
+    check.says("change ../Cargo.toml\n").says("change lib.rs\n");
+}
+
+#[test]
+fn test_code_keeps_its_edits_until_they_are_undone() {
+    let project = Project::with(MODEL);
+    project.write("tests/model.rs", LOOP);
+    project.commit();
+    project.edit("tests/model.rs");
+    project.edit("");
+    assert!(project.read("tests/model.rs").contains("recompute!"));
+    project.edit("--undo");
+    assert_eq!(project.read("tests/model.rs"), LOOP);
+}
+
+#[test]
+fn sites_that_the_flags_do_not_reach_are_counted() {
+    let project = Project::with(&format!("{MODEL}#[checkpoint]\n{LOOP}"));
+    let run = project.edit("--every 2");
+    run.says("2 sites in 1 file (1 by your own attribute");
 }

@@ -5,15 +5,15 @@ use std::collections::HashSet;
 use syn::visit::{self, Visit};
 use syn::{Expr, Ident, Pat};
 
-use crate::ast::{bindings, for_each_expr, is_compound_assignment, variables};
+use crate::ast::{bindings, for_each_expr, is_compound_assignment, variable, variables};
 
 /// The variables that are assigned anywhere in `expr`.
 pub(super) fn assigned(expr: &Expr) -> Vec<&Ident> {
     let mut names = Vec::new();
     for_each_expr(expr, |inner| match inner {
-        Expr::Assign(assign) => names.extend(crate::ast::variable(&assign.left)),
+        Expr::Assign(assign) => names.extend(variable(&assign.left)),
         Expr::Binary(binary) if is_compound_assignment(&binary.op) => {
-            names.extend(crate::ast::variable(&binary.left));
+            names.extend(variable(&binary.left));
         }
         _ => {}
     });
@@ -26,9 +26,8 @@ pub(super) struct Flows<'a>(Vec<(&'a Expr, Vec<&'a Ident>)>);
 impl<'a> Flows<'a> {
     /// `accumulator` is the parameter that gets the value of `body`, as in `fold`.
     pub(super) fn of(body: &'a Expr, accumulator: Option<&'a Pat>) -> Self {
-        let mut flows = Self(Vec::from_iter(
-            accumulator.map(|into| (body, bindings(into))),
-        ));
+        let carried = accumulator.map(|into| (body, bindings(into)));
+        let mut flows = Self(Vec::from_iter(carried));
         flows.visit_expr(body);
         flows
     }
@@ -42,7 +41,7 @@ impl<'a> Flows<'a> {
                 let mut carries = false;
                 for_each_expr(source, |inner| {
                     carries |= std::ptr::eq(inner, call)
-                        || crate::ast::variable(inner).is_some_and(|name| reached.contains(name));
+                        || variable(inner).is_some_and(|name| reached.contains(name));
                 });
                 if carries {
                     reached.extend(targets.iter().filter(|name| **name != "self"));
@@ -71,9 +70,9 @@ impl<'a> Visit<'a> for Flows<'a> {
             }
             Expr::Let(test) => self.0.push((&test.expr, bindings(&test.pat))),
             Expr::MethodCall(call) if call.method == "push" => {
-                let pushed = call.args.iter();
-                self.0
-                    .extend(pushed.map(|value| (value, variables(&call.receiver))));
+                for pushed in &call.args {
+                    self.0.push((pushed, variables(&call.receiver)));
+                }
             }
             _ => {}
         }

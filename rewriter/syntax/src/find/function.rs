@@ -1,11 +1,12 @@
 //! Functions, and the choice between wrapping their sites and wrapping them whole.
 
 use syn::spanned::Spanned;
-use syn::{Attribute, Block, Error, FnArg, ReturnType, Signature, Stmt};
+use syn::{Attribute, Block, Error, FnArg, ReturnType, Signature};
 
+use super::marks::Comments;
 use super::walk::Walker;
-use super::{Findings, Form, Kind, Mark, Reason, Site};
-use crate::ast::{attribute_options, is_checkpoint_attribute, mentions};
+use super::{Findings, Form, Kind, Reason, Site};
+use crate::ast::{checkpoint_attribute, mentions};
 use crate::options::Options;
 use crate::vocabulary::is_forward;
 
@@ -25,8 +26,7 @@ pub(crate) struct Request<'r> {
     pub(crate) or_whole: bool,
     /// Finds no site, and gives this as the reason for each loop.
     pub(crate) muted: Option<Reason>,
-    /// Reads the mark in the comment above a statement.
-    pub(crate) comment: &'r dyn Fn(&Stmt) -> Option<syn::Result<Mark<'static>>>,
+    pub(crate) comment: Comments<'r>,
 }
 
 impl<'a> Function<'a> {
@@ -48,9 +48,7 @@ impl<'a> Function<'a> {
 
     /// The function's own `#[checkpoint]`.
     pub(crate) fn attribute(&self) -> Option<&'a Attribute> {
-        self.attributes
-            .iter()
-            .find(|attribute| is_checkpoint_attribute(attribute))
+        checkpoint_attribute(self.attributes)
     }
 
     pub(crate) fn is_method(&self) -> bool {
@@ -107,10 +105,8 @@ pub(crate) fn survey<'a>(functions: &[Function<'a>], request: Request<'_>) -> Ve
 fn survey_one<'a>(function: &Function<'a>, request: Request<'_>, is_forward: bool) -> Findings<'a> {
     let own = function.attribute();
     let merged = own.map(|attribute| {
-        let inner = attribute_options(attribute)?;
-        request
-            .options
-            .overridden_by(&inner, attribute.path().span())
+        let (inner, at) = (Options::of_attribute(attribute)?, attribute.path().span());
+        request.options.overridden_by(&inner, at)
     });
     let options = match &merged {
         None => request.options,

@@ -1,41 +1,19 @@
-//! Loops in all their spellings, and what becomes of each.
+//! The walk through a loop, and what becomes of each loop.
 
 use std::cell::OnceCell;
 
-use proc_macro2::Span;
 use syn::visit::Visit;
-use syn::{Block, Expr, ExprMethodCall, Pat};
+use syn::{Expr, ExprMethodCall};
 
-use super::facts::{Fact, LoopId, Value};
+use super::fact::{Fact, LoopId, Value};
 use super::flow::{self, Flows};
+use super::header::Header;
 use super::walk::Walker;
-use super::{Counting, Form, Items, Kind, LoopSite, Position, Reason, Region, Site, Taken};
-use crate::ast::{address, is_conditional, last_name, peel_groups, variable};
-use crate::invocation::calls_layer_inside;
+use super::{Counting, Form, Kind, LoopSite, Position, Reason, Region, Site};
+use crate::ast::address;
+use crate::layer::calls_layer_inside;
 use crate::options::Options;
 use crate::vocabulary::needs_both_ends;
-
-/// A loop's parts.
-pub(super) struct Header<'a> {
-    expr: &'a Expr,
-    anchor: Span,
-    /// `None` for `while` and `loop`.
-    items: Option<Items<'a>>,
-    /// `None` for a closure.
-    block: Option<&'a Block>,
-    /// The accumulator of a `fold`, and its first value.
-    accumulator: Option<(&'a Pat, &'a Expr)>,
-    /// The part that is run in each round.
-    repeated: &'a Expr,
-}
-
-impl Header<'_> {
-    fn is_wrapped(&self) -> bool {
-        self.items.is_some_and(|items| {
-            matches!(items.iterable, Expr::Macro(call) if last_name(&call.mac.path) == "layers")
-        })
-    }
-}
 
 /// A loop that the walk has met.
 pub(super) struct Loop<'a> {
@@ -76,76 +54,6 @@ impl<'a> Loop<'a> {
 }
 
 impl<'a> Walker<'a, '_> {
-    /// The parts of `expr`, if it is a loop.
-    pub(super) fn header(&self, expr: &'a Expr) -> Option<Header<'a>> {
-        let (anchor, items, block) = match expr {
-            Expr::ForLoop(each) => {
-                let items = Items {
-                    pattern: &each.pat,
-                    iterable: &each.expr,
-                    taken: Taken::ByFor,
-                };
-                (each.for_token.span, Some(items), &each.body)
-            }
-            Expr::While(repeat) => (repeat.while_token.span, None, &repeat.body),
-            Expr::Loop(repeat) => (repeat.loop_token.span, None, &repeat.body),
-            Expr::MethodCall(call) => return self.iterator_header(expr, call),
-            _ => return None,
-        };
-        Some(Header {
-            expr,
-            anchor,
-            items,
-            block: Some(block),
-            accumulator: None,
-            repeated: expr,
-        })
-    }
-
-    fn iterator_header(&self, expr: &'a Expr, call: &'a ExprMethodCall) -> Option<Header<'a>> {
-        let Expr::Closure(closure) = peel_groups(call.args.last()?) else {
-            return None;
-        };
-        let name = call.method.to_string();
-        let (parameters, is_consumer) = match name.as_str() {
-            "fold" | "try_fold" => (2, true),
-            "for_each" | "try_for_each" => (1, true),
-            "scan" => (2, false),
-            "map" | "filter_map" | "flat_map" | "map_while" => (1, false),
-            _ => return None,
-        };
-        // `Option` has a `map` too, and rayon's iterators have all of these.
-        let is_parallel = || {
-            chain(&call.receiver)
-                .any(|link| link.method.to_string().split('_').any(|word| word == "par"))
-        };
-        let is_wrapped = matches!(*call.receiver, Expr::Macro(_));
-        let is_iterator =
-            || is_consumer || is_wrapped || self.scopes.fact(&call.receiver).is_iterator;
-        let fits = closure.inputs.len() == parameters && call.args.len() == parameters;
-        if !fits || !is_iterator() || is_parallel() {
-            return None;
-        }
-        let stays_usable = name.starts_with("try_") && variable(&call.receiver).is_some();
-        let items = Items {
-            pattern: closure.inputs.last()?,
-            iterable: &call.receiver,
-            taken: if stays_usable {
-                Taken::ByMutableBorrow
-            } else {
-                Taken::AsReceiver
-            },
-        };
-        Some(Header {
-            expr,
-            anchor: call.method.span(),
-            items: Some(items),
-            block: None,
-            accumulator: (parameters == 2).then(|| (&closure.inputs[0], &call.args[0])),
-            repeated: &closure.body,
-        })
-    }
-
     pub(super) fn walk_loop(&mut self, header: Header<'a>) {
         let Header {
             expr,
@@ -172,14 +80,9 @@ impl<'a> Walker<'a, '_> {
             }
         }
         if let Some((pattern, first)) = first {
-            let (value, depth) = (first.value, first.depth);
-            self.scopes.bind(
-                pattern,
-                Fact {
-                    depth,
-                    ..Fact::of(value)
-                },
-            );
+            let mut carried = Fact::of(first.value);
+            carried.depth = first.depth;
+            self.scopes.bind(pattern, carried);
         }
         for (pattern, container) in containers.into_iter().flatten() {
             let is_number = container.name.is_none() && container.value == Value::Other;
@@ -217,7 +120,7 @@ impl<'a> Walker<'a, '_> {
         self.loops.push(Loop {
             header,
             position: self.position,
-            parent: self.scopes.open_loops.last().copied(),
+            parent: self.scopes.innermost_loop(),
             is_marked: mark.is_some(),
             options: mark.unwrap_or_else(|| self.options.clone()),
             regions: Vec::new(),
@@ -256,7 +159,7 @@ impl<'a> Walker<'a, '_> {
 
     /// Gives the innermost loop a reason for being passed over.
     pub(super) fn note(&mut self, reason: Reason) {
-        if let Some(&id) = self.scopes.open_loops.last() {
+        if let Some(id) = self.scopes.innermost_loop() {
             self.loops[id].note(reason);
         }
     }
@@ -305,13 +208,11 @@ impl<'a> Walker<'a, '_> {
                     "this loop cannot be checkpointed: {}; mark the call in it instead",
                     state.reason
                 );
-                self.found
-                    .errors
-                    .push(syn::Error::new(state.header.anchor, message));
+                let error = syn::Error::new(state.header.anchor, message);
+                self.found.errors.push(error);
             } else if state.is_worth_listing() {
-                self.found
-                    .passed_over
-                    .push((state.header.expr, state.reason));
+                let passed_over = (state.header.expr, state.reason);
+                self.found.passed_over.push(passed_over);
             }
         }
     }
@@ -349,27 +250,4 @@ impl<'a> Walker<'a, '_> {
             }),
         })
     }
-
-    /// Walks `part`, which a `#[cfg]` among `attributes` may take away.
-    pub(super) fn under_attributes(
-        &mut self,
-        attributes: &[syn::Attribute],
-        part: impl FnOnce(&mut Self),
-    ) {
-        let outer = self.is_conditional;
-        self.is_conditional |= is_conditional(attributes);
-        part(self);
-        self.is_conditional = outer;
-    }
-}
-
-/// The method calls that make up `expr`, last first.
-fn chain(expr: &Expr) -> impl Iterator<Item = &ExprMethodCall> {
-    fn link(expr: &Expr) -> Option<&ExprMethodCall> {
-        match peel_groups(expr) {
-            Expr::MethodCall(call) => Some(call),
-            _ => None,
-        }
-    }
-    std::iter::successors(link(expr), |call| link(&call.receiver))
 }

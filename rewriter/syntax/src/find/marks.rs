@@ -4,13 +4,16 @@ use proc_macro2::Span;
 use syn::spanned::Spanned;
 use syn::{Attribute, Error, Expr, Stmt};
 
-use super::calls::{can_end_region, spine};
-use super::regions::stop_counting;
+use super::header::Header;
 use super::walk::Walker;
 use super::{Form, Kind, Region, Site};
 use crate::ast::{self, address, sole_operand};
-use crate::invocation::{called_layer, container_name};
+use crate::call::{can_end_region, spine};
+use crate::layer::{called_layer, container_name};
 use crate::options::Options;
+
+/// Reads the mark in the comment above a statement.
+pub(super) type Comments<'r> = &'r dyn Fn(&Stmt) -> Option<syn::Result<Mark<'static>>>;
 
 /// A `#[checkpoint]` on a statement, or a comment that stands for one.
 #[derive(Clone)]
@@ -23,11 +26,11 @@ pub(crate) struct Mark<'a> {
 
 impl<'a> Walker<'a, '_> {
     pub(super) fn mark_of(&self, statement: &'a Stmt) -> Option<syn::Result<Mark<'a>>> {
-        let mut attributes = ast::statement_attributes(statement).iter();
-        let Some(attribute) = attributes.find(|one| ast::is_checkpoint_attribute(one)) else {
+        let attributes = ast::statement_attributes(statement);
+        let Some(attribute) = ast::checkpoint_attribute(attributes) else {
             return (self.comment)(statement);
         };
-        Some(ast::attribute_options(attribute).map(|options| Mark {
+        Some(Options::of_attribute(attribute).map(|options| Mark {
             options,
             at: attribute.path().span(),
             attribute: Some(attribute),
@@ -36,7 +39,7 @@ impl<'a> Walker<'a, '_> {
 
     /// Makes a site of the loop or call that a marked statement holds.
     pub(super) fn obey(&mut self, mark: &Mark<'a>, statement: &'a Stmt) -> syn::Result<()> {
-        if mark.options.whole || mark.options.loops || !mark.options.modules.is_empty() {
+        if mark.options.chooses_code() {
             let message = "`whole`, `modules` and `loops` choose among a function's sites; move \
                            them to the attribute on the function";
             return Err(Error::new(mark.at, message));
@@ -48,30 +51,27 @@ impl<'a> Walker<'a, '_> {
             Error::new(mark.at, message)
         };
         let nodes = spine(value_of(statement).ok_or_else(nothing)?);
-        if let Some(each) = nodes.iter().find(|node| self.header(node).is_some()) {
-            self.marked_loops.insert(address(*each), options);
+        let is_loop = |node: &&Expr| Header::of(node, &self.scopes).is_some();
+        if let Some(each) = nodes.iter().copied().find(is_loop) {
+            self.marked_loops.insert(address(each), options);
             return Ok(());
         }
-        let region = *nodes
-            .iter()
-            .find(|node| can_end_region(node))
-            .ok_or_else(nothing)?;
-        self.examined
-            .extend(nodes.iter().map(|node| address(*node)));
-        self.wrap_marked(region, options, mark);
+        let region = nodes.iter().find(|node| can_end_region(node));
+        self.wrap_marked(region.ok_or_else(nothing)?, &options, mark);
+        self.note_examined(&nodes);
         Ok(())
     }
 
     /// A bare mark in a loop takes that loop's turns; any other makes a site of its own.
-    fn wrap_marked(&mut self, region: &'a Expr, mut options: Options, mark: &Mark<'a>) {
+    fn wrap_marked(&mut self, region: &'a Expr, options: &Options, mark: &Mark<'a>) {
         let label = called_layer(region).map(container_name).unwrap_or_default();
-        let innermost = self.scopes.open_loops.last().copied();
+        let innermost = self.scopes.innermost_loop();
         let is_bare = mark.options == Options::default();
         if let Some(id) = innermost.filter(|id| is_bare && self.can_see_turn(*id)) {
             self.add_region(id, id, Region::Call(region), &label);
             return;
         }
-        stop_counting(&mut options);
+        let mut options = options.without_counting();
         options.policy = options.policy.overridden_by(&mark.options.policy);
         self.found.sites.push(Site {
             kind: Kind::Call,

@@ -2,101 +2,28 @@
 //!
 //! It reads one function at a time and nothing around it, because that is all an attribute sees.
 
-mod calls;
-mod facts;
+mod fact;
 mod flow;
 mod function;
+mod header;
+mod infer;
 mod loops;
 mod marks;
 mod regions;
+mod scopes;
+mod verdict;
 mod walk;
 
 use std::collections::BTreeSet;
-use std::fmt;
 
 use proc_macro2::Span;
 use syn::{Block, Expr, Pat};
 
 use crate::options::Options;
 
-pub(crate) use calls::{Call, spine};
 pub(crate) use function::{Function, Request, no_forward_code, survey};
 pub(crate) use marks::Mark;
-
-/// What a site wraps.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Kind {
-    /// A loop that calls layers.
-    Loop,
-    /// A loop that adds layers to a `Sequential`.
-    Builder,
-    /// One call of one layer.
-    Call,
-    /// The call of a field named in `modules`.
-    Module,
-    /// A whole forward method.
-    Whole,
-}
-
-/// Why a loop is no site. Where several reasons hold, the later one is given.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Reason {
-    /// It calls no layer.
-    NoLayerCall,
-    /// It makes layers.
-    OnlyBuilds,
-    /// It calls `apply` on something else than a tensor.
-    NotATensor,
-    /// It calls the same model each time round.
-    SameModel,
-    /// No code can be put where its turn would be counted.
-    Unwrappable,
-    /// A loop inside it is the site.
-    HoldsSite,
-    /// The options choose other code.
-    NotSelected,
-    /// It is checkpointed already.
-    AlreadyWrapped,
-    /// It is marked `skip`.
-    Skipped,
-    /// It may be suspended.
-    Async,
-    /// It is not written for tch.
-    Foreign,
-    /// It is part of a test.
-    TestCode,
-}
-
-impl fmt::Display for Kind {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::Loop => "loop",
-            Self::Builder => "builder",
-            Self::Call => "call",
-            Self::Module => "module",
-            Self::Whole => "whole",
-        })
-    }
-}
-
-impl fmt::Display for Reason {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::NoLayerCall => "it calls no layer",
-            Self::OnlyBuilds => "it only builds layers",
-            Self::NotATensor => "its `apply` is not called on a tensor",
-            Self::SameModel => "it calls the same model each time, as over batches or time steps",
-            Self::Unwrappable => "its layers cannot be counted here; write it as a `for` loop",
-            Self::HoldsSite => "a loop inside it is the site",
-            Self::NotSelected => "the options choose other code",
-            Self::AlreadyWrapped => "it is checkpointed already",
-            Self::Skipped => "it is marked `skip`",
-            Self::Async => "it is async code, which may change threads inside a region",
-            Self::Foreign => "it is not written for tch",
-            Self::TestCode => "it is test code",
-        })
-    }
-}
+pub use verdict::{Kind, Reason};
 
 /// A place to wrap.
 pub(crate) struct Site<'a> {
@@ -127,7 +54,7 @@ pub(crate) struct LoopSite<'a> {
 
 /// Where a loop's turns come from.
 pub(crate) enum Counting<'a> {
-    Items(Items<'a>),
+    Items(Iteration<'a>),
     /// A counter is declared at `before`, and advanced at the top of each of `bodies`.
     Counter {
         before: Position<'a>,
@@ -137,7 +64,7 @@ pub(crate) enum Counting<'a> {
 
 /// The header of a loop over an iterator.
 #[derive(Clone, Copy)]
-pub(crate) struct Items<'a> {
+pub(crate) struct Iteration<'a> {
     pub(crate) pattern: &'a Pat,
     pub(crate) iterable: &'a Expr,
     pub(crate) taken: Taken,
@@ -177,6 +104,13 @@ pub(crate) struct Findings<'a> {
     /// The marked statements.
     pub(crate) marks: Vec<(Position<'a>, Mark<'a>)>,
     pub(crate) errors: Vec<syn::Error>,
+}
+
+impl Findings<'_> {
+    /// Whether the function is one region.
+    pub(crate) fn is_whole(&self) -> bool {
+        self.sites.iter().any(|site| site.kind == Kind::Whole)
+    }
 }
 
 impl<'a> Position<'a> {

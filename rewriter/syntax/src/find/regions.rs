@@ -2,13 +2,11 @@
 
 use syn::Expr;
 
-use super::calls::{Call, can_end_region, spine};
-use super::facts::{Fact, LoopId, Value};
+use super::fact::{Fact, LoopId, Value};
 use super::walk::Walker;
 use super::{Form, Kind, Reason, Region, Site};
-use crate::ast::{address, is_compound_assignment, peel, variable};
-use crate::options::Options;
-use crate::vocabulary::{is_plumbing, is_tensor_method};
+use crate::ast::{address, is_compound_assignment, is_self, peel, variable};
+use crate::call::{Call, can_end_region, spine};
 
 /// Why a call is to be wrapped.
 enum Claim {
@@ -27,8 +25,7 @@ impl<'a> Walker<'a, '_> {
             return;
         }
         let nodes = spine(expr);
-        self.examined
-            .extend(nodes.iter().map(|node| address(*node)));
+        self.note_examined(&nodes);
         let mut claims = Vec::new();
         for call in nodes.into_iter().filter_map(Call::of) {
             if self.muted.is_none() && !self.claim_addition(&call) {
@@ -50,19 +47,15 @@ impl<'a> Walker<'a, '_> {
         let stays_narrow = self.options.is_reentrant()
             || !matches!(&claims[..], [(_, _, call)] if overwrites_input(expr, call));
         for (claim, label, call) in claims {
-            let kind = match claim {
+            let (kind, options) = match claim {
                 Claim::Round(_) | Claim::Lone if widened.is_some() => continue,
                 Claim::Round(id) => {
                     self.add_region(id, id, Region::Call(call.expr), &label);
                     continue;
                 }
-                Claim::Lone => Kind::Call,
-                Claim::Module => Kind::Module,
+                Claim::Lone => (Kind::Call, self.options.without_counting()),
+                Claim::Module => (Kind::Module, self.options.clone()),
             };
-            let mut options = self.options.clone();
-            if kind == Kind::Call {
-                stop_counting(&mut options);
-            }
             self.found.sites.push(Site {
                 kind,
                 label,
@@ -85,36 +78,24 @@ impl<'a> Walker<'a, '_> {
             fixed => self.layer_by_shape(call).or(fixed),
         };
         let module = self.called_field(call, layer.as_ref());
-        let marked = self
-            .scopes
-            .open_loops
-            .last()
-            .filter(|id| self.loops[**id].is_marked);
-        let marked = marked
-            .copied()
-            .filter(|id| layer.is_some() || self.is_threaded(*id, call));
+        let marked = self.scopes.innermost_loop().filter(|id| {
+            self.loops[*id].is_marked && (layer.is_some() || self.is_threaded(*id, call))
+        });
 
         let layer = layer.unwrap_or_default();
-        let label = || {
-            layer
-                .container
-                .clone()
-                .or(layer.name.clone())
-                .unwrap_or_default()
-        };
-        let wants_loops = self.options.loops || self.options.modules.is_empty();
+        let is_element = layer.container.is_some();
+        let label = layer.container.or(layer.name).unwrap_or_default();
+        let wraps_loops = self.options.wraps_loops();
         match (marked.or(layer.element_in), module) {
-            (Some(id), _) if wants_loops || marked.is_some() => {
-                self.can_see_turn(id).then(|| (Claim::Round(id), label()))
+            (Some(id), _) if wraps_loops || marked.is_some() => {
+                self.can_see_turn(id).then_some((Claim::Round(id), label))
             }
-            (_, Some(field)) => Some((Claim::Module, field)),
-            (Some(id), None) => {
+            (Some(id), field) => {
                 self.loops[id].note(Reason::NotSelected);
-                None
+                Some((Claim::Module, field?))
             }
-            (None, None) if wants_loops && layer.container.is_some() => {
-                Some((Claim::Lone, label()))
-            }
+            (None, Some(field)) => Some((Claim::Module, field)),
+            (None, None) if wraps_loops && is_element => Some((Claim::Lone, label)),
             (None, None) => {
                 if is_named {
                     self.note(Reason::SameModel);
@@ -126,15 +107,12 @@ impl<'a> Walker<'a, '_> {
 
     /// Rules out a `forward` or an `apply` that has nothing to do with tensors.
     fn is_layer_call(&mut self, call: &Call<'a>, layer: &Expr) -> bool {
-        let is_used = self.discarded != address(call.expr);
+        let is_used = self.is_used(call);
         if !call.is_apply() {
             return is_used || self.handles_tensors || self.takes_tensor(call);
         }
         let layer = self.scopes.fact(layer);
-        let input = call
-            .receiver
-            .map(|input| self.scopes.fact(input))
-            .unwrap_or_default();
+        let input = self.fact_of_receiver(call);
         // In `layer.apply(&x)` the roles are the other way round.
         if layer.value == Value::Tensor && call.name == "apply" {
             return false;
@@ -150,11 +128,8 @@ impl<'a> Walker<'a, '_> {
 
     /// The layer of a call such as `layer.step(&x)`, `layer(&x)` or `self.run(layer, &x)`.
     fn layer_by_shape(&mut self, call: &Call<'a>) -> Option<Fact> {
-        if call.arguments.is_empty()
-            || call.is_apply() && call.name != "apply"
-            || is_plumbing(&call.name)
-            || is_tensor_method(&call.name)
-        {
+        let only_tensors_have_it = call.is_apply() && call.name != "apply";
+        if call.arguments.is_empty() || only_tensors_have_it || !call.may_call_layer() {
             return None;
         }
         let callee = match call.expr {
@@ -163,20 +138,15 @@ impl<'a> Walker<'a, '_> {
         };
 
         let direct = self.scopes.fact(callee);
-        let is_helper = call
-            .receiver
-            .is_none_or(|owner| variable(owner).is_some_and(|owner| owner == "self"));
+        let is_helper = call.receiver.is_none_or(is_self);
         let is_direct = direct.container.is_some();
         let layer = if is_direct {
             direct
         } else if is_helper && !self.scopes.open_loops.is_empty() {
             self.layer_of_helper(call)?
         } else {
-            if self
-                .scopes
-                .open_loops
-                .last()
-                .is_some_and(|id| self.is_threaded(*id, call))
+            if let Some(id) = self.scopes.innermost_loop()
+                && self.is_threaded(id, call)
             {
                 self.note(Reason::SameModel);
             }
@@ -185,23 +155,17 @@ impl<'a> Walker<'a, '_> {
         if layer.value == Value::Tensor || layer.is_iterator {
             return None;
         }
-        let is_used = self.discarded != address(call.expr);
-        let is_likely =
-            is_direct && is_used && layer.is_named_like_layers() && self.takes_tensor(call);
-        (is_likely
-            || layer
-                .element_in
-                .is_some_and(|id| self.is_threaded(id, call)))
-        .then_some(layer)
+        let is_likely = is_direct
+            && self.is_used(call)
+            && layer.is_named_like_layers()
+            && self.takes_tensor(call);
+        let is_threaded = |id| self.is_threaded(id, call);
+        (is_likely || layer.element_in.is_some_and(is_threaded)).then_some(layer)
     }
 
     /// The layer that `self.run(layer, &x)` is given, or that `self.run_layer(index, &x)` picks.
     fn layer_of_helper(&self, call: &Call<'a>) -> Option<Fact> {
-        let facts = || {
-            call.arguments
-                .iter()
-                .map(|argument| self.scopes.fact(argument))
-        };
+        let facts = || call.arguments.iter().map(|one| self.scopes.fact(one));
         let given = facts().find(|fact| fact.element_in.is_some() && fact.is_named_like_layers());
         let picked = || {
             let indices = facts().filter(|fact| fact.value == Value::Other);
@@ -219,10 +183,10 @@ impl<'a> Walker<'a, '_> {
         }
         let field = match layer {
             Some(layer) => layer.name.clone()?,
-            None if is_plumbing(&call.name) || is_tensor_method(&call.name) => return None,
+            None if !call.may_call_layer() => return None,
             None => {
                 let field = self.scopes.fact(call.receiver?);
-                let is_used = self.discarded != address(call.expr);
+                let is_used = self.is_used(call);
                 let is_module = is_used && field.value != Value::Tensor && self.takes_tensor(call);
                 field.name.filter(|_| is_module)?
             }
@@ -242,14 +206,14 @@ impl<'a> Walker<'a, '_> {
             Value::Tensor => true,
             value => value == Value::Unknown && self.handles_tensors,
         };
-        let is_computing = !is_plumbing(&call.name) && !is_tensor_method(&call.name);
         let mut inputs = call.arguments.iter().filter(may_be_tensor);
-        is_computing && inputs.any(|input| self.loops[id].flows().feed_back(call.expr, input))
+        call.may_call_layer()
+            && inputs.any(|input| self.loops[id].flows().feed_back(call.expr, input))
     }
 
     /// Takes `seq.add(layer)` for the loop in which `seq` grows.
     fn claim_addition(&mut self, call: &Call<'a>) -> bool {
-        let Some(&innermost) = self.scopes.open_loops.last() else {
+        let Some(innermost) = self.scopes.innermost_loop() else {
             return false;
         };
         if self.makes_layer(call) {
@@ -264,23 +228,18 @@ impl<'a> Walker<'a, '_> {
             || Call::of(peel(&addition.args[0])).is_some_and(|new| self.makes_layer(&new));
         let is_sequential = sequence.value == Value::Sequential
             || (sequence.value == Value::Unknown
-                && self.discarded != address(call.expr)
+                && self.is_used(call)
                 && (adds_layer() || self.loops[innermost].is_marked && !self.handles_tensors));
-        let growing = self
-            .scopes
-            .open_loops
-            .get(sequence.depth..)
-            .unwrap_or_default();
+        let open_loops = &self.scopes.open_loops;
+        let growing = open_loops.get(sequence.depth..).unwrap_or_default();
         if !is_sequential || growing.is_empty() || addition.turbofish.is_some() {
             return false;
         }
         // Layers are counted through a whole nest of loops, as they will be run.
-        let nest = growing
-            .iter()
-            .rev()
-            .take_while(|id| self.loops[**id].can_hold_counter());
+        let can_count = |id: &&LoopId| self.loops[**id].can_hold_counter();
+        let nest = growing.iter().rev().take_while(can_count);
         let id = nest.last().copied().unwrap_or(innermost);
-        if !(self.options.loops || self.options.modules.is_empty() || self.loops[id].is_marked) {
+        if !self.options.wraps_loops() && !self.loops[id].is_marked {
             self.loops[id].note(Reason::NotSelected);
         } else if self.can_see_turn(innermost) {
             let label = sequence.name.unwrap_or_default();
@@ -308,11 +267,4 @@ fn overwrites_input(expr: &Expr, call: &Call<'_>) -> bool {
     let target = variable(peel(&update.left)).filter(|_| is_compound_assignment(&update.op));
     let mut inputs = call.receiver.into_iter().chain(call.arguments);
     target.is_some() && inputs.any(|input| variable(peel(input)) == target)
-}
-
-/// Takes out the options that choose among layers, which a lone call has no use for.
-pub(super) fn stop_counting(options: &mut Options) {
-    options.policy.every = None;
-    options.policy.first = None;
-    options.policy.group = None;
 }

@@ -6,14 +6,16 @@ use std::collections::{HashMap, HashSet};
 use syn::visit::{self, Visit};
 use syn::{Block, Expr, ExprClosure, FnArg, Signature, Stmt};
 
-use super::facts::{Fact, LoopId, Scopes, Value};
+use super::fact::{Fact, LoopId, Value};
+use super::header::Header;
 use super::loops::Loop;
-use super::{Call, Findings, Function, Mark, Position, Reason};
+use super::marks::Comments;
+use super::scopes::Scopes;
+use super::{Findings, Function, Position, Reason};
 use crate::ast::{self, address, mentions, peel, peel_groups};
+use crate::call::Call;
 use crate::options::Options;
 use crate::vocabulary::{makes_module, stores_closure};
-
-type Comments<'r> = &'r dyn Fn(&Stmt) -> Option<syn::Result<Mark<'static>>>;
 
 pub(super) struct Walker<'a, 'r> {
     pub(super) options: &'r Options,
@@ -28,7 +30,7 @@ pub(super) struct Walker<'a, 'r> {
     /// The iterators that are run backwards.
     pub(super) reversed: HashSet<usize>,
     /// The address of the expression whose value the current statement throws away.
-    pub(super) discarded: usize,
+    discarded: usize,
     /// The current statement, unless a closure or a loop has begun since.
     pub(super) position: Option<Position<'a>>,
     /// Why nothing is wrapped here.
@@ -84,6 +86,21 @@ impl<'a, 'r> Walker<'a, 'r> {
         self.handles_tensors || *self.body_names_tch.get_or_init(names_tch)
     }
 
+    /// Whether the current statement does something with the value of `call`.
+    pub(super) fn is_used(&self, call: &Call<'a>) -> bool {
+        self.discarded != address(call.expr)
+    }
+
+    pub(super) fn fact_of_receiver(&self, call: &Call<'a>) -> Fact {
+        let fact = call.receiver.map(|receiver| self.scopes.fact(receiver));
+        fact.unwrap_or_default()
+    }
+
+    /// Keeps the calls among `nodes` from being claimed again when the walk reaches them.
+    pub(super) fn note_examined(&mut self, nodes: &[&'a Expr]) {
+        self.examined.extend(nodes.iter().copied().map(address));
+    }
+
     fn walk_statement(&mut self, position: Position<'a>, statement: &'a Stmt) {
         self.position = Some(position);
         let outer = self.muted;
@@ -93,10 +110,7 @@ impl<'a, 'r> Walker<'a, 'r> {
             Some(Ok(mark)) => {
                 if mark.options.skip {
                     self.muted = self.muted.max(Some(Reason::Skipped));
-                } else if self
-                    .muted
-                    .is_none_or(|reason| reason == Reason::NotSelected)
-                {
+                } else if matches!(self.muted, None | Some(Reason::NotSelected)) {
                     self.muted = None;
                     let outcome = self.obey(&mark, statement);
                     self.found.errors.extend(outcome.err());
@@ -109,6 +123,14 @@ impl<'a, 'r> Walker<'a, 'r> {
         }
         self.visit_stmt(statement);
         self.muted = outer;
+    }
+
+    /// Walks `part`, which a `#[cfg]` among `attributes` may take away.
+    fn under_attributes(&mut self, attributes: &[syn::Attribute], part: impl FnOnce(&mut Self)) {
+        let outer = self.is_conditional;
+        self.is_conditional |= ast::is_conditional(attributes);
+        part(self);
+        self.is_conditional = outer;
     }
 
     fn walk_muted(&mut self, reason: Reason, expr: &'a Expr) {
@@ -136,9 +158,7 @@ impl<'a, 'r> Walker<'a, 'r> {
                 Fact::of(Value::Tensor)
             } else {
                 // As in `self.norm.as_ref().map(|norm| ...)`.
-                call.receiver
-                    .map(|option| self.scopes.fact(option))
-                    .unwrap_or_default()
+                self.fact_of_receiver(call)
             };
             self.walk_closure(closure, parameter, stores_closure(&call.name));
             self.handles_tensors = outer;
@@ -156,8 +176,8 @@ impl<'a, 'r> Walker<'a, 'r> {
         let scope = self.scopes.enter();
         let mut first = Some(first);
         for parameter in &closure.inputs {
-            self.scopes
-                .bind(parameter, first.take().unwrap_or_default());
+            let fact = first.take().unwrap_or_default();
+            self.scopes.bind(parameter, fact);
         }
         self.visit_expr(&closure.body);
         self.scopes.leave(scope);
@@ -195,7 +215,7 @@ impl<'a> Visit<'a> for Walker<'a, '_> {
         if let Expr::MethodCall(call) = expr {
             self.note_reversal(call);
         }
-        if let Some(header) = self.header(expr) {
+        if let Some(header) = Header::of(expr, &self.scopes) {
             return self.walk_loop(header);
         }
         match (expr, Call::of(expr)) {

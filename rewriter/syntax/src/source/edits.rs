@@ -4,7 +4,6 @@ use std::ops::Range;
 
 use super::Diagnostic;
 
-#[derive(Clone, Debug)]
 pub(super) struct Edit {
     pub(super) range: Range<usize>,
     pub(super) text: String,
@@ -20,20 +19,17 @@ impl Edit {
 }
 
 /// Edits in the order of the text. Those at one offset keep the order in which they were given.
-#[derive(Default)]
 pub(super) struct Edits(Vec<Edit>);
 
 impl Edits {
     pub(super) fn new(mut edits: Vec<Edit>) -> Result<Self, Vec<Diagnostic>> {
         edits.sort_by_key(|edit| edit.range.start);
-        match edits
-            .windows(2)
-            .find(|pair| pair[0].range.end > pair[1].range.start)
-        {
-            Some(pair) => Err(vec![Diagnostic {
-                message: "two edits overlap here; skip this site and wrap it by hand".to_owned(),
-                range: pair[1].range.clone(),
-            }]),
+        let overlaps = |pair: &&[Edit]| pair[0].range.end > pair[1].range.start;
+        match edits.windows(2).find(overlaps) {
+            Some(pair) => {
+                let message = "two edits overlap here; skip this site and wrap it by hand";
+                Err(Diagnostic::only(pair[1].range.clone(), message))
+            }
             None => Ok(Self(edits)),
         }
     }

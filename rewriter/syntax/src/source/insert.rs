@@ -10,7 +10,7 @@ use super::parsed::Parsed;
 use crate::ast::CRATE;
 use crate::find::Position;
 use crate::options::Options;
-use crate::shape::Insertion;
+use crate::shape::{Insertion, Wrapper};
 
 /// Gathers insertions so that those which meet at one offset nest properly.
 pub(super) struct Inserter<'p> {
@@ -38,22 +38,7 @@ impl<'p> Inserter<'p> {
     pub(super) fn insert(&mut self, insertion: Insertion<'_>) {
         let parsed = self.parsed;
         match insertion {
-            Insertion::Macro {
-                expr,
-                name,
-                before,
-                after,
-                shares_parentheses,
-            } => {
-                let mut range = parsed.range(expr);
-                match expr {
-                    Expr::Paren(inner) if shares_parentheses => {
-                        range.end = parsed.range(&inner.expr).end;
-                        self.around(range, format!("{CRATE}::{name}!"), after);
-                    }
-                    _ => self.around(range, format!("{CRATE}::{name}!({before}"), after + ")"),
-                }
-            }
+            Insertion::Macro(expr, wrapper) => self.wrap(expr, wrapper),
             Insertion::Pair {
                 pattern: Pat::Type(typed),
                 turn,
@@ -83,6 +68,18 @@ impl<'p> Inserter<'p> {
         self.line(offset, &format!("#[{CRATE}::checkpoint{arguments}]"));
     }
 
+    fn wrap(&mut self, expr: &Expr, wrapper: Wrapper) {
+        let mut range = self.parsed.range(expr);
+        let path = format!("{CRATE}::{}!", wrapper.name);
+        match expr {
+            Expr::Paren(inner) if wrapper.shares_parentheses => {
+                range.end = self.parsed.range(&inner.expr).end;
+                self.around(range, path, wrapper.after);
+            }
+            _ => self.around(range, path + "(" + &wrapper.before, wrapper.after + ")"),
+        }
+    }
+
     fn around(&mut self, range: Range<usize>, before: impl Into<String>, after: impl Into<String>) {
         let (before, after) = (before.into(), after.into());
         self.pairs.push(Pair {
@@ -94,20 +91,14 @@ impl<'p> Inserter<'p> {
 
     /// Puts `text` before the code at `offset`: on a line of its own if that code is on one.
     fn line(&mut self, offset: usize, text: &str) {
+        let file = self.parsed.text;
+        let newline = |is_crlf| if is_crlf { "\r\n" } else { "\n" };
         let text = match self.parsed.indentation(offset) {
             Some(indentation) => {
-                let above = &self.parsed.text[..offset - indentation.len()];
-                let newline = if above.ends_with("\r\n") {
-                    "\r\n"
-                } else {
-                    "\n"
-                };
-                format!("{text}{newline}{indentation}")
+                let above = &file[..offset - indentation.len()];
+                format!("{text}{}{indentation}", newline(above.ends_with("\r\n")))
             }
-            None if offset == 0 => {
-                let is_crlf = self.parsed.text.contains("\r\n");
-                format!("{text}{}", if is_crlf { "\r\n" } else { "\n" })
-            }
+            None if offset == 0 => format!("{text}{}", newline(file.contains("\r\n"))),
             None => format!("{text} "),
         };
         self.lines.push(Edit::insert(offset, text));
@@ -135,11 +126,8 @@ impl<'p> Inserter<'p> {
     /// At one offset: what closes, innermost first; then lines; then what opens, outermost first.
     pub(super) fn finish(mut self) -> Vec<Edit> {
         self.pairs.sort_by_key(|pair| Reverse(pair.range.start));
-        let closing = self
-            .pairs
-            .iter()
-            .map(|pair| Edit::insert(pair.range.end, &pair.after));
-        let mut edits: Vec<_> = closing.chain(self.lines).collect();
+        let close = |pair: &Pair| Edit::insert(pair.range.end, &pair.after);
+        let mut edits: Vec<_> = self.pairs.iter().map(close).chain(self.lines).collect();
         self.pairs.sort_by_key(|pair| pair.range.end);
         let opening = self.pairs.into_iter().rev();
         edits.extend(opening.map(|pair| Edit::insert(pair.range.start, pair.before)));

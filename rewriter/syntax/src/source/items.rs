@@ -10,8 +10,8 @@ use syn::visit::{self, Visit};
 use syn::{Attribute, Expr, Item, Lit, Meta, Type, Visibility};
 
 use super::parsed::Parsed;
-use crate::ast::{is_checkpoint_attribute, last_name, mentions};
-use crate::find::Function;
+use crate::ast::{checkpoint_attribute, last_name, mentions};
+use crate::find::{Form, Function, Site};
 
 /// A `mod name;`.
 #[derive(Clone, Debug)]
@@ -27,7 +27,6 @@ pub struct Module {
 }
 
 /// A function where it stands.
-#[derive(Clone)]
 pub(super) struct Unit<'a> {
     pub(super) function: Function<'a>,
     /// The first token after its attributes.
@@ -53,6 +52,15 @@ impl Unit<'_> {
     pub(super) fn signature_range(&self, parsed: &Parsed<'_>) -> Range<usize> {
         let brace = self.function.body.brace_token.span.open();
         parsed.bytes(self.start).start..parsed.bytes(brace).start
+    }
+
+    /// The bytes of one of its sites.
+    pub(super) fn site_range(&self, parsed: &Parsed<'_>, site: &Site<'_>) -> Range<usize> {
+        match &site.form {
+            Form::Loop(each) => parsed.range(each.expr),
+            Form::Call(call) => parsed.range(call),
+            Form::Whole => self.range(parsed),
+        }
     }
 
     pub(super) fn name(&self) -> String {
@@ -126,16 +134,13 @@ impl<'a> Items<'a> {
 
     /// Finds the modules that a macro such as `cfg_if!` declares.
     fn add_modules_among(&mut self, tokens: TokenStream) {
+        use TokenTree::{Group, Ident, Punct};
         let tokens: Vec<_> = tokens.into_iter().collect();
-        for (index, token) in tokens.iter().enumerate() {
-            match (token, tokens.get(index + 1), tokens.get(index + 2)) {
-                (TokenTree::Group(group), ..) => self.add_modules_among(group.stream()),
-                (
-                    TokenTree::Ident(word),
-                    Some(TokenTree::Ident(name)),
-                    Some(TokenTree::Punct(_)),
-                ) if word == "mod" => {
-                    self.add_module(name, None);
+        for index in 0..tokens.len() {
+            match &tokens[index..] {
+                [Group(group), ..] => self.add_modules_among(group.stream()),
+                [Ident(word), Ident(name), Punct(_), ..] if word == "mod" => {
+                    self.add_module(name, None)
                 }
                 _ => {}
             }
@@ -150,7 +155,7 @@ impl<'a> Visit<'a> for Items<'a> {
             Item::Impl(block) => {
                 let context = Context {
                     owner: Some(type_name(&block.self_ty)),
-                    attribute: block.attrs.iter().find(|one| is_checkpoint_attribute(one)),
+                    attribute: checkpoint_attribute(&block.attrs),
                     is_test: false,
                 };
                 self.within(context, &block.attrs, |items| {
@@ -171,15 +176,14 @@ impl<'a> Visit<'a> for Items<'a> {
                 if module.content.is_none() {
                     return items.add_module(&module.ident, path);
                 }
-                items
-                    .parents
-                    .push(path.unwrap_or_else(|| module.ident.unraw().to_string()));
+                let folder = path.unwrap_or_else(|| module.ident.unraw().to_string());
+                items.parents.push(folder);
                 visit::visit_item(items, item);
                 items.parents.pop();
             }),
             Item::Struct(syn::ItemStruct { attrs, ident, .. })
             | Item::Enum(syn::ItemEnum { attrs, ident, .. })
-                if attrs.iter().any(is_checkpoint_attribute) =>
+                if checkpoint_attribute(attrs).is_some() =>
             {
                 self.attributed_types.insert(ident.to_string());
             }
@@ -230,15 +234,11 @@ fn path_value(attribute: &Attribute) -> Option<String> {
 }
 
 fn is_test(attributes: &[Attribute]) -> bool {
-    attributes
-        .iter()
-        .any(|attribute| match &*last_name(attribute.path()) {
-            "test" | "bench" | "rstest" | "test_case" => true,
-            "cfg" => attribute
-                .parse_args()
-                .is_ok_and(|condition| implies_test(&condition)),
-            _ => false,
-        })
+    attributes.iter().any(|one| match &*last_name(one.path()) {
+        "test" | "bench" | "rstest" | "test_case" => true,
+        "cfg" => one.parse_args().is_ok_and(|meta| implies_test(&meta)),
+        _ => false,
+    })
 }
 
 fn implies_test(condition: &Meta) -> bool {

@@ -1,6 +1,6 @@
 //! Bounds on input, checked before anything recurses over it.
 
-use proc_macro2::{Delimiter, Span, TokenStream, TokenTree};
+use proc_macro2::{Delimiter, TokenStream, TokenTree};
 
 /// The size of the largest file that is read.
 pub const MAX_BYTES: usize = 16 << 20;
@@ -83,7 +83,7 @@ impl Level {
 }
 
 /// Refuses tokens that would nest too deeply once they are parsed.
-pub(super) fn check_nesting(tokens: &TokenStream) -> Result<(), (Span, String)> {
+pub(super) fn check_nesting(tokens: &TokenStream) -> syn::Result<()> {
     let mut levels = vec![Level::new(tokens.clone(), 0)];
     while let Some(level) = levels.last_mut() {
         let Some(token) = level.tokens.next() else {
@@ -95,13 +95,13 @@ pub(super) fn check_nesting(tokens: &TokenStream) -> Result<(), (Span, String)> 
         if unfinished > MAX_RUN {
             let message =
                 format!("this expression nests too deeply: the limit is {MAX_RUN} tokens in a row");
-            return Err((token.span(), message));
+            return Err(syn::Error::new(token.span(), message));
         }
         if let TokenTree::Group(group) = token {
             if levels.len() > MAX_BRACKETS {
                 let message =
                     format!("brackets nest too deeply: the limit is {MAX_BRACKETS} levels");
-                return Err((group.span_open(), message));
+                return Err(syn::Error::new(group.span_open(), message));
             }
             levels.push(Level::new(group.stream(), unfinished));
         }
@@ -112,6 +112,6 @@ pub(super) fn check_nesting(tokens: &TokenStream) -> Result<(), (Span, String)> 
 /// Parses a piece of text that the check of the file did not cover, such as a comment.
 pub(super) fn parse_bounded<T: syn::parse::Parse>(text: &str) -> syn::Result<T> {
     let tokens = text.parse()?;
-    check_nesting(&tokens).map_err(|(span, message)| syn::Error::new(span, message))?;
+    check_nesting(&tokens)?;
     syn::parse2(tokens)
 }

@@ -1,19 +1,23 @@
 //! Rewrites the text of one file. Every byte outside the edits stays.
 
+mod comments;
+mod diagnostic;
 mod edits;
 mod insert;
 mod items;
 mod limits;
+mod lines;
 mod parsed;
 mod rewrite;
+mod scope;
 mod select;
 mod strip;
 
 use std::collections::BTreeSet;
-use std::ops::Range;
 
 pub use crate::find::{Kind, Reason};
 use crate::options::Options;
+pub use diagnostic::Diagnostic;
 pub use items::Module;
 pub use limits::MAX_BYTES;
 pub(crate) use parsed::Parsed;
@@ -56,12 +60,34 @@ pub struct Outcome {
     pub text: String,
     /// The sites and the other loops, in the order of the source.
     pub findings: Vec<Finding>,
+    /// The lines of the job at which there is no site.
+    pub lines_without_site: Vec<usize>,
     /// How many earlier edits were taken out, to be made again or not.
     pub stripped: usize,
     /// The names that options could have matched.
     pub names: Names,
     /// The modules that lie in other files.
     pub modules: Vec<Module>,
+}
+
+impl Outcome {
+    /// The findings that are sites, each as whether an attribute of the user's own wraps it.
+    fn sites(&self) -> impl Iterator<Item = bool> {
+        self.findings.iter().filter_map(|one| match one.verdict {
+            Verdict::Site { by_attribute, .. } => Some(by_attribute),
+            Verdict::PassedOver(_) => None,
+        })
+    }
+
+    /// How many sites there are.
+    pub fn site_count(&self) -> usize {
+        self.sites().count()
+    }
+
+    /// How many sites are left to an attribute of the user's own.
+    pub fn attributed_site_count(&self) -> usize {
+        self.sites().filter(|by_attribute| *by_attribute).count()
+    }
 }
 
 /// The names in a file that options choose from.
@@ -104,15 +130,6 @@ pub enum Verdict {
     PassedOver(Reason),
 }
 
-/// Something wrong with a file.
-#[derive(Clone, Debug)]
-pub struct Diagnostic {
-    /// What is wrong.
-    pub message: String,
-    /// The bytes at fault.
-    pub range: Range<usize>,
-}
-
 /// Takes earlier edits out of `text`, and makes those that `job` asks for.
 pub fn rewrite(text: &str, job: &Job) -> Result<Outcome, Vec<Diagnostic>> {
     in_isolation(|| rewrite::run(text, job))
@@ -144,11 +161,7 @@ pub(crate) fn in_isolation<T: Send>(
     std::thread::scope(|scope| {
         let thread = std::thread::Builder::new().stack_size(limits::STACK_BYTES);
         let running = thread.spawn_scoped(scope, work).map_err(|error| {
-            let message = format!("cannot start the parser's thread: {error}");
-            vec![Diagnostic {
-                message,
-                range: 0..0,
-            }]
+            Diagnostic::only(0..0, format!("cannot start the parser's thread: {error}"))
         })?;
         running
             .join()

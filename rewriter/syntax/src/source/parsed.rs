@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use proc_macro2::{Span, TokenStream};
+use proc_macro2::{LexError, Span, TokenStream};
 use quote::ToTokens;
 
 use super::Diagnostic;
@@ -23,33 +23,18 @@ impl<'t> Parsed<'t> {
                 "the file is too large: the limit is {} MiB",
                 MAX_BYTES >> 20
             );
-            return Err(vec![Diagnostic {
-                message,
-                range: 0..0,
-            }]);
+            return Err(Diagnostic::only(0..0, message));
         }
         let skipped = preamble(text);
-        let refuse = |(span, message): (Span, String)| {
-            let range = shift(span, skipped);
-            vec![Diagnostic { message, range }]
-        };
-        let tokens: TokenStream = without_documentation(&text[skipped..]).parse().map_err(
-            |error: proc_macro2::LexError| {
-                let message =
-                    "an unclosed or mismatched delimiter, or a character that is not Rust";
-                refuse((error.span(), message.to_owned()))
-            },
-        )?;
-        check_nesting(&tokens).map_err(refuse)?;
+        let tokens = tokenize(&text[skipped..]).map_err(|error| diagnostics(error, skipped))?;
         let file = syn::parse2(tokens).map_err(|error| {
             let mut diagnostics = diagnostics(error, skipped);
             // What is missing at the end of the file has no span.
             let end = text.trim_end().len();
-            for diagnostic in diagnostics
-                .iter_mut()
-                .filter(|one| one.range == (skipped..skipped))
-            {
-                diagnostic.range = end..end;
+            for diagnostic in &mut diagnostics {
+                if diagnostic.range == (skipped..skipped) {
+                    diagnostic.range = end..end;
+                }
             }
             diagnostics
         })?;
@@ -94,12 +79,20 @@ impl<'t> Parsed<'t> {
     /// The line above the one that `offset` begins, less its indentation, and where that starts.
     pub(super) fn line_above(&self, offset: usize) -> Option<(usize, &'t str)> {
         let line_start = offset - self.indentation(offset)?.len();
-        let above = self.text[..line_start - 1]
-            .rsplit('\n')
-            .next()?
-            .trim_start();
-        Some((line_start - 1 - above.len(), above.trim_end()))
+        let before = &self.text[..line_start - 1];
+        let above = before.rsplit('\n').next()?.trim_start();
+        Some((before.len() - above.len(), above.trim_end()))
     }
+}
+
+fn tokenize(text: &str) -> syn::Result<TokenStream> {
+    let refuse = |error: LexError| {
+        let message = "an unclosed or mismatched delimiter, or a character that is not Rust";
+        syn::Error::new(error.span(), message)
+    };
+    let tokens = without_documentation(text).parse().map_err(refuse)?;
+    check_nesting(&tokens)?;
+    Ok(tokens)
 }
 
 fn shift(span: Span, by: usize) -> Range<usize> {
@@ -132,34 +125,10 @@ fn without_documentation(text: &str) -> String {
 /// The length of the byte order mark and the shebang line.
 fn preamble(text: &str) -> usize {
     let mut rest = text.strip_prefix('\u{feff}').unwrap_or(text);
-    if rest
-        .strip_prefix("#!")
-        .is_some_and(|after| !after.trim_start().starts_with('['))
+    if let Some(after) = rest.strip_prefix("#!")
+        && !after.trim_start().starts_with('[')
     {
         rest = &rest[rest.find('\n').unwrap_or(rest.len())..];
     }
     text.len() - rest.len()
-}
-
-/// Turns offsets into lines and columns.
-pub(super) struct Lines<'t> {
-    text: &'t str,
-    starts: Vec<usize>,
-}
-
-impl<'t> Lines<'t> {
-    pub(super) fn new(text: &'t str) -> Self {
-        let breaks = text.match_indices('\n').map(|(offset, _)| offset + 1);
-        let starts = std::iter::once(0).chain(breaks).collect();
-        Self { text, starts }
-    }
-
-    pub(super) fn line(&self, offset: usize) -> usize {
-        self.starts.partition_point(|start| *start <= offset)
-    }
-
-    pub(super) fn column(&self, offset: usize) -> usize {
-        let before = &self.text[self.starts[self.line(offset) - 1]..offset];
-        before.trim_start_matches('\u{feff}').chars().count() + 1
-    }
 }

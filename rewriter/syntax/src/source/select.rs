@@ -1,20 +1,15 @@
 //! Puts a job's questions to the finder, one group of functions at a time.
 
-use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
 
-use syn::Stmt;
-use syn::spanned::Spanned;
-
+use super::comments::{Comments, PREFIX};
 use super::items::{Items, Unit};
 use super::parsed::Parsed;
 use super::{Diagnostic, Job, Reason};
-use crate::ast::{address, attribute_options};
-use crate::find::{Findings, Kind, Mark, Request, survey};
+use crate::ast::address;
+use crate::find::{Findings, Request, survey};
 use crate::options::Options;
 
-/// What begins a comment that marks the statement below it.
-const MARK: &str = "// tch-checkpoint:";
 const OTHER_FRAMEWORKS: [&str; 5] = [
     "burn::",
     "candle::",
@@ -46,6 +41,7 @@ pub(super) fn survey_file<'i, 'a>(
 ) -> Survey<'i, 'a> {
     let comments = Comments::new(parsed);
     let foreign = is_foreign(parsed.text, items).then_some(Reason::Foreign);
+    let whole = job.options.as_whole();
     let mut result = Survey::default();
     for group in groups(&items.units) {
         let context = &group[0].context;
@@ -54,18 +50,9 @@ pub(super) fn survey_file<'i, 'a>(
         let by_attribute = context.attribute.or(functions[0].attribute()).is_some();
         let inherits =
             items.attributed_types.contains(&owner) || job.attributed_types.contains(&owner);
-        let muted = context
-            .is_test
-            .then_some(Reason::TestCode)
-            .or(job.muted)
-            .or(foreign);
+        let in_test = context.is_test.then_some(Reason::TestCode);
+        let muted = in_test.or(job.muted).or(foreign);
 
-        let whole = Options {
-            policy: job.options.policy.clone(),
-            scheme: job.options.scheme,
-            whole: true,
-            ..Options::default()
-        };
         let mut request = Request {
             options: &job.options,
             or_whole: inherits,
@@ -73,23 +60,15 @@ pub(super) fn survey_file<'i, 'a>(
             comment: &|statement| comments.mark(statement),
         };
         if !job.types.is_empty() && context.owner.is_some() {
-            let as_whole = survey(
-                &functions,
-                Request {
-                    options: &whole,
-                    ..request
-                },
-            );
-            let is_whole =
-                |found: &Findings<'_>| found.sites.iter().any(|site| site.kind == Kind::Whole);
-            result
-                .forward_types
-                .extend(as_whole.iter().any(is_whole).then(|| owner.clone()));
+            let mut as_whole = request;
+            as_whole.options = &whole;
+            if survey(&functions, as_whole).iter().any(Findings::is_whole) {
+                result.forward_types.insert(owner.clone());
+            }
         }
-        let own_options = context
-            .attribute
-            .and_then(|attribute| attribute_options(attribute).ok());
-        let own_options = own_options.unwrap_or_default();
+        let own_options = context.attribute.map(Options::of_attribute);
+        // The compiler reports what is wrong with the user's attribute.
+        let own_options = own_options.and_then(Result::ok).unwrap_or_default();
         if by_attribute {
             request = Request {
                 options: &own_options,
@@ -99,22 +78,14 @@ pub(super) fn survey_file<'i, 'a>(
             };
         } else if job.types.contains(&owner) {
             request.options = &whole;
-        } else if !job.types.is_empty() && job.options.modules.is_empty() && !job.options.loops {
+        } else if !job.types.is_empty() && !job.options.chooses_code() {
             request.muted = muted.or(Some(Reason::NotSelected));
         }
 
         for (unit, mut found) in group.into_iter().zip(survey(&functions, request)) {
-            let stray = found
-                .marks
-                .iter()
-                .filter(|(_, mark)| mark.attribute.is_some() && !by_attribute);
-            found.errors.extend(stray.map(|(_, mark)| {
-                let message = format!(
-                    "this mark compiles only inside an item that has `#[checkpoint]`; for the \
-                     rewriter, write a comment such as `{MARK} skip`"
-                );
-                syn::Error::new(mark.at, message)
-            }));
+            if !by_attribute {
+                refuse_attribute_marks(&mut found);
+            }
             result.units.push(Surveyed {
                 unit,
                 found,
@@ -129,6 +100,18 @@ pub(super) fn survey_file<'i, 'a>(
     result
 }
 
+fn refuse_attribute_marks(found: &mut Findings<'_>) {
+    for (_, mark) in &found.marks {
+        if mark.attribute.is_some() {
+            let message = format!(
+                "this mark compiles only inside an item that has `#[checkpoint]`; for the \
+                 rewriter, write a comment such as `// {PREFIX} skip`"
+            );
+            found.errors.push(syn::Error::new(mark.at, message));
+        }
+    }
+}
+
 /// The functions that are surveyed together: those under one attribute, or else one type's methods.
 fn groups<'i, 'a>(units: &'i [Unit<'a>]) -> Vec<Vec<&'i Unit<'a>>> {
     let mut groups = BTreeMap::<_, Vec<_>>::new();
@@ -136,15 +119,11 @@ fn groups<'i, 'a>(units: &'i [Unit<'a>]) -> Vec<Vec<&'i Unit<'a>>> {
     for (index, unit) in units.iter().enumerate() {
         let context = &unit.context;
         let attribute = context.attribute.or(unit.function.attribute()).map(address);
-        let key = (
-            context.owner.as_ref().ok_or(index),
-            attribute,
-            context.is_test,
-        );
-        groups
-            .entry(*first_members.entry(key).or_insert(index))
-            .or_default()
-            .push(unit);
+        // A function that has no owner is a group by itself.
+        let owner = context.owner.as_ref().ok_or(index);
+        let key = (owner, attribute, context.is_test);
+        let first = *first_members.entry(key).or_insert(index);
+        groups.entry(first).or_default().push(unit);
     }
     groups.into_values().collect()
 }
@@ -154,56 +133,4 @@ fn is_foreign(text: &str, items: &Items<'_>) -> bool {
     let is_tch = items.imports_tch_tensor || text.contains("tch::Tensor");
     !is_tch
         && (has_any(&OTHER_FRAMEWORKS) || !has_any(&["Tensor", "nn::", "tch::", "tch_checkpoint"]))
-}
-
-/// The comments that mark statements.
-struct Comments<'p> {
-    parsed: &'p Parsed<'p>,
-    /// The offset of each, and whether a statement has read it.
-    marks: RefCell<BTreeMap<usize, bool>>,
-}
-
-impl<'p> Comments<'p> {
-    fn new(parsed: &'p Parsed<'p>) -> Self {
-        let offsets = parsed.text.match_indices(MARK).map(|(offset, _)| offset);
-        let on_own_line = offsets.filter(|offset| parsed.indentation(*offset).is_some());
-        let marks = RefCell::new(on_own_line.map(|offset| (offset, false)).collect());
-        Self { parsed, marks }
-    }
-
-    fn mark(&self, statement: &Stmt) -> Option<syn::Result<Mark<'static>>> {
-        let mut marks = self.marks.borrow_mut();
-        marks.first_key_value()?;
-        let at = statement.span();
-        let (offset, line) = self.parsed.line_above(self.parsed.bytes(at).start)?;
-        *marks.get_mut(&offset)? = true;
-        let options = match line.strip_prefix(MARK)?.trim() {
-            "wrap" => Ok(Options::default()),
-            options => super::limits::parse_bounded(options),
-        };
-        let attribute = None;
-        Some(match options {
-            Ok(options) => Ok(Mark {
-                options,
-                at,
-                attribute,
-            }),
-            Err(error) => Err(syn::Error::new(at, format!("in the mark above: {error}"))),
-        })
-    }
-
-    fn unread(self) -> Vec<Diagnostic> {
-        let message = "this mark applies to nothing; put it on the line right above a statement, \
-                       or write `#[checkpoint(...)]` where an attribute wraps the function";
-        let unread = self
-            .marks
-            .into_inner()
-            .into_iter()
-            .filter(|(_, is_read)| !is_read);
-        let diagnostic = |(offset, _)| Diagnostic {
-            message: message.to_owned(),
-            range: offset..offset + MARK.len(),
-        };
-        unread.map(diagnostic).collect()
-    }
 }

@@ -46,12 +46,9 @@ impl<'p> Stripper<'p> {
             import: None,
             tight: Vec::new(),
         };
+        let mut attributes = unit.function.attributes.iter();
         if unit.context.attribute.is_none()
-            && let Some(attribute) = unit
-                .function
-                .attributes
-                .iter()
-                .find(|one| is_generated(one))
+            && let Some(attribute) = attributes.find(|one| is_generated(one))
         {
             let site = stripper.open(stripper.function.clone());
             stripper.sites[site].is_attribute = true;
@@ -194,10 +191,8 @@ impl<'p> Stripper<'p> {
         let (site, parsed) = (self.site_of(turn)?, self.parsed);
         let end = parsed.bytes(call.method.span()).end;
         self.remove(site, end - suffix.len()..end);
-        self.remove(
-            site,
-            parsed.range(turn).start..parsed.outer_range(layer).start,
-        );
+        let first_argument = parsed.range(turn).start..parsed.outer_range(layer).start;
+        self.remove(site, first_argument);
         self.sites[site].adds_layers = true;
         Some(())
     }
@@ -240,19 +235,17 @@ impl Visit<'_> for Stripper<'_> {
         let outer = self.turns.len();
         for (index, statement) in block.stmts.iter().enumerate() {
             if self.sites.first().is_some_and(|site| site.is_attribute) {
-                for mark in ast::statement_attributes(statement)
-                    .iter()
-                    .filter(|one| is_generated(one))
-                {
+                let marks = ast::statement_attributes(statement).iter();
+                for mark in marks.filter(|one| is_generated(one)) {
                     self.remove_line(0, mark);
                 }
             }
-            match statement {
-                Stmt::Local(local)
-                    if self
-                        .strip_local(local, block.stmts.get(index + 1))
-                        .is_some() => {}
-                _ => self.visit_stmt(statement),
+            let stripped = match statement {
+                Stmt::Local(local) => self.strip_local(local, block.stmts.get(index + 1)),
+                _ => None,
+            };
+            if stripped.is_none() {
+                self.visit_stmt(statement);
             }
         }
         self.turns.truncate(outer);

@@ -1,6 +1,7 @@
 //! Choosing, narrowing and updating.
 
-use tch_checkpoint_syntax::source::{Emit, Job, undo};
+use tch_checkpoint_syntax::snapshot::expand;
+use tch_checkpoint_syntax::source::{Emit, Job, Reason, Verdict, undo};
 
 use crate::{SHAPES, job, refusal, rewrite};
 
@@ -163,6 +164,10 @@ fn a_mark_that_does_nothing_is_an_error() {
             "applies to nothing",
         ),
         (
+            MODEL.replace("encoder {", "encoder { // tch-checkpoint: skip"),
+            "applies to nothing",
+        ),
+        (
             above("        for", "// tch-checkpoint: skp"),
             "did you mean `skip`",
         ),
@@ -174,4 +179,39 @@ fn a_mark_that_does_nothing_is_an_error() {
         let refusal = refusal(&text, &job(""));
         assert!(refusal.contains(message), "{refusal}");
     }
+}
+
+#[test]
+fn a_mark_needs_no_space_and_is_none_when_quoted() {
+    let first_loop_is_wrapped = |above: &str| {
+        let text = MODEL.replacen("        for", &format!("{above}\n        for"), 1);
+        rewrite(&text, &job("")).text.contains("!(&self.encoder)")
+    };
+    assert!(!first_loop_is_wrapped("//tch-checkpoint: skip"));
+    assert!(first_loop_is_wrapped("// Not `// tch-checkpoint: skip`."));
+    assert!(first_loop_is_wrapped(
+        "let _ = \"\n// tch-checkpoint: skip\";"
+    ));
+}
+
+#[test]
+fn a_mark_keeps_its_scheme_as_an_attribute() {
+    let mark = "// tch-checkpoint: impl = \"non_reentrant\"\n        for";
+    let text = MODEL.replacen("for layer", &format!("{mark} layer"), 1);
+    // An attribute always asks for its struct's options, and calls only where there are some.
+    let text = format!("#[checkpoint] struct Model;\n{text}");
+    let calls = job(r#"impl = "reentrant""#);
+    let attributes = Job {
+        emit: Emit::Attribute,
+        ..calls.clone()
+    };
+    let expanded = |job| expand(&rewrite(&text, job).text).unwrap();
+    assert_eq!(expanded(&attributes), expanded(&calls));
+}
+
+#[test]
+fn a_loop_whose_call_is_a_module_is_not_said_to_call_nothing() {
+    let findings = rewrite(MODEL, &job(r#"modules = "encoder""#)).findings;
+    let verdict = &findings[0].verdict;
+    assert!(matches!(verdict, Verdict::PassedOver(Reason::NotSelected)));
 }

@@ -28,3 +28,9 @@ fn an_error_comes_with_its_line() {
         "line 2: unknown option `evry`; did you mean `every`?"
     );
 }
+
+#[test]
+fn a_path_from_self_does_not_make_a_function_a_method() {
+    let expanded = expand("#[checkpoint] fn forward(x: &self::Tensor) -> Tensor { x.sin() }");
+    assert!(expanded.unwrap().contains("whole!()"));
+}

@@ -3,8 +3,8 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
-use cargo_metadata::Target;
-use tch_checkpoint_syntax::options::no_match;
+use cargo_metadata::{Metadata, MetadataCommand, Package, Target};
+use tch_checkpoint_syntax::names::no_match;
 use tch_checkpoint_syntax::source::Module;
 use walkdir::{DirEntry, WalkDir};
 
@@ -12,7 +12,7 @@ use crate::args::Args;
 use crate::package::MANIFEST;
 
 /// A file to read.
-#[derive(Clone, Debug, Default)]
+#[derive(Default)]
 pub(crate) struct Named {
     pub(crate) path: PathBuf,
     /// The lines given as `FILE:LINE`.
@@ -31,9 +31,8 @@ pub(crate) fn named_files(args: &Args) -> Result<Vec<Named>> {
     let mut files = Vec::new();
     for argument in &args.paths {
         let (path, line) = split_line(argument);
-        let metadata = path
-            .metadata()
-            .with_context(|| format!("cannot read {}", path.display()))?;
+        let context = || format!("cannot read {}", path.display());
+        let metadata = path.metadata().with_context(context)?;
         match (metadata.is_dir(), line) {
             (true, Some(_)) => bail!("{} is a folder, so it has no lines", path.display()),
             (true, None) => files.extend(files_in(path)?),
@@ -73,11 +72,8 @@ pub(crate) fn files_in(folder: &Path) -> Result<Vec<Named>> {
             || !(name.starts_with('.') || (entry.file_type().is_dir() && is_output()))
     };
     let mut files = Vec::new();
-    for entry in WalkDir::new(folder)
-        .sort_by_file_name()
-        .into_iter()
-        .filter_entry(is_source)
-    {
+    let entries = WalkDir::new(folder).sort_by_file_name().into_iter();
+    for entry in entries.filter_entry(is_source) {
         let path = entry?.into_path();
         if path.extension().is_some_and(|extension| extension == "rs") && path.is_file() {
             let mut below = path.strip_prefix(folder)?.iter();
@@ -92,29 +88,42 @@ pub(crate) fn files_in(folder: &Path) -> Result<Vec<Named>> {
 }
 
 fn crate_roots(args: &Args) -> Result<Vec<Named>> {
-    let metadata = args.manifest.metadata().no_deps().exec();
-    let metadata = metadata
-        .context("cannot find the package; name files or folders, or give --manifest-path")?;
-    let members = || {
-        metadata
-            .packages
-            .iter()
-            .map(|package| package.name.as_str())
-    };
-    for name in args.workspace.package.iter().chain(&args.workspace.exclude) {
-        if !members().any(|member| member == name) {
-            bail!(no_match("package of this workspace", name, members()));
-        }
+    let mut command = MetadataCommand::new();
+    if let Some(path) = &args.manifest_path {
+        command.manifest_path(path);
     }
-    let (packages, _) = args.workspace.partition_packages(&metadata);
-    let targets = packages.into_iter().flat_map(|package| &package.targets);
-    let mut roots: Vec<_> = targets
-        .filter(|target| !target.is_custom_build())
-        .map(crate_root)
-        .collect();
+    let metadata = match command.no_deps().exec() {
+        Err(cargo_metadata::Error::CargoMetadata { stderr }) => bail!(
+            "cannot read the package; name files or folders, or give --manifest-path. cargo said:\n{}",
+            stderr.trim_end()
+        ),
+        other => other?,
+    };
+    let packages = chosen_packages(args, &metadata)?;
+    let targets = packages.iter().flat_map(|package| &package.targets);
+    let targets = targets.filter(|target| !target.is_custom_build());
+    let mut roots: Vec<_> = targets.map(crate_root).collect();
     // A file that a test shares with the library is no test code.
     roots.sort_by_key(|root| root.is_test);
     Ok(roots)
+}
+
+fn chosen_packages<'m>(args: &Args, metadata: &'m Metadata) -> Result<Vec<&'m Package>> {
+    let mut members = metadata.workspace_packages();
+    let names = || members.iter().map(|package| package.name.as_str());
+    for name in args.package.iter().chain(&args.exclude) {
+        if !names().any(|member| member == name) {
+            bail!(no_match("package of this workspace", name, names()));
+        }
+    }
+    if args.workspace {
+        members.retain(|package| !args.exclude.contains(&package.name));
+    } else if !args.package.is_empty() {
+        members.retain(|package| args.package.contains(&package.name));
+    } else {
+        members = metadata.workspace_default_packages();
+    }
+    Ok(members)
 }
 
 fn crate_root(target: &Target) -> Named {
@@ -153,4 +162,17 @@ impl Named {
             follows_modules: self.follows_modules,
         })
     }
+}
+
+/// `path` as it is shown to the user: from the current folder, unless they share only the root.
+pub(crate) fn shown(path: &Path) -> PathBuf {
+    let here = std::env::current_dir().unwrap_or_default();
+    let mut way_up = PathBuf::new();
+    for folder in here.ancestors().filter(|folder| folder.parent().is_some()) {
+        if let Ok(way_down) = path.strip_prefix(folder) {
+            return way_up.join(way_down);
+        }
+        way_up.push("..");
+    }
+    path.strip_prefix(".").unwrap_or(path).to_owned()
 }

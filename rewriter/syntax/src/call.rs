@@ -5,7 +5,7 @@ use syn::Expr;
 use syn::punctuated::Punctuated;
 
 use crate::ast::{function_name, is_arithmetic, sole_operand};
-use crate::vocabulary::{is_apply, is_forward, is_plumbing};
+use crate::vocabulary::{is_apply, is_forward, is_plumbing, is_tensor_method};
 
 /// A call of a method or a function.
 pub(crate) struct Call<'a> {
@@ -41,6 +41,11 @@ impl<'a> Call<'a> {
         self.receiver.is_some() && is_apply(&self.name, self.arguments.len())
     }
 
+    /// Whether its name is neither a tensor's method nor one that only moves values around.
+    pub(crate) fn may_call_layer(&self) -> bool {
+        !is_tensor_method(&self.name) && !is_plumbing(&self.name)
+    }
+
     /// The layer, where the name of the call says which operand it is.
     pub(crate) fn named_layer(&self) -> Option<&'a Expr> {
         let first = self.arguments.first()?;
@@ -54,14 +59,11 @@ impl<'a> Call<'a> {
 }
 
 /// Whether a region may end with `expr`. What only unwraps or stores a result stays outside.
-pub(super) fn can_end_region(expr: &Expr) -> bool {
+pub(crate) fn can_end_region(expr: &Expr) -> bool {
     match expr {
         Expr::Binary(binary) => is_arithmetic(&binary.op),
         Expr::MethodCall(call) => {
-            let takes_closure = call
-                .args
-                .iter()
-                .any(|argument| matches!(argument, Expr::Closure(_)));
+            let takes_closure = call.args.iter().any(|one| matches!(one, Expr::Closure(_)));
             !takes_closure && !is_plumbing(&call.method.to_string())
         }
         Expr::Call(_) => true,

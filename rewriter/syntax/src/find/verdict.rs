@@ -1,0 +1,78 @@
+//! What the finder calls a site, and its reasons for passing a loop over.
+
+use std::fmt;
+
+/// What a site wraps.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    /// A loop that calls layers.
+    Loop,
+    /// A loop that adds layers to a `Sequential`.
+    Builder,
+    /// One call of one layer.
+    Call,
+    /// The call of a field named in `modules`.
+    Module,
+    /// A whole forward method.
+    Whole,
+}
+
+/// Why a loop is no site. Where several reasons hold, the later one is given.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Reason {
+    /// It calls no layer.
+    NoLayerCall,
+    /// It makes layers.
+    OnlyBuilds,
+    /// It calls `apply` on something else than a tensor.
+    NotATensor,
+    /// It calls the same model each time round.
+    SameModel,
+    /// No code can be put where its turn would be counted.
+    Unwrappable,
+    /// A loop inside it is the site.
+    HoldsSite,
+    /// The options choose other code.
+    NotSelected,
+    /// It is checkpointed already.
+    AlreadyWrapped,
+    /// It is marked `skip`.
+    Skipped,
+    /// It may be suspended.
+    Async,
+    /// It is not written for tch.
+    Foreign,
+    /// It is part of a test.
+    TestCode,
+}
+
+impl fmt::Display for Kind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Loop => "loop",
+            Self::Builder => "builder",
+            Self::Call => "call",
+            Self::Module => "module",
+            Self::Whole => "whole",
+        })
+    }
+}
+
+impl fmt::Display for Reason {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::NoLayerCall => "it calls no layer",
+            Self::OnlyBuilds => "it only builds layers",
+            Self::NotATensor => "its `apply` is not called on a tensor",
+            Self::SameModel => "it calls the same model each time, as over batches or time steps",
+            Self::Unwrappable => "its layers cannot be counted here; write it as a `for` loop",
+            Self::HoldsSite => "a loop inside it is the site",
+            Self::NotSelected => "the options choose other code",
+            Self::AlreadyWrapped => "it is checkpointed already",
+            Self::Skipped => "it is marked `skip`",
+            Self::Async => "it is async code, which may change threads inside a region",
+            Self::Foreign => "it is not written for tch",
+            Self::TestCode => "it is test code",
+        })
+    }
+}

@@ -1,0 +1,109 @@
+//! The layer that an expression calls, as far as the expression alone shows it.
+
+use syn::ext::IdentExt;
+use syn::{Expr, Member};
+
+use crate::ast::{self, is_self, peel, peel_groups, variable};
+use crate::call::{Call, spine};
+use crate::vocabulary::is_accessor;
+
+/// The field or variable that `expr` takes its layers from: `layers` in `self.layers[1..].iter()`.
+pub fn container_name(expr: &Expr) -> String {
+    match peel(expr) {
+        Expr::Field(field) => match &field.member {
+            Member::Named(name) => name.unraw().to_string(),
+            Member::Unnamed(_) => container_name(&field.base),
+        },
+        Expr::Index(element) => container_name(&element.expr),
+        Expr::MethodCall(call) => container_name(&call.receiver),
+        other => variable(other)
+            .filter(|name| *name != "self")
+            .map_or_else(String::new, |name| name.unraw().to_string()),
+    }
+}
+
+/// The layer that a wrapped expression calls. Of several, it is the one that looks like a loop's.
+pub fn called_layer(expr: &Expr) -> Option<&Expr> {
+    let calls: Vec<_> = spine(expr).into_iter().filter_map(Call::of).collect();
+    let named = || calls.iter().filter_map(Call::named_layer);
+    let is_own_field = |layer| matches!(peel(layer), Expr::Field(field) if is_self(&field.base));
+    let by_other_name = || {
+        let candidates = calls.iter().filter(|call| call.may_call_layer());
+        candidates.rev().find_map(|call| call.receiver)
+    };
+    let varying = named().find(|layer| !is_own_field(layer));
+    varying.or_else(|| named().next()).or_else(by_other_name)
+}
+
+/// The layer of the call that `expr` itself is, whatever its arguments call.
+pub fn outermost_layer(expr: &Expr) -> Option<&Expr> {
+    let call = Call::of(peel_groups(expr))?;
+    call.named_layer().or(call.receiver)
+}
+
+/// The last part of the name of a site that is this `call` alone, unless `name` gives another.
+pub fn evident_name(call: &Expr) -> String {
+    outermost_layer(call).map_or_else(String::new, container_name)
+}
+
+/// Whether another layer is called to make the receiver or an argument of the call `expr`.
+pub fn calls_layer_inside(expr: &Expr) -> bool {
+    let mut found = false;
+    ast::for_each_expr(expr, |inner| {
+        let is_layer_call = Call::of(inner).is_some_and(|call| call.named_layer().is_some());
+        found |= is_layer_call && !std::ptr::eq(inner, expr);
+    });
+    found
+}
+
+/// Whether evaluating `&expr` once more moves nothing and changes nothing.
+fn is_plain_place(expr: &Expr) -> bool {
+    let is_plain_index = |index: &Expr| {
+        let mut plain = true;
+        ast::for_each_expr(index, |inner| {
+            plain &= match inner {
+                Expr::MethodCall(call) => call.method == "len",
+                Expr::Binary(binary) => !ast::is_compound_assignment(&binary.op),
+                Expr::Cast(_) | Expr::Lit(_) | Expr::Paren(_) => true,
+                other => matches!(other, Expr::Path(_) | Expr::Field(_)),
+            };
+        });
+        plain
+    };
+    match peel_groups(expr) {
+        Expr::Path(_) => true,
+        Expr::Field(field) => is_plain_place(&field.base),
+        Expr::Index(element) => is_plain_place(&element.expr) && is_plain_index(&element.index),
+        Expr::Unary(deref) => {
+            matches!(deref.op, syn::UnOp::Deref(_)) && is_plain_place(&deref.expr)
+        }
+        Expr::MethodCall(unwrap) if unwrap.method == "unwrap" || unwrap.method == "expect" => {
+            let Expr::MethodCall(borrow) = &*unwrap.receiver else {
+                return false;
+            };
+            // `last` and the like take an iterator by value, but an iterator is seldom a field.
+            matches!(
+                &*borrow.method.to_string(),
+                "as_ref" | "first" | "last" | "get"
+            ) && matches!(*borrow.receiver, Expr::Field(_))
+                && is_plain_place(&borrow.receiver)
+                && borrow.args.iter().chain(&unwrap.args).all(is_plain_index)
+        }
+        _ => false,
+    }
+}
+
+/// `layer` without the borrows around it: the place that has the layer's own type.
+pub fn layer_place(layer: &Expr) -> Option<&Expr> {
+    match peel_groups(layer) {
+        Expr::Reference(borrow) => layer_place(&borrow.expr),
+        // A helper method's receiver is the model, not the layer.
+        place if is_self(place) => None,
+        place if is_plain_place(place) => Some(place),
+        Expr::MethodCall(call) if call.method == "unwrap" || call.method == "expect" => None,
+        Expr::MethodCall(call) if is_accessor(&call.method.to_string()) => {
+            layer_place(&call.receiver)
+        }
+        _ => None,
+    }
+}

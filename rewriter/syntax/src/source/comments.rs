@@ -1,0 +1,106 @@
+//! The comments that mark or skip the statement below them.
+
+use std::cell::RefCell;
+use std::collections::BTreeSet;
+
+use proc_macro2::TokenTree;
+use quote::ToTokens;
+use syn::Stmt;
+use syn::spanned::Spanned;
+
+use super::Diagnostic;
+use super::limits::parse_bounded;
+use super::parsed::Parsed;
+use crate::ast::for_each_token;
+use crate::find::Mark;
+use crate::options::Options;
+
+/// The first word of such a comment.
+pub(super) const PREFIX: &str = "tch-checkpoint:";
+
+pub(super) struct Comments<'p> {
+    parsed: &'p Parsed<'p>,
+    /// The offset of each mark.
+    marks: BTreeSet<usize>,
+    /// Those of them that a statement has asked for.
+    read: RefCell<BTreeSet<usize>>,
+}
+
+impl<'p> Comments<'p> {
+    pub(super) fn new(parsed: &'p Parsed<'p>) -> Self {
+        Self {
+            parsed,
+            marks: find_marks(parsed),
+            read: RefCell::default(),
+        }
+    }
+
+    /// The mark on the line above `statement`.
+    pub(super) fn mark(&self, statement: &Stmt) -> Option<syn::Result<Mark<'static>>> {
+        // A statement's span costs a walk over all of it.
+        if self.marks.is_empty() {
+            return None;
+        }
+        let at = statement.span();
+        let (offset, line) = self.parsed.line_above(self.parsed.bytes(at).start)?;
+        self.read.borrow_mut().insert(*self.marks.get(&offset)?);
+        let options = match after_prefix(line)? {
+            "wrap" => Ok(Options::default()),
+            options => parse_bounded(options),
+        };
+        Some(match options {
+            Ok(options) => Ok(Mark {
+                options,
+                at,
+                attribute: None,
+            }),
+            Err(error) => Err(syn::Error::new(at, format!("in the mark above: {error}"))),
+        })
+    }
+
+    /// An error for each mark that no statement asked for.
+    pub(super) fn unread(self) -> Vec<Diagnostic> {
+        let message = "this mark applies to nothing; put it on the line right above a statement, \
+                       or write `#[checkpoint(...)]` where an attribute wraps the function";
+        let diagnostic = |&offset: &usize| {
+            let comment = self.parsed.text[offset..].lines().next();
+            Diagnostic {
+                message: message.to_owned(),
+                range: offset..offset + comment.map_or(0, str::len),
+            }
+        };
+        let read = self.read.borrow();
+        self.marks.difference(&read).map(diagnostic).collect()
+    }
+}
+
+/// What a comment says, if it is a mark.
+fn after_prefix(comment: &str) -> Option<&str> {
+    let words = comment.strip_prefix("//")?.trim_start();
+    words.strip_prefix(PREFIX).map(str::trim)
+}
+
+/// Finds the marks at the end of a line of code too, so that they are refused and not ignored.
+fn find_marks(parsed: &Parsed<'_>) -> BTreeSet<usize> {
+    let mut marks = BTreeSet::new();
+    let mut line_start = 0;
+    for line in parsed.text.split_inclusive('\n') {
+        if let Some(column) = line.find("//")
+            && after_prefix(&line[column..]).is_some()
+        {
+            marks.insert(line_start + column);
+        }
+        line_start += line.len();
+    }
+    if !marks.is_empty() {
+        for_each_token(parsed.file.to_token_stream(), &mut |token| {
+            if let TokenTree::Literal(literal) = token {
+                let bytes = parsed.bytes(literal.span());
+                while let Some(&quoted) = marks.range(bytes.clone()).next() {
+                    marks.remove(&quoted);
+                }
+            }
+        });
+    }
+    marks
+}
