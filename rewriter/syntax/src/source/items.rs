@@ -41,6 +41,8 @@ pub(super) struct Context<'a> {
     /// The `#[checkpoint]` of its `impl`.
     pub(super) attribute: Option<&'a Attribute>,
     pub(super) is_test: bool,
+    /// Whether a `#[cfg_attr]` gives it a `#[checkpoint]` in some builds.
+    pub(super) has_conditional_attribute: bool,
 }
 
 impl Unit<'_> {
@@ -100,6 +102,7 @@ impl<'a> Items<'a> {
         walk: impl FnOnce(&mut Self),
     ) {
         context.is_test = self.context.is_test || is_test(attributes);
+        context.has_conditional_attribute |= attributes.iter().any(is_conditional_checkpoint);
         let outer = std::mem::replace(&mut self.context, context);
         walk(self);
         self.context = outer;
@@ -156,7 +159,7 @@ impl<'a> Visit<'a> for Items<'a> {
                 let context = Context {
                     owner: Some(type_name(&block.self_ty)),
                     attribute: checkpoint_attribute(&block.attrs),
-                    is_test: false,
+                    ..Context::default()
                 };
                 self.within(context, &block.attrs, |items| {
                     visit::visit_item(items, item)
@@ -231,6 +234,10 @@ fn path_value(attribute: &Attribute) -> Option<String> {
         }) if entry.path.is_ident("path") => Some(path.value()),
         _ => None,
     }
+}
+
+fn is_conditional_checkpoint(attribute: &Attribute) -> bool {
+    attribute.path().is_ident("cfg_attr") && mentions(attribute, &["checkpoint"])
 }
 
 fn is_test(attributes: &[Attribute]) -> bool {

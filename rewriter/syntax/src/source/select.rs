@@ -51,7 +51,9 @@ pub(super) fn survey_file<'i, 'a>(
         let inherits =
             items.attributed_types.contains(&owner) || job.attributed_types.contains(&owner);
         let in_test = context.is_test.then_some(Reason::TestCode);
-        let muted = in_test.or(job.muted).or(foreign);
+        let conditional = context.has_conditional_attribute;
+        let wrapped = conditional.then_some(Reason::AlreadyWrapped);
+        let muted = in_test.or(job.muted).or(foreign).or(wrapped);
 
         let mut request = Request {
             options: &job.options,
@@ -121,7 +123,8 @@ fn groups<'i, 'a>(units: &'i [Unit<'a>]) -> Vec<Vec<&'i Unit<'a>>> {
         let attribute = context.attribute.or(unit.function.attribute()).map(address);
         // A function that has no owner is a group by itself.
         let owner = context.owner.as_ref().ok_or(index);
-        let key = (owner, attribute, context.is_test);
+        let circumstances = (context.is_test, context.has_conditional_attribute);
+        let key = (owner, attribute, circumstances);
         let first = *first_members.entry(key).or_insert(index);
         groups.entry(first).or_default().push(unit);
     }

@@ -215,3 +215,14 @@ fn a_loop_whose_call_is_a_module_is_not_said_to_call_nothing() {
     let verdict = &findings[0].verdict;
     assert!(matches!(verdict, Verdict::PassedOver(Reason::NotSelected)));
 }
+
+#[test]
+fn code_under_a_conditional_attribute_is_left_alone() {
+    let attribute = r#"#[cfg_attr(feature = "small", checkpoint(every = 2))]"#;
+    for item in ["impl Model", "fn forward"] {
+        let text = MODEL.replacen(item, &format!("{attribute} {item}"), 1);
+        assert_eq!(rewrite(&text, &job("")).text, text);
+    }
+    let unrelated = format!("#[cfg_attr(feature = \"checkpoint\", allow(unused))] {MODEL}");
+    assert_ne!(rewrite(&unrelated, &job("")).text, unrelated);
+}
