@@ -5,6 +5,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
+use toml_edit::{Array, DocumentMut, value};
 use walkdir::WalkDir;
 
 use crate::project::{Run, rewriter};
@@ -42,14 +43,8 @@ fn sources(folder: &Path) -> BTreeMap<PathBuf, String> {
 /// Rewrites the crate, lets `inspect` see that, and undoes it.
 fn assert_round_trip(folder: &Path, paths: &str, inspect: impl FnOnce()) {
     let run = |flags: &str| {
-        Run::of(
-            &mut rewriter(
-                folder,
-                &format!("{paths} --allow-no-vcs --no-verify {flags}"),
-            ),
-            "",
-        )
-        .exits(0)
+        let arguments = format!("{paths} --allow-no-vcs --no-verify {flags}");
+        Run::of(&mut rewriter(folder, &arguments), "").exits(0)
     };
     let original = sources(folder);
     let rewrite = run("--every 2");
@@ -59,13 +54,9 @@ fn assert_round_trip(folder: &Path, paths: &str, inspect: impl FnOnce()) {
     inspect();
     run("--undo");
     let restored = sources(folder);
-    let mut files = original.iter();
-    assert_eq!(
-        files
-            .find(|(path, text)| restored[*path] != **text)
-            .map(|(path, _)| path),
-        None
-    );
+    for (path, text) in &original {
+        assert!(restored[path] == *text, "{} differs", path.display());
+    }
 }
 
 #[test]
@@ -74,13 +65,8 @@ fn tch_has_its_sites_found_and_undone() {
     assert_finds_the_labelled_sites(tch.path(), "tch-0.27.0");
     assert_round_trip(tch.path(), "examples src/nn src/vision", || {
         let mut rustfmt = Command::new("rustfmt");
-        Run::of(
-            rustfmt
-                .args(["--check", "src/vision/mod.rs"])
-                .current_dir(&tch),
-            "",
-        )
-        .exits(0);
+        rustfmt.args(["--check", "src/vision/mod.rs"]);
+        Run::of(rustfmt.current_dir(&tch), "").exits(0);
     });
 }
 
@@ -89,26 +75,32 @@ fn rust_bert_has_its_sites_found_still_compiles_and_is_undone() {
     let bert = published("rust-bert", "0.23.0");
     assert_finds_the_labelled_sites(bert.path(), "rust-bert-0.23.0");
     assert_round_trip(bert.path(), "", || {
-        let mut check = Command::new(env!("CARGO"));
-        check.args([
-            "check",
-            "--quiet",
-            "--no-default-features",
-            "--features=doc-only",
-            "--message-format=short",
-        ]);
-        check.env(
-            "CARGO_TARGET_DIR",
-            Path::new(env!("CARGO_TARGET_TMPDIR")).join("published"),
-        );
-        let check = Run::of(check.current_dir(&bert), "").exits(0);
-        let edited = sources(&bert.path().join("src"));
-        for (path, _) in edited
-            .iter()
-            .filter(|(_, text)| text.contains("tch_checkpoint"))
-        {
+        let warnings = check_without_libtorch(bert.path());
+        for (path, text) in sources(&bert.path().join("src")) {
             let name = path.strip_prefix(bert.path()).unwrap().to_str().unwrap();
-            assert!(!check.stderr.contains(name), "{}", check.stderr);
+            let is_edited = text.contains("tch_checkpoint");
+            assert!(!(is_edited && warnings.contains(name)), "{warnings}");
         }
     });
+}
+
+/// The warnings of a `cargo check` of rust-bert, which must succeed.
+fn check_without_libtorch(folder: &Path) -> String {
+    // `doc-only` downloads nothing, but would still compile the downloader and its TLS.
+    let path = folder.join("Cargo.toml");
+    let mut manifest: DocumentMut = fs::read_to_string(&path).unwrap().parse().unwrap();
+    manifest["dependencies"]["tch"]["features"] = value(Array::new());
+    fs::write(path, manifest.to_string()).unwrap();
+
+    let target = Path::new(env!("CARGO_TARGET_TMPDIR")).join("published");
+    let mut check = Command::new(env!("CARGO"));
+    check
+        .args(["check", "--quiet", "--message-format=short"])
+        .args(["--no-default-features", "--features=doc-only"])
+        .env("CARGO_TARGET_DIR", target)
+        // Nothing here is run in a debugger, and the copy is new each time.
+        .env("CARGO_PROFILE_DEV_DEBUG", "false")
+        .env("CARGO_INCREMENTAL", "0")
+        .current_dir(folder);
+    Run::of(&mut check, "").exits(0).stderr
 }
