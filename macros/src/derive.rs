@@ -62,11 +62,11 @@ fn arm(path: &TokenStream, fields: &Fields) -> syn::Result<TokenStream> {
     let map = quote!(map);
     let copy = |(field, name): (&Field, _)| {
         let ty = &field.ty;
-        Ok(match is_cloned(field)? {
-            true => quote!(<#ty as ::core::clone::Clone>::clone(#name)),
-            false => {
-                quote_spanned!(ty.span()=> <#ty as ::tch_checkpoint::Tensors>::map_tensors(#name, #map))
-            }
+        if is_cloned(field)? {
+            return Ok(quote!(<#ty as ::core::clone::Clone>::clone(#name)));
+        }
+        Ok(quote_spanned! {ty.span()=>
+            <#ty as ::tch_checkpoint::Tensors>::map_tensors(#name, #map)
         })
     };
     let copies = fields.iter().zip(&names).map(copy);

@@ -55,7 +55,7 @@ pub(crate) struct Args {
     pub(crate) quiet: bool,
 
     /// Only these functions, each as NAME or TYPE::NAME, with commas between
-    #[arg(long, value_name = "NAME", value_delimiter = ',', help_heading = SELECTION)]
+    #[arg(long, value_name = "NAMES", value_delimiter = ',', help_heading = SELECTION)]
     function: Vec<String>,
     /// Wrap the calls of these fields, such as attention,mlp, instead of the loops
     #[arg(long, value_name = "FIELDS", help_heading = SELECTION)]

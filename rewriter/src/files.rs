@@ -94,7 +94,8 @@ fn crate_roots(args: &Args) -> Result<Vec<Named>> {
     }
     let metadata = match command.no_deps().exec() {
         Err(cargo_metadata::Error::CargoMetadata { stderr }) => bail!(
-            "cannot read the package; name files or folders, or give --manifest-path. cargo said:\n{}",
+            "cannot read the package; name files or folders, or give --manifest-path. \
+             cargo said:\n{}",
             stderr.trim_end()
         ),
         other => other?,

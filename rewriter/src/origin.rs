@@ -27,7 +27,7 @@ pub(crate) fn named(place: &str) -> Result<InlineTable> {
     })
 }
 
-/// The repository that `cargo install --git` was given, or else the checkout that this was built in.
+/// The repository that `cargo install --git` was given, or else the checkout this was built in.
 pub(crate) fn of_this_tool() -> Result<InlineTable> {
     let checkout = Path::new(env!("CARGO_MANIFEST_DIR")).with_file_name("runtime");
     let found = installed_from_git().or_else(|| in_folder(&checkout));

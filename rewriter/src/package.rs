@@ -61,14 +61,10 @@ pub(crate) fn package_name(manifest: &DocumentMut) -> Option<&str> {
 
 /// The table in which `manifest` has the dependency `name`.
 pub(crate) fn table_with(manifest: &DocumentMut, name: &str) -> Option<&'static str> {
-    let platforms = manifest.get("target").and_then(Item::as_table_like);
     let mut sections = vec![manifest.as_item()];
-    sections.extend(
-        platforms
-            .iter()
-            .flat_map(|all| all.iter())
-            .map(|(_, one)| one),
-    );
+    if let Some(platforms) = manifest.get("target").and_then(Item::as_table_like) {
+        sections.extend(platforms.iter().map(|(_, section)| section));
+    }
     DEPENDENCY_TABLES.into_iter().find(|table| {
         let mut tables = sections.iter().filter_map(|section| section.get(table));
         tables.any(|table| table.get(name).is_some())

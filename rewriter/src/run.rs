@@ -161,7 +161,8 @@ fn write(changes: &[Change], sources: &[Source], args: &Args, reporter: &Reporte
         && let Some(alone) = edited.iter().find(|source| source.package.is_none())
     {
         reporter.warning(&format!(
-            "{} is in no package, so the result is unchecked; the code needs the dependency {RUNTIME}",
+            "{} is in no package, so the result is unchecked; \
+             the code needs the dependency {RUNTIME}",
             alone.name.display(),
         ));
     }

@@ -15,7 +15,7 @@ use crate::sources::Source;
 /// The `cargo check` of one package.
 struct Check<'a> {
     root: &'a Path,
-    /// The flags that choose the edited targets. Without any, cargo checks the library and binaries.
+    /// The flags that choose the edited targets. `None` is the library and the binaries.
     targets: BTreeSet<Option<&'static str>>,
     features: &'a clap_cargo::Features,
 }

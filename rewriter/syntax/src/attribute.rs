@@ -149,19 +149,14 @@ fn is_rewritten(function: &Function<'_>) -> bool {
 
 fn unmatched_modules(options: &Options, surveyed: &[Findings<'_>], at: Span) -> Vec<Error> {
     let called = || surveyed.iter().flat_map(|found| &found.called_fields);
-    let is_unmatched = |name: &&String| !called().any(|field| field == *name);
-    let error = |name: &String| {
-        Error::new(
-            at,
-            no_match("called field", name, called().map(String::as_str)),
-        )
-    };
-    options
-        .modules
-        .iter()
-        .filter(is_unmatched)
-        .map(error)
-        .collect()
+    let mut errors = Vec::new();
+    for name in &options.modules {
+        if !called().any(|field| field == name) {
+            let message = no_match("called field", name, called().map(String::as_str));
+            errors.push(Error::new(at, message));
+        }
+    }
+    errors
 }
 
 pub(crate) fn combined(errors: impl IntoIterator<Item = Error>) -> Option<Error> {

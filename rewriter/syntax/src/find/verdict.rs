@@ -65,7 +65,7 @@ impl fmt::Display for Reason {
             Self::OnlyBuilds => "it only builds layers",
             Self::NotATensor => "its `apply` is not called on a tensor",
             Self::SameModel => "it calls the same model each time, as over batches or time steps",
-            Self::Unwrappable => "its layers cannot be counted here; write it as a `for` loop",
+            Self::Unwrappable => "its layers cannot be counted; call them right in a `for` loop",
             Self::HoldsSite => "a loop inside it is the site",
             Self::NotSelected => "the options choose other code",
             Self::AlreadyWrapped => "it is checkpointed already",
