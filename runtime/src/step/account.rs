@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use tch_checkpoint_bridge::WeakStorage;
 use tch_checkpoint_policy::Budget;
 
 use super::Step;
@@ -22,6 +23,18 @@ pub(crate) struct Account {
 impl Account {
     pub(crate) fn update(&self, change: impl FnOnce(&mut SiteReport)) {
         self.step.update_row(self.row, change);
+    }
+
+    /// Adds what a tape saved, by storage and size, and returns the bytes that are new to the step.
+    pub(crate) fn count_saved<'a>(
+        &self,
+        saved: impl Iterator<Item = (&'a WeakStorage, usize)>,
+    ) -> usize {
+        let figures = &mut *self.step.figures.lock();
+        let new = saved.filter(|(storage, _)| figures.savings.is_new(storage));
+        let bytes = new.map(|(_, bytes)| bytes).sum();
+        figures.sites[self.row].1.saved_bytes += bytes;
+        bytes
     }
 
     pub(crate) fn ledger(&self, budget: Budget) -> Arc<Ledger> {

@@ -1,6 +1,7 @@
 //! A training step: the regions that a thread runs between two backward passes.
 
 mod account;
+mod savings;
 
 use std::cell::RefCell;
 use std::sync::Arc;
@@ -9,6 +10,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use parking_lot::Mutex;
 
 pub(crate) use self::account::Account;
+use self::savings::Savings;
 use crate::Mode;
 use crate::budget::Ledger;
 use crate::config::{self, Config};
@@ -28,6 +30,7 @@ pub(crate) struct Step {
 #[derive(Default)]
 struct Figures {
     sites: Vec<(&'static SiteInfo, SiteReport)>,
+    savings: Savings,
     warnings: Vec<String>,
     /// The configurations whose rules are to be checked at the end.
     configs: Vec<Config>,

@@ -22,16 +22,14 @@ impl Recording {
     pub(crate) fn seal(mut self, region: &Region) -> Boundaries {
         self.settle();
         let mut roots = self.tape.live_saved();
-        let saved_bytes = self.saved_bytes(&roots);
+        let saved_bytes = self.count_saved(&roots);
         let sealed = unobserved(|| self.resolve(region, &mut roots));
         let offloads = &region.account.step.offloads;
         if let Ok(sealed) = &sealed {
             offloads.send(region, self.tape.number, sealed.graph.movables());
         }
         self.tape.finish(sealed, &roots);
-        self.tape
-            .account
-            .update(|site| site.saved_bytes += saved_bytes);
+
         self.share_inputs_with_previous(region);
         if let Some(ledger) = &self.tape.ledger {
             self.tape.enter_in(ledger, saved_bytes);
@@ -60,8 +58,8 @@ impl Recording {
         }
     }
 
-    /// The size of the activations that the plain run would hold.
-    fn saved_bytes(&self, roots: &[Option<ValueId>]) -> usize {
+    /// Counts the activations that the plain run would hold.
+    fn count_saved(&self, roots: &[Option<ValueId>]) -> usize {
         let live = self
             .saved
             .iter()
@@ -69,10 +67,9 @@ impl Recording {
             .filter(|(_, root)| root.is_some());
         let storages: FxHashSet<_> = live.map(|(id, _)| id).collect();
         let slots = storages.into_iter().filter_map(|id| self.slots.0.get(id));
-        slots
-            .filter(|slot| slot.is_activation())
-            .map(|slot| slot.bytes)
-            .sum()
+        let activations = slots.filter(|slot| slot.is_activation());
+        let saved = activations.map(|slot| (&slot.storage, slot.bytes));
+        self.tape.account.count_saved(saved)
     }
 
     /// Fills in the value of each saved tensor that autograd still has.

@@ -59,6 +59,8 @@ fn a_saved_result_that_is_the_next_input_counts_once() {
     let [first, .., later] = [(); 3].map(|()| step(stack, Budget::Percent(55.0)));
     // Each layer has one in its MLP, and only the last layer's result is no layer's input.
     assert_eq!(first.replays_of("tanh"), stack.depth + 1);
+    let plain = Run::plain(|| stack.step()).held;
+    assert_eq!(later.report.sites[0].saved_bytes + LOSS_BYTES, plain);
     assert_eq!(later.report.sites[0].held_bytes + LOSS_BYTES, later.held);
 }
 
