@@ -113,7 +113,9 @@ def pytorch_rows(
 
 
 def our_rows(case: Case, ours: Ours, arguments: argparse.Namespace, rivals: list[Row]) -> list[Row]:
-    if case.offload and not arguments.policy:
+    if case.topic == "idle" and not arguments.policy:
+        return ours.idle_rows()
+    if case.topic == "offload" and not arguments.policy:
         return ours.offload_rows(arguments.device)
     _, every_layer = rows = ours.basic_rows()
     if arguments.policy:
@@ -122,14 +124,14 @@ def our_rows(case: Case, ours: Ours, arguments: argparse.Namespace, rivals: list
     rows += ours.selective_rows()
     # Without PyTorch, the budgets aim at our own variants of the same name.
     aims = [row for row in rivals or rows if row.variant in ("keep matmul", "every second layer")]
-    rows += [ours.budget_row(aim, every_layer.latest) for aim in aims]
-    return rows + (ours.idle_rows() if case.host_bound else [])
+    return rows + [ours.budget_row(aim, every_layer.latest) for aim in aims]
 
 
 def measure(case: Case, arguments: argparse.Namespace) -> dict[str, object]:
     start = time.monotonic()
     # A device, and the thread that offloads, would work on while their process is paused.
-    sliced = arguments.device == "cpu" and not (case.host_bound or case.offload)
+    offloads = case.topic == "offload" or any("offload" in one for one in arguments.policy or [])
+    sliced = arguments.device == "cpu" and not (offloads or case.host_bound)
     notes: list[str] = []
     rows: list[Row] = []
 
@@ -144,7 +146,7 @@ def measure(case: Case, arguments: argparse.Namespace) -> dict[str, object]:
 
         progress("warming up")
         ours = Ours(workers(rust_command(case, arguments)))
-        if not (arguments.ours_only or case.offload):
+        if case.topic == "trade" and not arguments.ours_only:
             peer = PyTorch(workers(pytorch_command(case, arguments)))
             rows += pytorch_rows(peer, ours, arguments, notes.append)
         rows += our_rows(case, ours, arguments, rivals=rows)
@@ -178,7 +180,7 @@ def main() -> int:
     arguments.output.mkdir(parents=True, exist_ok=True)
     cases: list[dict[str, object]] = []
     samples = {"setting": describe_setting(arguments), "cases": cases}
-    names = arguments.model or [case.name for case in CASES if not case.offload]
+    names = arguments.model or [case.name for case in CASES if case.topic != "offload"]
     for case in CASES:
         if case.name in names:
             cases.append(measure(case, arguments))

@@ -71,6 +71,7 @@ class Ours(Side):
     def idle_rows(self) -> list[Row]:
         no_grad = "no grad, plain"
         return [
+            self.warm_row("plain", {}, code="plain"),
             self.warm_row("switched off", {}, code="off"),
             self.warm_row(no_grad, {}, code="plain", grad=False, baseline=no_grad),
             self.warm_row("no grad, checkpointed", {}, grad=False, baseline=no_grad),

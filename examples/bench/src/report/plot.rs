@@ -69,7 +69,7 @@ impl Marker {
 }
 
 pub(super) fn draw(results: &Results, file: &Path) -> Result<()> {
-    let has_points = |case: &&Case| marked(case).next().is_some();
+    let has_points = |case: &&Case| marked(case).count() > 1;
     let cases: Vec<_> = results.cases.iter().filter(has_points).collect();
     let count = cases.len() + 1;
     let (rows, columns) = (count.div_ceil(COLUMNS), count.min(COLUMNS));
@@ -103,7 +103,7 @@ fn draw_case(panel: &Panel<'_>, case: &Case) -> Result<()> {
         .caption(&case.name, (FONT, 20))
         .margin(12)
         .x_label_area_size(38)
-        .y_label_area_size(46)
+        .y_label_area_size(56)
         .build_cartesian_2d(0.0..1.08 * widest, fastest - margin..slowest + margin)?;
     chart
         .configure_mesh()
