@@ -1,8 +1,9 @@
 //! The fine-tuning example, on real weights from the Hugging Face hub.
 
-use std::fs;
 use std::process::Command;
+use std::{env, fs};
 
+use serde_json::Value;
 use tempfile::TempDir;
 
 use crate::support::{BUILT, fail, python, succeed};
@@ -64,6 +65,26 @@ fn it_agrees_with_pytorch_transformers_and_trains_the_same_with_checkpointing_of
     compare.current_dir(&folder);
     let difference = succeed(compare.args([MODEL, "text.txt", "states.safetensors"]));
     assert!(difference.trim().parse::<f64>().unwrap() < 1e-4);
+}
+
+#[test]
+fn saved_weights_train_on_from_a_folder_that_has_only_a_vocabulary() {
+    let folder = folder_with(TEXT);
+    let before = succeed(finetune(&folder).args(["--steps=4", "--save=model.safetensors"]));
+
+    let downloads = env::home_dir()
+        .unwrap()
+        .join(".cache/tch-checkpoint/models");
+    let read = |file| fs::read_to_string(downloads.join(MODEL).join(file)).unwrap();
+    let tokenizer: Value = serde_json::from_str(&read("tokenizer.json")).unwrap();
+    let ids = tokenizer["model"]["vocab"].as_object().unwrap();
+    let mut words = Vec::from_iter(ids.keys().map(String::as_str));
+    words.sort_by_key(|word| ids[*word].as_u64());
+    fs::write(folder.path().join("vocab.txt"), words.join("\n")).unwrap();
+    fs::write(folder.path().join("config.json"), read("config.json")).unwrap();
+
+    let after = succeed(finetune(&folder).args(["--steps=1", "--model=."]));
+    assert!(column(&after, "loss")[0] < 0.95 * column(&before, "loss")[0]);
 }
 
 #[test]

@@ -99,7 +99,13 @@ def rust_command(case: Case, arguments: argparse.Namespace) -> list[str]:
 
 def pytorch_command(case: Case, arguments: argparse.Namespace) -> list[str]:
     script = str(Path(__file__).with_name("peer.py"))
-    return [sys.executable, script, json.dumps(case.shape), arguments.device, str(arguments.threads)]
+    return [
+        sys.executable,
+        script,
+        json.dumps(case.shape),
+        arguments.device,
+        str(arguments.threads),
+    ]
 
 
 def pytorch_rows(
@@ -109,7 +115,9 @@ def pytorch_rows(
         if not math.isclose(theirs, ours.first.plain_step[figure], rel_tol=1e-4):
             sys.exit(f"the two sides disagree on the plain step's {figure}, so their models differ")
     rows = peer.standard_rows()
-    return rows if arguments.no_compile else rows + peer.compiled_rows(arguments.compile_budget, note)
+    return (
+        rows if arguments.no_compile else rows + peer.compiled_rows(arguments.compile_budget, note)
+    )
 
 
 def our_rows(case: Case, ours: Ours, arguments: argparse.Namespace, rivals: list[Row]) -> list[Row]:

@@ -19,6 +19,8 @@ class Worker:
         self.process = subprocess.Popen(
             command, stdin=pipe, stdout=pipe, text=True, preexec_fn=os.setpgrp
         )
+        assert self.process.stdout
+        self.replies = self.process.stdout
         self.slices: list[tuple[float, float]] = []
         # The loss, gradient norm and resident bytes of the plain step.
         self.plain_step = self.finish()
@@ -39,7 +41,7 @@ class Worker:
         """Lets it run for so long at most, and says whether its reply is ready."""
         start = time.time()
         self.process.send_signal(signal.SIGCONT)
-        is_ready = bool(select.select([self.process.stdout], [], [], seconds)[0])
+        is_ready = bool(select.select([self.replies], [], [], seconds)[0])
         # An idle worker is paused too, since its threads spin for a while.
         self.process.send_signal(signal.SIGSTOP)
         self.slices.append((start, time.time()))
@@ -51,8 +53,7 @@ class Worker:
 
     def reply(self) -> Message:
         """The reply that is ready. A step's `seconds` leave out the pauses."""
-        assert self.process.stdout
-        line = self.process.stdout.readline()
+        line = self.replies.readline()
         if not line:
             self.process.send_signal(signal.SIGCONT)
             sys.exit(f"a worker stopped with status {self.process.wait()}")
