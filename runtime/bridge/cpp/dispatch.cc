@@ -98,7 +98,7 @@ void set_observing(bool observing) {
 
 uint64_t hide_operators() {
   auto keys = c10::impl::tls_local_dispatch_key_set();
-  const auto before = keys.excluded_;
+  auto before = keys.excluded_; // Not const, as `raw_repr` is not in libtorch 2.4.
   keys.excluded_ = before.add(observed_key) | c10::autocast_dispatch_keyset |
                    c10::autograd_dispatch_keyset_with_ADInplaceOrView;
   c10::impl::_force_tls_local_dispatch_key_set(keys);
