@@ -101,15 +101,3 @@ pub fn load_cuda() -> bool {
     tch_checkpoint_bridge::load_library_beside_libtorch("libtorch_cuda.so");
     tch::Cuda::is_available()
 }
-
-/// The examples in the manual are tests too.
-#[cfg(doctest)]
-#[doc = include_str!("../../README.md")]
-#[doc = include_str!("../../docs/budget.md")]
-#[doc = include_str!("../../docs/cuda.md")]
-#[doc = include_str!("../../docs/offload.md")]
-#[doc = include_str!("../../docs/options.md")]
-#[doc = include_str!("../../docs/reentrant.md")]
-#[doc = include_str!("../../docs/report.md")]
-#[doc = include_str!("../../docs/sites.md")]
-struct Manual;

@@ -5,12 +5,11 @@ use std::process::{Command, Output};
 use std::sync::{LazyLock, Mutex, MutexGuard, PoisonError};
 use std::{env, fs};
 
-use cargo_metadata::MetadataCommand;
 use tch::{Device, Tensor, nn};
 use tch_checkpoint::{Mode, SiteReport};
 use tch_checkpoint_examples::step::Step;
 use xtask::built::Built;
-use xtask::command::{Run, cargo};
+use xtask::command::{cargo, dependency};
 use xtask::setup::PYTHON_VARIABLE;
 
 /// The workspace's programs and libraries.
@@ -52,19 +51,8 @@ pub(crate) fn compare_with_plain<M>(
 
 /// A file of tch's own models, from cargo's registry.
 pub(crate) fn vision_model(file: &str) -> String {
-    let mut metadata = cargo();
-    metadata.args([
-        "metadata",
-        "--format-version=1",
-        "--filter-platform=host-tuple",
-    ]);
-    let metadata = MetadataCommand::parse(metadata.read().unwrap()).unwrap();
-    let tch = metadata
-        .packages
-        .iter()
-        .find(|package| package.name == "tch");
-    let manifest = &tch.unwrap().manifest_path;
-    let source = fs::read_to_string(manifest.with_file_name("src/vision").join(file)).unwrap();
+    let tch = dependency(cargo(), "tch").unwrap();
+    let source = fs::read_to_string(tch.join("src/vision").join(file)).unwrap();
     // Only tch itself may add a method to `Tensor`, so outside it that takes a trait.
     let swish = "trait Swish { fn swish(&self) -> Tensor; }\nimpl Swish for Tensor {";
     source.replace("impl Tensor {", swish)

@@ -6,16 +6,17 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, Result};
-use cargo_metadata::Message;
+use cargo_metadata::{BuildScript, Message};
+use toml_edit::{Array, DocumentMut, value};
 
-use crate::command::Run;
+use crate::command::{Run, rustc};
 
 /// Where cargo put what it built.
 #[derive(Default)]
 pub struct Built {
     libraries: HashMap<String, PathBuf>,
     programs: HashMap<String, PathBuf>,
-    native_folders: Vec<PathBuf>,
+    scripts: Vec<BuildScript>,
 }
 
 impl Built {
@@ -29,7 +30,7 @@ impl Built {
     }
 
     /// Runs a `cargo build` command.
-    pub fn by(mut build: Command) -> Result<Self> {
+    pub(crate) fn by(mut build: Command) -> Result<Self> {
         let messages = build
             .arg("--message-format=json-render-diagnostics")
             .read()?;
@@ -51,19 +52,13 @@ impl Built {
                     self.libraries.insert(name, library.into());
                 }
             }
-            Message::BuildScriptExecuted(script) => {
-                let folders = script.linked_paths.iter().map(|path| {
-                    let path = path.as_str();
-                    PathBuf::from(path.strip_prefix("native=").unwrap_or(path))
-                });
-                self.native_folders.extend(folders);
-            }
+            Message::BuildScriptExecuted(script) => self.scripts.push(script),
             _ => {}
         }
     }
 
     /// The path of a binary or an example.
-    pub fn path(&self, program: &str) -> Result<&Path> {
+    pub(crate) fn path(&self, program: &str) -> Result<&Path> {
         let path = self.programs.get(program).map(PathBuf::as_path);
         path.with_context(|| format!("cargo built no program named {program}"))
     }
@@ -74,10 +69,10 @@ impl Built {
     }
 
     /// A command that finds libtorch's shared libraries, as do the programs that it starts.
-    pub fn with_libtorch(&self, program: &Path) -> Result<Command> {
+    pub(crate) fn with_libtorch(&self, program: &Path) -> Result<Command> {
         let inherited = env::var_os("LD_LIBRARY_PATH");
         let inherited = inherited.iter().flat_map(env::split_paths);
-        let folders = self.native_folders.iter().cloned().chain(inherited);
+        let folders = self.native_folders().map(PathBuf::from).chain(inherited);
         let mut command = Command::new(program);
         command.env("LD_LIBRARY_PATH", env::join_paths(folders)?);
         Ok(command)
@@ -100,9 +95,39 @@ impl Built {
         for folder in folders {
             rustc.arg(format!("-Ldependency={}", folder.display()));
         }
-        for folder in &self.native_folders {
-            rustc.arg(format!("-Lnative={}", folder.display()));
+        for folder in self.native_folders() {
+            rustc.arg(format!("-Lnative={folder}"));
         }
         Ok(rustc)
     }
+
+    /// Cargo configuration with which another project links the C++ that torch-sys compiled here.
+    ///
+    /// Sharing the target folder is not enough: one feature more on any build dependency of
+    /// torch-sys makes cargo compile it again, which takes minutes.
+    pub(crate) fn torch_sys_override(&self) -> Result<DocumentMut> {
+        let links_tch = |script: &&BuildScript| script.linked_libs.contains(&"static=tch".into());
+        let script = self.scripts.iter().find(links_tch);
+        let script = script.context("cargo built no torch-sys")?;
+        let libtorch = native_folders(script).next();
+        let libtorch = libtorch.context("torch-sys named no libtorch")?;
+        let host = rustc().arg("--print=host-tuple").read()?;
+
+        let mut config = DocumentMut::new();
+        let tch = &mut config["target"][host.trim()]["tch"];
+        let libraries = script.linked_libs.iter().map(|library| library.as_str());
+        tch["rustc-link-lib"] = value(Array::from_iter(libraries));
+        tch["rustc-link-search"] = value(Array::from_iter(native_folders(script)));
+        tch["libtorch_lib"] = value(libtorch);
+        Ok(config)
+    }
+
+    fn native_folders(&self) -> impl Iterator<Item = &str> {
+        self.scripts.iter().flat_map(native_folders)
+    }
+}
+
+fn native_folders(script: &BuildScript) -> impl Iterator<Item = &str> {
+    let paths = script.linked_paths.iter().map(|path| path.as_str());
+    paths.map(|path| path.strip_prefix("native=").unwrap_or(path))
 }

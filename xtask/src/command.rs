@@ -1,10 +1,11 @@
-//! Running other programs.
+//! Running other programs, above all cargo and git in the checkout.
 
 use std::env;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::{Command, ExitStatus, Stdio};
 
 use anyhow::{Context, Result, ensure};
+use cargo_metadata::{Metadata, MetadataCommand};
 
 /// The root of the checkout.
 pub fn checkout() -> &'static Path {
@@ -27,8 +28,35 @@ pub fn cargo() -> Command {
     cargo
 }
 
+/// The compiler that cargo uses.
+pub(crate) fn rustc() -> Command {
+    Command::new(env::var_os("RUSTC").unwrap_or_else(|| "rustc".into()))
+}
+
+/// What cargo knows of this workspace, without its dependencies.
+pub(crate) fn workspace() -> Result<Metadata> {
+    metadata(cargo(), "--no-deps")
+}
+
+/// The sources of a dependency of the project that `cargo` starts in, fetched if need be.
+pub fn dependency(cargo: Command, name: &str) -> Result<PathBuf> {
+    let packages = metadata(cargo, "--filter-platform=host-tuple")?.packages;
+    let package = packages.iter().find(|package| package.name == name);
+    let folder = package.and_then(|package| package.manifest_path.parent());
+    Ok(folder
+        .with_context(|| format!("{name} is not a dependency"))?
+        .into())
+}
+
+fn metadata(mut cargo: Command, flag: &str) -> Result<Metadata> {
+    let json = cargo
+        .args(["metadata", "--format-version=1", flag])
+        .read()?;
+    Ok(MetadataCommand::parse(json)?)
+}
+
 /// The files that git tracks or would track: those with these names, or else all.
-pub(crate) fn sources(patterns: &[&str]) -> Result<Vec<String>> {
+pub fn sources(patterns: &[&str]) -> Result<Vec<String>> {
     let mut git = Command::new("git");
     git.current_dir(checkout());
     git.args(["ls-files", "--cached", "--others", "--exclude-standard"]);
@@ -38,7 +66,7 @@ pub(crate) fn sources(patterns: &[&str]) -> Result<Vec<String>> {
 }
 
 /// Ways to run a command that must succeed.
-pub trait Run {
+pub(crate) trait Run {
     /// Runs it with this program's output.
     fn run(&mut self) -> Result<()>;
 

@@ -7,13 +7,14 @@ use anyhow::{Context, Result, ensure};
 
 use crate::built::Built;
 use crate::command::{checkout, sources};
-use crate::compat::{Pinned, Release};
+use crate::pinned::Pinned;
+use crate::release::Release;
 
 const LARGEST_MIB: f64 = 50.0;
 
 /// Builds a folder that checks the runtime on a GPU host that has PyTorch 2.11 and nothing else.
-pub fn run() -> Result<()> {
-    let mut build = Pinned::to(Release::Middle)?.cargo();
+pub(crate) fn run() -> Result<()> {
+    let mut build = Pinned::to(Release::MIDDLE)?.cargo()?;
     build.args(["build", "--release"]);
     build.args(["--package", "tch-checkpoint-cuda-check"]);
     build.args(["--package", "tch-checkpoint-bench"]);

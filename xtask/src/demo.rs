@@ -12,7 +12,7 @@ pub const ENCODER: &str = include_str!("../../examples/src/bert/encoder.rs");
 const MAIN: &str = include_str!("../../examples/demo/main.rs");
 
 /// Rewrites a copy of the encoder, shows how, and trains it beside the original.
-pub fn run(built: &Built) -> Result<()> {
+pub(crate) fn run(built: &Built) -> Result<()> {
     let scratch = Scratch::new(built, MAIN)?;
     scratch.write("encoder.rs", ENCODER)?;
     println!("Rewriting a copy of examples/src/bert/encoder.rs\n");

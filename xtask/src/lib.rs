@@ -1,15 +1,24 @@
-//! The project's chores, behind `cargo xtask`. The end-to-end tests borrow some of them.
+//! The project's chores, behind `cargo xtask`. The end-to-end tests borrow the public modules.
 
 #![forbid(unsafe_code)]
 
+mod acceptance;
 pub mod bench;
 pub mod built;
+mod cli;
 pub mod command;
-pub mod compat;
-pub mod cuda_bundle;
+mod compat;
+mod cuda_bundle;
 pub mod demo;
-pub mod lint;
+mod install_check;
+mod lint;
+mod outside;
+mod pinned;
+mod release;
 pub mod scratch;
 pub mod setup;
-pub mod test;
+mod test;
 mod venv;
+mod wheel;
+
+pub use cli::main;

@@ -15,7 +15,7 @@ const TOOLS: &str = include_str!("../requirements/lint.txt");
 const ALL_RUST: [&str; 3] = ["--workspace", "--all-features", "--features=tch/doc-only"];
 
 /// Runs each formatter and linter, the quickest first.
-pub fn run(setup: &Setup) -> Result<()> {
+pub(crate) fn run(setup: &Setup) -> Result<()> {
     let tools = Venv::cached("lint-tools", Path::new("python3"), TOOLS)?;
     let tool = |name: &str| {
         let mut tool = Command::new(tools.program(name));
@@ -23,26 +23,30 @@ pub fn run(setup: &Setup) -> Result<()> {
         tool
     };
     setup.cargo().args(["fmt", "--all", "--check"]).run()?;
+    // These are no members of the workspace.
+    let mut rustfmt = Command::new("rustfmt");
+    rustfmt
+        .current_dir(checkout())
+        .args(["--check", "--edition=2024"]);
+    rustfmt.args(sources(&["tests/projects/*.rs"])?).run()?;
 
-    let cpp = sources(&["*.cc", "*.cpp", "*.h"])?;
-    if !cpp.is_empty() {
-        let check = ["--dry-run", "--Werror"];
-        tool("clang-format").args(check).args(cpp).run()?;
-    }
+    let cpp = sources(&["*.cc", "*.h"])?;
+    tool("clang-format")
+        .args(["--dry-run", "--Werror"])
+        .args(cpp)
+        .run()?;
 
     let scripts = sources(&["*.py"])?;
-    if !scripts.is_empty() {
-        tool("ruff")
-            .args(["format", "--check"])
-            .args(&scripts)
-            .run()?;
-        tool("ruff").arg("check").args(&scripts).run()?;
-        let python = setup.python();
-        let python = python.context("mypy needs PyTorch's types: unset LIBTORCH")?;
-        let mut mypy = tool("mypy");
-        mypy.arg("--python-executable").arg(python);
-        mypy.args(&scripts).run()?;
-    }
+    tool("ruff")
+        .args(["format", "--check"])
+        .args(&scripts)
+        .run()?;
+    tool("ruff").arg("check").args(&scripts).run()?;
+    let python = setup.python();
+    let python = python.context("mypy needs PyTorch's types: unset LIBTORCH")?;
+    let mut mypy = tool("mypy");
+    mypy.arg("--python-executable").arg(python);
+    mypy.args(&scripts).run()?;
 
     let mut clippy = setup.cargo();
     clippy.args(["clippy", "--all-targets"]).args(ALL_RUST);

@@ -1,14 +1,13 @@
 //! Throw-away crates, for rewriting code and then running it.
 
-use std::ffi::OsString;
+use std::fs;
 use std::process::Command;
-use std::{env, fs};
 
 use anyhow::Result;
 use tempfile::TempDir;
 
 use crate::built::Built;
-use crate::command::Run;
+use crate::command::{Run, rustc};
 
 const DEPENDENCIES: [&str; 3] = ["tch", "tch_checkpoint", "tch_checkpoint_examples"];
 
@@ -51,21 +50,18 @@ impl<'a> Scratch<'a> {
 
     /// The command that compiles the crate's program, to be run.
     pub fn compiler(&self) -> Result<Command> {
-        self.on_main(
-            env::var_os("RUSTC").unwrap_or_else(|| "rustc".into()),
-            "2021",
-        )
+        self.on_main(rustc(), "2021")
     }
 
     /// Clippy on the crate as a library, to be run.
     pub fn clippy(&self, edition: &str) -> Result<Command> {
-        let mut clippy = self.on_main("clippy-driver".into(), edition)?;
+        let mut clippy = self.on_main(Command::new("clippy-driver"), edition)?;
         clippy.args(["--crate-type=lib", "--emit=metadata"]);
         Ok(clippy)
     }
 
-    fn on_main(&self, compiler: OsString, edition: &str) -> Result<Command> {
-        let mut compiler = self.built.compiler(Command::new(compiler), &DEPENDENCIES)?;
+    fn on_main(&self, compiler: Command, edition: &str) -> Result<Command> {
+        let mut compiler = self.built.compiler(compiler, &DEPENDENCIES)?;
         compiler.arg(self.folder.path().join("main.rs"));
         compiler
             .args(["--edition", edition, "--out-dir"])

@@ -11,9 +11,7 @@ use toml_edit::{DocumentMut, table, value};
 
 use crate::command::{self, Run, checkout};
 use crate::venv::{Venv, evaluate};
-
-/// The PyTorch release whose libtorch the tch in `Cargo.lock` is made for.
-pub const TORCH_VERSION: &str = "2.15.0";
+use crate::wheel::Wheel;
 
 /// Names the Python in which the tests find PyTorch.
 pub const PYTHON_VARIABLE: &str = "TCH_CHECKPOINT_PYTHON";
@@ -30,7 +28,7 @@ pub struct Setup {
 
 impl Setup {
     /// The user's libtorch, or else this release from PyPI. Plain cargo commands use it from now on.
-    pub fn for_checkout(torch_version: &str) -> Result<Self> {
+    pub(crate) fn for_checkout(torch_version: &str) -> Result<Self> {
         require_cpp_compiler()?;
         let setup = if set_by_user("LIBTORCH_USE_PYTORCH").is_some() {
             Self::of_user(Some(Path::new("python3")))
@@ -46,30 +44,16 @@ impl Setup {
             );
             Self::of_user(python_around(folder).as_deref())?
         } else {
-            Self::from_pypi(torch_version)?
+            Self::of_wheel(&Wheel::cached(torch_version)?)?
         };
         setup.write_cargo_config()?;
         Ok(setup)
     }
 
-    /// This release from PyPI, whatever the user has set. The checkout is left as it is.
-    pub fn from_pypi(torch_version: &str) -> Result<Self> {
-        let is_number = |part: &str| part.parse::<u16>().is_ok();
-        ensure!(
-            torch_version.split('.').all(is_number),
-            "`{torch_version}` is not a PyTorch version such as {TORCH_VERSION}"
-        );
-        let name = format!("torch-{torch_version}");
-        let requirement = format!("torch=={torch_version}\n");
-        let venv = Venv::cached(&name, Path::new("python3"), &requirement)?;
-        let torch = venv.site_packages()?.join("torch");
-        let mut build_variables = vec![("LIBTORCH", torch.display().to_string())];
-        if has_old_abi(&torch) {
-            build_variables.push(("LIBTORCH_CXX11_ABI", "0".to_owned()));
-        }
+    fn of_wheel(wheel: &Wheel) -> Result<Self> {
         Ok(Self {
-            build_variables,
-            python: Some(reference_python(&venv.program("python"))?),
+            build_variables: wheel.variables(),
+            python: Some(reference_python(&wheel.python())?),
         })
     }
 
@@ -81,12 +65,12 @@ impl Setup {
     }
 
     /// A Python with the PyTorch of this libtorch. A C++-only libtorch has none.
-    pub fn python(&self) -> Option<&Path> {
+    pub(crate) fn python(&self) -> Option<&Path> {
         self.python.as_deref()
     }
 
     /// Cargo, building against this libtorch.
-    pub fn cargo(&self) -> Command {
+    pub(crate) fn cargo(&self) -> Command {
         let mut cargo = command::cargo();
         // This process was started with the values of the previous setup.
         for name in ["LIBTORCH", "LIBTORCH_CXX11_ABI", PYTHON_VARIABLE] {
@@ -140,12 +124,6 @@ fn python_around(libtorch: &Path) -> Option<PathBuf> {
     let versioned = libtorch.ancestors().nth(2)?.file_name()?;
     let python = libtorch.ancestors().nth(4)?.join("bin").join(versioned);
     (libtorch.join("__init__.py").is_file() && python.is_file()).then_some(python)
-}
-
-/// Wheels before 2.7 use libstdc++'s old ABI, which torch-sys does not detect from a folder.
-fn has_old_abi(torch: &Path) -> bool {
-    let config = fs::read_to_string(torch.join("share/cmake/Torch/TorchConfig.cmake"));
-    config.is_ok_and(|config| config.contains("_GLIBCXX_USE_CXX11_ABI=0"))
 }
 
 /// Adds the tests' packages to the PyTorch that `python` has, in an environment of their own,

@@ -13,7 +13,7 @@ use crate::setup::Setup;
 const NEEDS_PYTHON: &str = "pytorch";
 
 /// Runs the workspace's tests.
-pub fn run(setup: &Setup, arguments: &[OsString]) -> Result<()> {
+pub(crate) fn run(setup: &Setup, arguments: &[OsString]) -> Result<()> {
     let mut cargo = setup.cargo();
     cargo.args(["test", "--workspace", "--no-fail-fast", "--"]);
     cargo.args(arguments);

@@ -1,0 +1,85 @@
+//! The command line of `cargo xtask`.
+
+use std::ffi::OsString;
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::Parser;
+
+use crate::built::Built;
+use crate::install_check::Source;
+use crate::release::Release;
+use crate::setup::Setup;
+use crate::{acceptance, bench, compat, cuda_bundle, demo, install_check, lint, test};
+
+/// Each task first installs what it needs into ~/.cache/tch-checkpoint, or the folder named by
+/// TCH_CHECKPOINT_CACHE. Set LIBTORCH or LIBTORCH_USE_PYTORCH to use a libtorch of your own.
+#[derive(Parser)]
+#[command(bin_name = "cargo xtask")]
+enum Task {
+    /// Install libtorch and point plain cargo commands at it
+    Setup {
+        /// The PyTorch release, which must be the one for the tch in Cargo.lock
+        #[arg(long, value_name = "VERSION", default_value = Release::NEWEST.torch)]
+        torch: String,
+    },
+    /// Rewrite a BERT encoder, and train it beside the original
+    Demo,
+    /// Run all tests
+    Test {
+        /// Passed on to the test binaries, such as a part of a test's name
+        #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
+        arguments: Vec<OsString>,
+    },
+    /// Check the format, lints, types and docs of the Rust, C++ and Python
+    Lint,
+    /// Run the runtime's tests on other releases of tch, each with its own libtorch
+    Compat {
+        /// The releases [default: 0.17 0.24 0.27, and all with --doc-only]
+        releases: Vec<Release>,
+        /// Only type-check the runtime's Rust, which needs no libtorch
+        #[arg(long)]
+        doc_only: bool,
+    },
+    /// Rewrite rust-bert as published, and compare four of its models before and after
+    Acceptance,
+    /// Install the rewriter outside the checkout, and rewrite and train a new project's model
+    InstallCheck {
+        /// Where to install from [default: both]
+        sources: Vec<Source>,
+    },
+    /// Build a folder that checks exactness and speed on a GPU host with PyTorch 2.11
+    CudaBundle,
+    /// Measure time and memory beside PyTorch
+    #[command(disable_help_flag = true)]
+    Bench {
+        /// Passed on to the driver: see `cargo xtask bench --help`
+        #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
+        arguments: Vec<OsString>,
+    },
+}
+
+fn run(task: Task) -> Result<()> {
+    let setup = || Setup::for_checkout(Release::NEWEST.torch);
+    match task {
+        Task::Setup { torch } => Setup::for_checkout(&torch).map(drop),
+        Task::Demo => demo::run(&Built::workspace(setup()?.cargo())?),
+        Task::Test { arguments } => test::run(&setup()?, &arguments),
+        Task::Lint => lint::run(&setup()?),
+        Task::Compat { releases, doc_only } if doc_only => compat::check(&releases),
+        Task::Compat { releases, .. } => compat::test(&releases),
+        Task::Acceptance => acceptance::run(),
+        Task::InstallCheck { sources } => install_check::run(&setup()?, &sources),
+        Task::CudaBundle => cuda_bundle::run(),
+        Task::Bench { arguments } => bench::run(&setup()?, &arguments),
+    }
+}
+
+/// Runs the task that the command line names.
+pub fn main() -> ExitCode {
+    let Err(error) = run(Task::parse()) else {
+        return ExitCode::SUCCESS;
+    };
+    eprintln!("error: {error:#}");
+    ExitCode::FAILURE
+}

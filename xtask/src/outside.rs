@@ -1,0 +1,80 @@
+//! A place outside the checkout, to install and use the product in as a stranger does.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::{Context, Result};
+use tempfile::TempDir;
+
+use crate::command::{self, Run, checkout};
+
+/// A temporary folder with a project and an installed rewriter.
+///
+/// What is compiled there goes to the workspace's target folder, so little is compiled twice.
+pub(crate) struct Outside<'a> {
+    folder: TempDir,
+    target: PathBuf,
+    cargo: &'a dyn Fn() -> Command,
+}
+
+impl<'a> Outside<'a> {
+    /// Starts with a copy of one of `tests/projects`. `cargo` knows where libtorch is.
+    pub(crate) fn with(project: &str, cargo: &'a dyn Fn() -> Command) -> Result<Self> {
+        let outside = Self {
+            folder: TempDir::with_prefix("tch-checkpoint-outside-")?,
+            target: command::workspace()?.target_directory.into(),
+            cargo,
+        };
+        let original = checkout().join("tests/projects").join(project);
+        copy_folder(&original, &outside.project())?;
+        Ok(outside)
+    }
+
+    pub(crate) fn path(&self, name: &str) -> PathBuf {
+        self.folder.path().join(name)
+    }
+
+    pub(crate) fn project(&self) -> PathBuf {
+        self.path("project")
+    }
+
+    /// Cargo, started in the project.
+    pub(crate) fn cargo(&self) -> Command {
+        let mut cargo = (self.cargo)();
+        cargo.current_dir(self.project());
+        cargo.env("CARGO_TARGET_DIR", &self.target);
+        cargo
+    }
+
+    /// `cargo install` into this place, which still needs its source.
+    pub(crate) fn install(&self) -> Command {
+        let mut cargo = self.cargo();
+        cargo.args(["install", "--debug", "--root"]);
+        cargo.arg(self.folder.path());
+        cargo
+    }
+
+    /// Runs the installed `cargo checkpoint-rewrite` in a package's folder.
+    pub(crate) fn rewrite(&self, package: &Path, arguments: &[&str]) -> Result<()> {
+        // Started through cargo, a rewriter that the user installed could run instead.
+        let mut rewriter = Command::new(self.path("bin/cargo-checkpoint-rewrite"));
+        rewriter.current_dir(package);
+        rewriter.env("CARGO_TARGET_DIR", &self.target);
+        rewriter.args(["checkpoint-rewrite", "--allow-no-vcs"]);
+        rewriter.args(arguments).run()
+    }
+
+    /// Makes the project start from the versions in another folder's lock file.
+    pub(crate) fn lock_like(&self, folder: &Path) -> Result<()> {
+        let lock = folder.join("Cargo.lock");
+        let copied = fs::copy(&lock, self.project().join("Cargo.lock"));
+        copied.with_context(|| format!("cannot copy {}", lock.display()))?;
+        Ok(())
+    }
+}
+
+/// The copies get the present time, so that cargo never takes an earlier build for theirs.
+pub(crate) fn copy_folder(from: &Path, to: &Path) -> Result<()> {
+    Command::new("cp").arg("-R").arg(from).arg(to).run()
+}
