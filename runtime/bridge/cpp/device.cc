@@ -101,7 +101,7 @@ bool load_library_beside_libtorch(rust::Str name) {
     return false;
   }
   std::string path = libtorch.dli_fname;
-  path.replace(path.rfind('/') + 1, std::string::npos, std::string(name));
+  path.replace(path.rfind('/') + 1, std::string::npos, name.data(), name.size());
   return dlopen(path.c_str(), RTLD_LAZY | RTLD_GLOBAL) != nullptr;
 }
 

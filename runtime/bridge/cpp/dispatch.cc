@@ -43,13 +43,14 @@ Schema describe(const c10::OperatorHandle &op) {
     return item.alias_info() != nullptr && item.alias_info()->isWrite();
   };
   Schema schema{};
-  schema.name = op.schema().name();
+  // Never a `std::string`: cxx's own C++ may be built for the other ABI.
+  schema.name = op.schema().name().c_str();
   schema.is_seeded = op.hasTag(at::Tag::nondeterministic_seeded);
   schema.is_inplace_view = op.hasTag(at::Tag::inplace_view);
   schema.is_composite = op.hasKernelForDispatchKey(DispatchKey::CompositeImplicitAutograd) &&
                         !op.hasKernelForDispatchKey(DispatchKey::CPU);
   for (const auto &item : op.schema().arguments()) {
-    schema.arguments.push_back({item.name(), is_written(item), item.is_out()});
+    schema.arguments.push_back({item.name().c_str(), is_written(item), item.is_out()});
   }
   for (const auto &item : op.schema().returns()) {
     schema.returns_new_tensors |= holds_tensors(item.type()) && item.alias_info() == nullptr;

@@ -76,7 +76,7 @@ void refuse_rerun_nodes(const std::vector<autograd::Edge> &roots) {
     for (const auto &edge : *edges) {
       auto *node = edge.function.get();
       if (const auto *found = dynamic_cast<RerunNode *>(node)) {
-        throw std::runtime_error(std::string(rerun_refusal(*found->rerun)));
+        throw std::runtime_error(rerun_refusal(*found->rerun).c_str());
       }
       if (node != nullptr && seen.insert(node).second) {
         pending.push_back(&node->next_edges());
