@@ -11,7 +11,7 @@ use crate::command::{self, Run, checkout};
 
 /// A temporary folder with a project and an installed rewriter.
 ///
-/// What is compiled there goes to the workspace's target folder, so little is compiled twice.
+/// The project builds into the workspace's target folder, so that little is compiled twice.
 pub(crate) struct Outside<'a> {
     folder: TempDir,
     target: PathBuf,
@@ -52,6 +52,9 @@ impl<'a> Outside<'a> {
         let mut cargo = self.cargo();
         cargo.args(["install", "--debug", "--root"]);
         cargo.arg(self.folder.path());
+        // In a shared target folder, cargo takes a git checkout's crates for the workspace's own.
+        cargo.env("CARGO_TARGET_DIR", self.path("target"));
+        cargo.env("CARGO_INCREMENTAL", "0");
         cargo
     }
 
