@@ -40,8 +40,25 @@ pub(crate) fn run(setup: &Setup, named: &[Source]) -> Result<()> {
         }
         // The build that follows is the check.
         outside.rewrite(&outside.project(), &["src/model.rs", "--no-verify"])?;
+        require_runtime_from(&outside, *source)?;
         outside.cargo().arg("run").run()?;
     }
+    Ok(())
+}
+
+/// A path to this checkout would build too, but not on a stranger's machine.
+fn require_runtime_from(outside: &Outside, source: Source) -> Result<()> {
+    let key = match source {
+        Source::Git => "git",
+        Source::Package => "version",
+    };
+    let text = fs::read_to_string(outside.project().join("Cargo.toml"))?;
+    let manifest: DocumentMut = text.parse()?;
+    let runtime = manifest["dependencies"].get("tch-checkpoint");
+    ensure!(
+        runtime.is_some_and(|runtime| runtime.get(key).is_some()),
+        "the rewriter did not add the runtime by `{key}`:\n{text}"
+    );
     Ok(())
 }
 
