@@ -13,16 +13,13 @@ use crate::setup::Setup;
 use crate::{acceptance, bench, compat, cuda_bundle, demo, install_check, lint, test};
 
 /// Each task first installs what it needs into ~/.cache/tch-checkpoint, or the folder named by
-/// TCH_CHECKPOINT_CACHE. Set LIBTORCH or LIBTORCH_USE_PYTORCH to use a libtorch of your own.
+/// TCH_CHECKPOINT_CACHE. Set LIBTORCH or LIBTORCH_USE_PYTORCH to use a libtorch of your own,
+/// except in the tasks that choose a release: compat, acceptance and cuda-bundle.
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask")]
 enum Task {
     /// Install libtorch and point plain cargo commands at it
-    Setup {
-        /// The PyTorch release, which must be the one for the tch in Cargo.lock
-        #[arg(long, value_name = "VERSION", default_value = Release::NEWEST.torch)]
-        torch: String,
-    },
+    Setup,
     /// Rewrite a BERT encoder, and train it beside the original
     Demo,
     /// Run all tests
@@ -60,9 +57,9 @@ enum Task {
 }
 
 fn run(task: Task) -> Result<()> {
-    let setup = || Setup::for_checkout(Release::NEWEST.torch);
+    let setup = Setup::for_checkout;
     match task {
-        Task::Setup { torch } => Setup::for_checkout(&torch).map(drop),
+        Task::Setup => setup().map(drop),
         Task::Demo => demo::run(&Built::workspace(setup()?.cargo())?),
         Task::Test { arguments } => test::run(&setup()?, &arguments),
         Task::Lint => lint::run(&setup()?),

@@ -29,7 +29,7 @@ impl Pinned {
 
     /// Cargo in the copy, with the release's libtorch.
     pub(crate) fn cargo(&self) -> Result<Command> {
-        let cargo = Wheel::cached(self.release.torch)?.cargo();
+        let cargo = Wheel::of(self.release)?.cargo();
         Ok(self.enter(cargo, "target"))
     }
 

@@ -10,6 +10,7 @@ use anyhow::{Context, Result, ensure};
 use toml_edit::{DocumentMut, table, value};
 
 use crate::command::{self, Run, checkout};
+use crate::release::Release;
 use crate::venv::{Venv, evaluate};
 use crate::wheel::Wheel;
 
@@ -27,8 +28,8 @@ pub struct Setup {
 }
 
 impl Setup {
-    /// The user's libtorch, or else this release from PyPI. Plain cargo commands use it from now on.
-    pub(crate) fn for_checkout(torch_version: &str) -> Result<Self> {
+    /// The user's libtorch, or else one from PyPI. Plain cargo commands use it from now on.
+    pub(crate) fn for_checkout() -> Result<Self> {
         require_cpp_compiler()?;
         let setup = if set_by_user("LIBTORCH_USE_PYTORCH").is_some() {
             Self::of_user(Some(Path::new("python3")))
@@ -44,7 +45,7 @@ impl Setup {
             );
             Self::of_user(python_around(folder).as_deref())?
         } else {
-            Self::of_wheel(&Wheel::cached(torch_version)?)?
+            Self::of_wheel(&Wheel::of(Release::NEWEST)?)?
         };
         setup.write_cargo_config()?;
         Ok(setup)

@@ -4,9 +4,10 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 
 use crate::command;
+use crate::release::Release;
 use crate::venv::Venv;
 
 /// One release of PyTorch, in the cache.
@@ -16,13 +17,9 @@ pub(crate) struct Wheel {
 }
 
 impl Wheel {
-    /// Installs it unless the cache has it.
-    pub(crate) fn cached(version: &str) -> Result<Self> {
-        let is_number = |part: &str| part.parse::<u16>().is_ok();
-        ensure!(
-            version.split('.').all(is_number),
-            "`{version}` is not a PyTorch version such as 2.4.0"
-        );
+    /// The one for this tch, installed unless the cache has it.
+    pub(crate) fn of(release: Release) -> Result<Self> {
+        let version = release.torch;
         let name = format!("torch-{version}");
         let venv = Venv::cached(&name, Path::new("python3"), &format!("torch=={version}\n"))?;
         let libtorch = venv.site_packages()?.join("torch");
@@ -54,7 +51,7 @@ impl Wheel {
         cargo
     }
 
-    /// Most wheels before 2.7 use libstdc++'s old ABI, which torch-sys cannot tell from a folder.
+    /// Wheels before 2.7 use libstdc++'s old ABI, which torch-sys cannot tell from a folder.
     fn has_old_abi(&self) -> bool {
         let config = fs::read_to_string(self.libtorch.join("share/cmake/Torch/TorchConfig.cmake"));
         config.is_ok_and(|config| config.contains("_GLIBCXX_USE_CXX11_ABI=0"))
