@@ -11,5 +11,5 @@ fn rewritten_it_trains_identically_in_less_memory() {
         .write("efficientnet.rs", &vision_model("efficientnet.rs"))
         .unwrap();
     succeed(&mut scratch.rewriter("efficientnet.rs").unwrap());
-    succeed(&mut scratch.build().unwrap());
+    succeed(&mut scratch.lint_and_build().unwrap());
 }

@@ -17,7 +17,7 @@ fn the_attribute_wraps_all_four_sites_and_each_path_matches_the_plain_run() {
         "#[tch_checkpoint::checkpoint]\nimpl Encoder",
     );
     scratch.write("encoder.rs", &marked).unwrap();
-    succeed(&mut scratch.build().unwrap());
+    succeed(&mut scratch.lint_and_build().unwrap());
 }
 
 #[test]
@@ -25,7 +25,7 @@ fn the_rewriter_wraps_all_four_sites_and_each_path_matches_the_plain_run() {
     let scratch = Scratch::new(&BUILT, EACH_PATH).unwrap();
     scratch.write("encoder.rs", ENCODER).unwrap();
     succeed(&mut scratch.rewriter("encoder.rs").unwrap());
-    succeed(&mut scratch.build().unwrap());
+    succeed(&mut scratch.lint_and_build().unwrap());
 }
 
 #[test]

@@ -26,7 +26,7 @@ fn in_three_versions(main: &str) -> Scratch<'static> {
 #[test]
 fn each_trains_identically_and_holds_less() {
     let scratch = in_three_versions(include_str!("programs/each_shape.rs"));
-    succeed(&mut scratch.build().unwrap());
+    succeed(&mut scratch.lint_and_build().unwrap());
 }
 
 #[test]
@@ -67,5 +67,5 @@ fn the_models_of_tch_compile_and_a_built_one_trains_identically() {
             .unwrap()
             .args(["-Dwarnings", "-Aclippy::too_many_arguments"]),
     );
-    succeed(&mut scratch.build().unwrap());
+    succeed(&mut scratch.lint_and_build().unwrap());
 }

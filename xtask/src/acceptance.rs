@@ -33,5 +33,5 @@ pub(crate) fn run() -> Result<()> {
     let mut add = outside.cargo();
     add.args(["add", "--quiet", "--path"]);
     add.arg(checkout().join("examples")).run()?;
-    outside.cargo().arg("run").run()
+    outside.lint_and_run()
 }

@@ -41,7 +41,7 @@ pub(crate) fn run(setup: &Setup, named: &[Source]) -> Result<()> {
         // The build that follows is the check.
         outside.rewrite(&outside.project(), &["src/model.rs", "--no-verify"])?;
         require_runtime_from(&outside, *source)?;
-        outside.cargo().arg("run").run()?;
+        outside.lint_and_run()?;
     }
     Ok(())
 }

@@ -1,9 +1,10 @@
 //! `cargo xtask lint`.
 
+use std::fs::{self, File};
 use std::path::Path;
 use std::process::Command;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 
 use crate::command::{Run, checkout, sources};
 use crate::setup::Setup;
@@ -14,6 +15,13 @@ const TOOLS: &str = include_str!("../requirements/lint.txt");
 /// Without `doc-only`, clippy would compile all the C++ a second time.
 const ALL_RUST: [&str; 3] = ["--workspace", "--all-features", "--features=tch/doc-only"];
 
+/// Programs that are only compiled beside rewritten code. Clippy sees them there.
+const UNSEEN_BY_CARGO: [&str; 3] = [
+    "examples/demo/*.rs",
+    "tests/end_to_end/programs/*.rs",
+    "tests/projects/*.rs",
+];
+
 /// Runs each formatter and linter, the quickest first.
 pub(crate) fn run(setup: &Setup) -> Result<()> {
     let tools = Venv::cached("lint-tools", Path::new("python3"), TOOLS)?;
@@ -23,12 +31,9 @@ pub(crate) fn run(setup: &Setup) -> Result<()> {
         tool
     };
     setup.cargo().args(["fmt", "--all", "--check"]).run()?;
-    // These are no members of the workspace.
-    let mut rustfmt = Command::new("rustfmt");
-    rustfmt
-        .current_dir(checkout())
-        .args(["--check", "--edition=2024"]);
-    rustfmt.args(sources(&["tests/projects/*.rs"])?).run()?;
+    for file in sources(&UNSEEN_BY_CARGO)? {
+        check_format(&file)?;
+    }
 
     let cpp = sources(&["*.cc", "*.h"])?;
     tool("clang-format")
@@ -55,4 +60,17 @@ pub(crate) fn run(setup: &Setup) -> Result<()> {
     let mut doc = setup.cargo();
     doc.args(["doc", "--no-deps"]).args(ALL_RUST);
     doc.env("RUSTDOCFLAGS", "--deny warnings").run()
+}
+
+/// Through standard input, so that rustfmt does not look for the file's modules.
+fn check_format(file: &str) -> Result<()> {
+    let path = checkout().join(file);
+    let mut rustfmt = Command::new("rustfmt");
+    rustfmt.arg("--edition=2024").stdin(File::open(&path)?);
+    let is_formatted = rustfmt.read()? == fs::read_to_string(&path)?;
+    ensure!(
+        is_formatted,
+        "run `rustfmt --edition=2024 < {file}` to see its format"
+    );
+    Ok(())
 }

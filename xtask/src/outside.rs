@@ -47,6 +47,13 @@ impl<'a> Outside<'a> {
         cargo
     }
 
+    /// Runs the project. Clippy compiles it, as `cargo xtask lint` cannot.
+    pub(crate) fn lint_and_run(&self) -> Result<()> {
+        let mut cargo = self.cargo();
+        cargo.env("RUSTC_WORKSPACE_WRAPPER", "clippy-driver");
+        cargo.arg("run").run()
+    }
+
     /// `cargo install` into this place, which still needs its source.
     pub(crate) fn install(&self) -> Command {
         let mut cargo = self.cargo();

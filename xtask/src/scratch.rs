@@ -43,9 +43,16 @@ impl<'a> Scratch<'a> {
     }
 
     /// Compiles the crate and returns its program, to be run.
-    pub fn build(&self) -> Result<Command> {
-        self.compiler()?.run()?;
-        self.built.with_libtorch(&self.folder.path().join("main"))
+    pub(crate) fn build(&self) -> Result<Command> {
+        self.program_from(self.compiler()?)
+    }
+
+    /// The same, but clippy compiles it, as `cargo xtask lint` cannot.
+    pub fn lint_and_build(&self) -> Result<Command> {
+        let mut clippy = self.on_main(Command::new("clippy-driver"), "2021")?;
+        // tch's own models have such functions.
+        clippy.args(["-Dwarnings", "-Aclippy::too_many_arguments"]);
+        self.program_from(clippy)
     }
 
     /// The command that compiles the crate's program, to be run.
@@ -58,6 +65,11 @@ impl<'a> Scratch<'a> {
         let mut clippy = self.on_main(Command::new("clippy-driver"), edition)?;
         clippy.args(["--crate-type=lib", "--emit=metadata"]);
         Ok(clippy)
+    }
+
+    fn program_from(&self, mut compiler: Command) -> Result<Command> {
+        compiler.run()?;
+        self.built.with_libtorch(&self.folder.path().join("main"))
     }
 
     fn on_main(&self, compiler: Command, edition: &str) -> Result<Command> {

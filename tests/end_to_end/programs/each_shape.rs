@@ -14,7 +14,9 @@ macro_rules! step {
         tch::manual_seed(0);
         let variables = VarStore::new(Device::Cpu);
         let mut model = $module::Model::new(&variables.root());
-        let input = variables.root().randn_standard("input", &[64, layers::WIDTH]);
+        let input = variables
+            .root()
+            .randn_standard("input", &[64, layers::WIDTH]);
         let (_, forward) = $module::SHAPES[$index];
         let loss = || Tensor::sum(&forward(&mut model, &input), Kind::Float);
         Step::run(&variables, 1, loss)
@@ -25,7 +27,10 @@ fn main() {
     for (index, (name, _)) in plain::SHAPES.iter().enumerate() {
         let plain = step!(plain, index);
         let wrapped = [step!(calls, index), step!(attributes, index)];
-        println!("{name}: holds {} of {} bytes", wrapped[0].cost.held, plain.cost.held);
+        println!(
+            "{name}: holds {} of {} bytes",
+            wrapped[0].cost.held, plain.cost.held
+        );
         assert_eq!(wrapped[0].cost.held, wrapped[1].cost.held, "{name}");
         for step in wrapped {
             assert_eq!(plain.outcome.difference(&step.outcome), None, "{name}");

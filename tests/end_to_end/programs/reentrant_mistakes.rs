@@ -23,7 +23,13 @@ impl Layer {
 }
 
 #[checkpoint(impl = "reentrant")]
-fn mistakes(plain: &[Layer], shared: &[Shared<Layer>], x: &Tensor, cache: &Cache, sum: &mut Tensor) {
+fn mistakes(
+    plain: &[Layer],
+    shared: &[Shared<Layer>],
+    x: &Tensor,
+    cache: &Cache,
+    sum: &mut Tensor,
+) {
     plain[0].forward(x);
     shared[0].lock().forward_with(x, cache);
     shared[0].lock().forward_with(x, sum);

@@ -23,13 +23,18 @@ fn step(new: fn(&nn::Path) -> Box<dyn ModuleT>) -> Step {
     let variables = nn::VarStore::new(Device::Cpu);
     let network = new(&variables.root());
     let images = Tensor::randn([4, 3, 64, 64], (Kind::Float, Device::Cpu));
-    Step::run(&variables, 1, || network.forward_t(&images, true).i(0).sum(Kind::Float))
+    Step::run(&variables, 1, || {
+        network.forward_t(&images, true).i(0).sum(Kind::Float)
+    })
 }
 
 fn main() {
     let plain = step(|path| Box::new(tch::vision::mobilenet::v2(path, 10)));
     let rewritten = step(|path| Box::new(mobilenet::v2(path, 10)));
-    println!("MobileNet holds {} of {} bytes", rewritten.cost.held, plain.cost.held);
+    println!(
+        "MobileNet holds {} of {} bytes",
+        rewritten.cost.held, plain.cost.held
+    );
     // Variables are compared by name, so the names are unchanged too.
     assert_eq!(plain.outcome.difference(&rewritten.outcome), None);
     assert!(4 * rewritten.cost.held < plain.cost.held);
