@@ -196,12 +196,12 @@ fn code_that_cannot_be_owned_is_told_what_to_change() {
         .filter_map(|line| line.split_once("main.rs:"));
     let errors: Vec<_> = errors.map(|(_, error)| error).collect();
     let expected = [
-        ("27:", "`Layer` is not a `Shared` one"),
-        ("28:", "cannot own `&Cache`"),
-        ("29:", "cannot own `&mut"),
-        ("29:", "cannot find the tensors in `&mut"),
-        ("30:", "in the result `Cache`"),
-        ("34:", "cannot find the tensors in `Cache`"),
+        ("33:", "`Layer` is not a `Shared` one"),
+        ("34:", "cannot own `&Cache`"),
+        ("35:", "cannot own `&mut"),
+        ("35:", "cannot find the tensors in `&mut"),
+        ("36:", "in the result `Cache`"),
+        ("40:", "cannot find the tensors in `Cache`"),
     ];
     assert_eq!(errors.len(), expected.len(), "{errors:#?}");
     for (line, words) in expected {
