@@ -69,3 +69,14 @@ fn the_models_of_tch_compile_and_a_built_one_trains_identically() {
     );
     succeed(&mut scratch.lint_and_build().unwrap());
 }
+
+#[test]
+fn what_0_1_wrote_compiles() {
+    for source in [
+        include_str!("../../rewriter/syntax/tests/fixtures/release_0_1/calls.rs"),
+        include_str!("../../rewriter/syntax/tests/fixtures/release_0_1/attributes.rs"),
+    ] {
+        let scratch = Scratch::new(&BUILT, source).unwrap();
+        succeed(scratch.clippy("2021").unwrap().arg("-Dwarnings"));
+    }
+}

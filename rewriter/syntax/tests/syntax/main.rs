@@ -4,6 +4,7 @@ mod documented;
 mod finding;
 mod limits;
 mod properties;
+mod released;
 mod rewriting;
 mod snapshots;
 
