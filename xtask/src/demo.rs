@@ -17,7 +17,9 @@ pub(crate) fn run(built: &Built) -> Result<()> {
     scratch.write("encoder.rs", ENCODER)?;
     println!("Rewriting a copy of examples/src/bert/encoder.rs\n");
     scratch.rewriter("encoder.rs")?.arg("--diff").run()?;
-    scratch.rewriter("encoder.rs")?.run()?;
+    // Captured, since its advice about a file without a package is not for the demo's user.
+    let mut rewriter = scratch.rewriter("encoder.rs")?;
+    rewriter.arg("--message-format=json").read()?;
     println!("\nBuilding the copy");
     scratch.build()?.run()
 }
