@@ -73,8 +73,8 @@ fn the_models_of_tch_compile_and_a_built_one_trains_identically() {
 #[test]
 fn what_0_1_wrote_compiles() {
     for source in [
-        include_str!("../../rewriter/syntax/tests/fixtures/release_0_1/calls.rs"),
-        include_str!("../../rewriter/syntax/tests/fixtures/release_0_1/attributes.rs"),
+        include_str!("../../rewriter/tests/release_0_1/calls.rs"),
+        include_str!("../../rewriter/tests/release_0_1/attributes.rs"),
     ] {
         let scratch = Scratch::new(&BUILT, source).unwrap();
         succeed(scratch.clippy("2021").unwrap().arg("-Dwarnings"));

@@ -6,5 +6,6 @@ mod modes;
 mod project;
 mod published;
 mod registry;
+mod released;
 mod safety;
 mod selection;

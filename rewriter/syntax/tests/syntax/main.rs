@@ -4,7 +4,6 @@ mod documented;
 mod finding;
 mod limits;
 mod properties;
-mod released;
 mod rewriting;
 mod snapshots;
 
