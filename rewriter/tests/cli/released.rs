@@ -1,6 +1,6 @@
 //! What each release wrote into users' sources. These fixtures are never edited.
 
-use crate::project::{LIB, Project};
+use crate::project::{LIB, MANIFEST, Project};
 
 #[test]
 fn what_0_1_wrote_is_undone() {
@@ -13,6 +13,9 @@ fn what_0_1_wrote_is_undone() {
     for text in rewritten {
         assert_ne!(text, plain);
         let project = Project::with(text);
+        // They were formatted in this edition's style.
+        project.write("Cargo.toml", &MANIFEST.replace("2021", "2024"));
+        project.commit();
         project.edit("--undo");
         assert_eq!(project.read(LIB), plain);
     }
