@@ -7,14 +7,13 @@ use syn::parse::{Parse, ParseStream};
 use syn::punctuated::Punctuated;
 use syn::spanned::Spanned;
 use syn::{Attribute, Error, Meta, Token};
-use tch_checkpoint_policy::{OPTIONS, Policy, PolicyError, closest};
+use tch_checkpoint_policy::{OPTIONS, Policy, PolicyError, TAPE_OPTIONS, closest};
 
 use crate::entry::{Entry, check_distinct, literal_text};
 use crate::names::parse_names;
 
 /// The options that choose code, which a run cannot change.
 pub(crate) const SELECTION: [&str; 5] = ["impl", "modules", "loops", "whole", "skip"];
-const NEEDS_TAPE: [&str; 4] = ["keep", "group", "budget", "offload"];
 
 /// How backward gets the activations back.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -116,7 +115,7 @@ impl Options {
             let reason = "a whole method has no sites inside it; remove one of them";
             return conflict("whole", other, reason);
         }
-        let needs_tape = entries.iter().find(|(name, _)| NEEDS_TAPE.contains(name));
+        let needs_tape = entries.iter().find(|(name, _)| TAPE_OPTIONS.contains(name));
         match needs_tape {
             Some((name, _)) if self.is_reentrant() => conflict(
                 name,

@@ -10,5 +10,5 @@ mod policy;
 mod values;
 
 pub use error::{PolicyError, closest};
-pub use policy::{OPTIONS, OptionHelp, Policy};
+pub use policy::{OPTIONS, OptionHelp, Policy, TAPE_OPTIONS};
 pub use values::{Budget, Group, Keep, Offload};

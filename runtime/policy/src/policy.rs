@@ -57,6 +57,9 @@ pub const OPTIONS: [OptionHelp; 6] = [
     },
 ];
 
+/// The options that the reentrant scheme cannot follow, since it records no operators.
+pub const TAPE_OPTIONS: [&str; 4] = ["keep", "group", "offload", "budget"];
+
 const CONFLICTS: [([&str; 2], &str); 6] = [
     (
         ["group", "every"],
@@ -165,7 +168,8 @@ impl Policy {
         for (name, value) in self.entries() {
             Self::new().set(name, &value)?;
         }
-        self.check_beside(self)
+        let holds = |options: [&str; 2]| options.iter().all(|name| self.has_effect(name));
+        refuse_first_conflict(holds)
     }
 }
 
@@ -211,13 +215,11 @@ impl Policy {
             .collect()
     }
 
-    /// Refuses an option of `other` that contradicts one of these.
-    pub fn check_beside(&self, other: &Self) -> Result<(), PolicyError> {
-        let holds = |[own, others]: [&str; 2]| self.has_effect(own) && other.has_effect(others);
-        match CONFLICTS.into_iter().find(|(options, _)| holds(*options)) {
-            Some((options, reason)) => Err(PolicyError::Conflict { options, reason }),
-            None => Ok(()),
-        }
+    /// Refuses the option `name` if it would contradict one of these.
+    pub fn admits(&self, name: &str) -> Result<(), PolicyError> {
+        refuse_first_conflict(|[one, other]| {
+            (name == one && self.has_effect(other)) || (name == other && self.has_effect(one))
+        })
     }
 
     /// Whether regions move what they hold off their device.
@@ -232,20 +234,15 @@ impl Policy {
 
     /// An option that is in effect, and that the reentrant scheme cannot follow.
     pub fn option_needing_a_tape(&self) -> Option<&'static str> {
-        let keeps = self.keep.as_ref().is_some_and(|keep| *keep != Keep::None);
-        let others = ["group", "offload", "budget"];
-        let other = others.into_iter().find(|name| self.has_effect(name));
-        keeps.then_some("keep").or(other)
+        TAPE_OPTIONS.into_iter().find(|name| match *name {
+            "keep" => self.keep.as_ref().is_some_and(|keep| *keep != Keep::None),
+            name => self.has_effect(name),
+        })
     }
 
     /// This policy under `above`, whose options replace these and drop any that contradict them.
     pub fn overridden_by(&self, above: &Self) -> Self {
-        let survives = |name: &str| {
-            !CONFLICTS.iter().any(|([one, other], _)| {
-                (name == *one && above.has_effect(other))
-                    || (name == *other && above.has_effect(one))
-            })
-        };
+        let survives = |name| above.admits(name).is_ok();
         let keep = self.keep.as_ref().filter(|_| survives("keep"));
         Self {
             every: above.every.or(self.every.filter(|_| survives("every"))),
@@ -270,5 +267,12 @@ impl Policy {
             "offload" => self.offloads(),
             _ => self.budget.is_some(),
         }
+    }
+}
+
+fn refuse_first_conflict(holds: impl Fn([&str; 2]) -> bool) -> Result<(), PolicyError> {
+    match CONFLICTS.into_iter().find(|(options, _)| holds(*options)) {
+        Some((options, reason)) => Err(PolicyError::Conflict { options, reason }),
+        None => Ok(()),
     }
 }

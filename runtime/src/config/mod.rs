@@ -119,17 +119,15 @@ impl Config {
             return Err(ConfigError::new("the configuration", problem));
         }
         check_policy("the configuration's defaults", &self.defaults)?;
-        // Overriding a default budget would let the rule's sites hold bytes beyond it.
-        let mut budget = Policy::new();
-        budget.budget = self.defaults.budget;
         for rule in &self.rules {
             check_policy(rule, &rule.policy)?;
-            budget.check_beside(&rule.policy).map_err(|error| {
-                ConfigError::new(
-                    rule,
-                    format!("{error}, or give the budget in a rule of its own"),
-                )
-            })?;
+            // Overriding a default budget would let the rule's sites hold bytes beyond it.
+            if self.defaults.budget.is_some()
+                && let Err(error) = rule.policy.admits("budget")
+            {
+                let problem = format!("{error}, or give the budget in a rule of its own");
+                return Err(ConfigError::new(rule, problem));
+            }
         }
         Ok(())
     }
