@@ -42,6 +42,11 @@ class PyTorch(Side):
         return [row]
 
 
+def step(options: dict[str, str], *, code: str = "on", grad: bool = True) -> Message:
+    """A request to the Rust worker."""
+    return {"code": code, "options": options, "grad": grad}
+
+
 class Ours(Side):
     name = "tch-checkpoint"
 
@@ -55,7 +60,7 @@ class Ours(Side):
         baseline: str = "plain",
     ) -> Row:
         """A variant after its first step, which checks the replay or measures for a budget."""
-        row = self.row(variant, {"code": code, "options": options, "grad": grad}, baseline)
+        row = self.row(variant, step(options, code=code, grad=grad), baseline)
         row.warm_up()
         return row
 
@@ -91,8 +96,7 @@ class Ours(Side):
         tried: list[tuple[int, Row]] = []
         for _ in range(BUDGET_TRIES):
             budget = max(budget, least)
-            request = {"code": "on", "options": {"budget": f"{budget}B"}, "grad": True}
-            row = Row(self.name, variant, worker, request, budget=budget)
+            row = Row(self.name, variant, worker, step({"budget": f"{budget}B"}), budget=budget)
             row.warm_up()
             slack = target - row.warm_up().activation_peak
             tried.append((slack, row))
