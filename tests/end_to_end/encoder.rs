@@ -29,6 +29,14 @@ fn the_rewriter_wraps_all_four_sites_and_each_path_matches_the_plain_run() {
 }
 
 #[test]
+fn the_demo_draws_no_warning() {
+    let scratch = Scratch::new(&BUILT, include_str!("../../examples/demo/main.rs")).unwrap();
+    scratch.write("encoder.rs", ENCODER).unwrap();
+    succeed(&mut scratch.rewriter("encoder.rs").unwrap());
+    assert!(scratch.lint_and_build().is_ok());
+}
+
+#[test]
 fn the_demo_shows_the_diff_a_lower_peak_and_identical_gradients() {
     let shown = succeed(BUILT.program("xtask").unwrap().arg("demo"));
     let added = shown.lines().filter(|line| line.starts_with('+'));
