@@ -3,9 +3,10 @@
 use syn::spanned::Spanned;
 use syn::{Attribute, Block, Error, FnArg, ReturnType, Signature};
 
-use super::marks::Comments;
-use super::walk::Walker;
-use super::{Findings, Form, Kind, Reason, Site};
+use super::findings::{Findings, Form, Site};
+use super::state::Comments;
+use super::verdict::{Kind, Reason};
+use super::walk::walk;
 use crate::ast::{checkpoint_attribute, mentions};
 use crate::options::Options;
 use crate::vocabulary::is_forward;
@@ -55,7 +56,7 @@ impl<'a> Function<'a> {
         matches!(self.signature.inputs.first(), Some(FnArg::Receiver(_)))
     }
 
-    pub(super) fn is_named_forward(&self) -> bool {
+    fn is_named_forward(&self) -> bool {
         is_forward(&self.signature.ident.to_string())
     }
 
@@ -121,7 +122,13 @@ fn survey_one<'a>(function: &Function<'a>, request: Request<'_>, is_forward: boo
     };
     let muted = request.muted.or(options.skip.then_some(Reason::Skipped));
     let in_walk = muted.or(options.whole.then_some(Reason::NotSelected));
-    let mut found = Walker::run(function, options, in_walk, request.comment);
+    let mut found = walk(
+        function.signature,
+        function.body,
+        options,
+        in_walk,
+        request.comment,
+    );
     if muted.is_some() {
         return found;
     }

@@ -3,8 +3,8 @@
 use proc_macro2::Span;
 use syn::{Block, Expr, ExprMethodCall, Pat};
 
+use super::findings::{Iteration, Taken};
 use super::scopes::Scopes;
-use super::{Iteration, Taken};
 use crate::ast::{last_name, peel_groups, variable};
 
 /// A loop's parts.

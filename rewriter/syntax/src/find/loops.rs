@@ -1,115 +1,19 @@
-//! The walk through a loop, and what becomes of each loop.
+//! What the walk notes about each loop, and what becomes of it.
 
 use std::cell::OnceCell;
 
-use syn::visit::Visit;
 use syn::{Expr, ExprMethodCall};
 
-use super::fact::{Fact, LoopId, Value};
-use super::flow::{self, Flows};
+use super::fact::LoopId;
+use super::findings::{Counting, Form, LoopSite, Region, Site};
 use super::header::Header;
-use super::walk::Walker;
-use super::{Counting, Form, Kind, LoopSite, Position, Reason, Region, Site};
+use super::state::{Loop, Walker};
+use super::verdict::{Kind, Reason};
 use crate::ast::address;
-use crate::layer::calls_layer_inside;
-use crate::options::Options;
 use crate::vocabulary::needs_both_ends;
 
-/// A loop that the walk has met.
-pub(super) struct Loop<'a> {
-    header: Header<'a>,
-    position: Option<Position<'a>>,
-    parent: Option<LoopId>,
-    pub(super) options: Options,
-    pub(super) is_marked: bool,
-    /// Each region, with the loop whose rounds are its turns.
-    regions: Vec<(Region<'a>, LoopId)>,
-    label: String,
-    conditional: bool,
-    reason: Reason,
-    flows: OnceCell<Flows<'a>>,
-}
-
-impl<'a> Loop<'a> {
-    pub(super) fn note(&mut self, reason: Reason) {
-        self.reason = self.reason.max(reason);
-    }
-
-    pub(super) fn flows(&self) -> &Flows<'a> {
-        let accumulator = self.header.accumulator.map(|(pattern, _)| pattern);
-        self.flows
-            .get_or_init(|| Flows::of(self.header.repeated, accumulator))
-    }
-
-    /// Most closures over iterators have nothing to do with models.
-    fn is_worth_listing(&self) -> bool {
-        self.header.block.is_some()
-            || (Reason::OnlyBuilds..=Reason::HoldsSite).contains(&self.reason)
-            || calls_layer_inside(self.header.expr)
-    }
-
-    pub(super) fn can_hold_counter(&self) -> bool {
-        self.header.block.is_some() && self.position.is_some()
-    }
-}
-
 impl<'a> Walker<'a, '_> {
-    pub(super) fn walk_loop(&mut self, header: Header<'a>) {
-        let Header {
-            expr,
-            items,
-            block,
-            accumulator,
-            repeated,
-            ..
-        } = header;
-        let before = items.map(|items| items.iterable).into_iter();
-        for operand in before.chain(accumulator.map(|(_, first)| first)) {
-            self.visit_expr(operand);
-        }
-
-        let outer = self.position;
-        let containers = items.map(|items| self.scopes.containers(items.pattern, items.iterable));
-        let first = accumulator.map(|(pattern, first)| (pattern, self.scopes.fact(first)));
-        let id = self.open_loop(header);
-        let scope = self.scopes.enter();
-        for name in flow::assigned(repeated) {
-            if let Some(mut fact) = self.scopes.lookup(name).cloned() {
-                fact.changes_in = Some(id);
-                self.scopes.declare(name, fact);
-            }
-        }
-        if let Some((pattern, first)) = first {
-            let mut carried = Fact::of(first.value);
-            carried.depth = first.depth;
-            self.scopes.bind(pattern, carried);
-        }
-        for (pattern, container) in containers.into_iter().flatten() {
-            let is_number = container.name.is_none() && container.value == Value::Other;
-            let mut item = container.element(Some(id));
-            item.depth = self.scopes.open_loops.len();
-            if is_number {
-                (item.container, item.element_in) = (None, None);
-            }
-            self.scopes.bind(pattern, item);
-        }
-        if let Expr::While(repeat) = expr {
-            // The turn is taken in the body, so the condition cannot use it.
-            let horizon = std::mem::replace(&mut self.first_visible_turn, id + 1);
-            self.visit_expr(&repeat.cond);
-            self.first_visible_turn = horizon;
-        }
-        self.position = None;
-        match block {
-            Some(block) => self.visit_block(block),
-            None => self.visit_expr(repeated),
-        }
-        self.scopes.leave(scope);
-        self.scopes.open_loops.pop();
-        self.position = outer;
-    }
-
-    fn open_loop(&mut self, header: Header<'a>) -> LoopId {
+    pub(super) fn open_loop(&mut self, header: Header<'a>) -> LoopId {
         let id = self.loops.len();
         let mark = self.marked_loops.remove(&address(header.expr));
         let reason = if header.is_wrapped() {

@@ -1,28 +1,16 @@
 //! Statements that the user marked or skipped where they stand.
 
-use proc_macro2::Span;
 use syn::spanned::Spanned;
-use syn::{Attribute, Error, Expr, Stmt};
+use syn::{Error, Expr, Stmt};
 
+use super::findings::{Form, Mark, Region, Site};
 use super::header::Header;
-use super::walk::Walker;
-use super::{Form, Kind, Region, Site};
+use super::state::Walker;
+use super::verdict::Kind;
 use crate::ast::{self, address, sole_operand};
 use crate::call::{can_end_region, spine};
 use crate::layer::{called_layer, container_name};
 use crate::options::Options;
-
-/// Reads the mark in the comment above a statement.
-pub(super) type Comments<'r> = &'r dyn Fn(&Stmt) -> Option<syn::Result<Mark<'static>>>;
-
-/// A `#[checkpoint]` on a statement, or a comment that stands for one.
-#[derive(Clone)]
-pub(crate) struct Mark<'a> {
-    pub(crate) options: Options,
-    pub(crate) at: Span,
-    /// `None` for a comment.
-    pub(crate) attribute: Option<&'a Attribute>,
-}
 
 impl<'a> Walker<'a, '_> {
     pub(super) fn mark_of(&self, statement: &'a Stmt) -> Option<syn::Result<Mark<'a>>> {

@@ -3,8 +3,9 @@
 use syn::Expr;
 
 use super::fact::{Fact, LoopId, Value};
-use super::walk::Walker;
-use super::{Form, Kind, Reason, Region, Site};
+use super::findings::{Form, Region, Site};
+use super::state::Walker;
+use super::verdict::{Kind, Reason};
 use crate::ast::{address, is_compound_assignment, is_self, peel, variable};
 use crate::call::{Call, can_end_region, spine};
 

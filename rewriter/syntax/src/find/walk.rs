@@ -1,106 +1,39 @@
 //! One pass over a function's body, which keeps track of what is in scope.
 
-use std::cell::OnceCell;
-use std::collections::{HashMap, HashSet};
-
 use syn::visit::{self, Visit};
 use syn::{Block, Expr, ExprClosure, FnArg, Signature, Stmt};
 
-use super::fact::{Fact, LoopId, Value};
+use super::fact::{Fact, Value};
+use super::findings::{Findings, Position};
+use super::flow;
 use super::header::Header;
-use super::loops::Loop;
-use super::marks::Comments;
-use super::scopes::Scopes;
-use super::{Findings, Function, Position, Reason};
-use crate::ast::{self, address, mentions, peel, peel_groups};
+use super::state::{Comments, Walker};
+use super::verdict::Reason;
+use crate::ast::{self, address, peel, peel_groups};
 use crate::call::Call;
 use crate::options::Options;
 use crate::vocabulary::{makes_module, stores_closure};
 
-pub(super) struct Walker<'a, 'r> {
-    pub(super) options: &'r Options,
-    pub(super) comment: Comments<'r>,
-    pub(super) found: Findings<'a>,
-    pub(super) scopes: Scopes,
-    pub(super) loops: Vec<Loop<'a>>,
-    /// The options of marked loops that the walk has yet to reach, by address.
-    pub(super) marked_loops: HashMap<usize, Options>,
-    /// The expressions that were searched for layer calls as part of a larger one.
-    pub(super) examined: HashSet<usize>,
-    /// The iterators that are run backwards.
-    pub(super) reversed: HashSet<usize>,
-    /// The address of the expression whose value the current statement throws away.
-    discarded: usize,
-    /// The current statement, unless a closure or a loop has begun since.
-    pub(super) position: Option<Position<'a>>,
-    /// Why nothing is wrapped here.
-    pub(super) muted: Option<Reason>,
-    /// The turns of loops before this one are out of reach here.
-    pub(super) first_visible_turn: LoopId,
-    pub(super) is_conditional: bool,
-    /// Whether this is code in which a value of unknown type is likely to be a tensor.
-    pub(super) handles_tensors: bool,
+pub(super) fn walk<'a>(
+    signature: &'a Signature,
     body: &'a Block,
-    body_names_tch: OnceCell<bool>,
+    options: &Options,
+    muted: Option<Reason>,
+    comment: Comments<'_>,
+) -> Findings<'a> {
+    let mut walker = Walker::new(signature, body, options, comment);
+    walker.muted = muted.or_else(|| unfit(signature));
+    for input in &signature.inputs {
+        if let FnArg::Typed(parameter) = input {
+            walker.scopes.bind_typed(parameter, Fact::default());
+        }
+    }
+    walker.visit_block(body);
+    walker.settle_loops();
+    walker.found
 }
 
-impl<'a, 'r> Walker<'a, 'r> {
-    pub(super) fn run(
-        function: &Function<'a>,
-        options: &'r Options,
-        muted: Option<Reason>,
-        comment: Comments<'r>,
-    ) -> Findings<'a> {
-        let signature = function.signature;
-        let mut walker = Self {
-            options,
-            comment,
-            found: Findings::default(),
-            scopes: Scopes::default(),
-            loops: Vec::new(),
-            marked_loops: HashMap::new(),
-            examined: HashSet::new(),
-            reversed: HashSet::new(),
-            discarded: 0,
-            position: None,
-            muted: muted.or_else(|| unfit(signature)),
-            first_visible_turn: 0,
-            is_conditional: false,
-            handles_tensors: function.is_named_forward() || mentions(signature, &["Tensor"]),
-            body: function.body,
-            body_names_tch: OnceCell::new(),
-        };
-        for input in &signature.inputs {
-            if let FnArg::Typed(parameter) = input {
-                walker.scopes.bind_typed(parameter, Fact::default());
-            }
-        }
-        walker.visit_block(function.body);
-        walker.settle_loops();
-        walker.found
-    }
-
-    /// Like `handles_tensors`, but also true of a `main` that only makes its tensors itself.
-    pub(super) fn is_about_tensors(&self) -> bool {
-        let names_tch = || mentions(self.body, &["Tensor", "nn", "tch"]);
-        self.handles_tensors || *self.body_names_tch.get_or_init(names_tch)
-    }
-
-    /// Whether the current statement does something with the value of `call`.
-    pub(super) fn is_used(&self, call: &Call<'a>) -> bool {
-        self.discarded != address(call.expr)
-    }
-
-    pub(super) fn fact_of_receiver(&self, call: &Call<'a>) -> Fact {
-        let fact = call.receiver.map(|receiver| self.scopes.fact(receiver));
-        fact.unwrap_or_default()
-    }
-
-    /// Keeps the calls among `nodes` from being claimed again when the walk reaches them.
-    pub(super) fn note_examined(&mut self, nodes: &[&'a Expr]) {
-        self.examined.extend(nodes.iter().copied().map(address));
-    }
-
+impl<'a> Walker<'a, '_> {
     fn walk_statement(&mut self, position: Position<'a>, statement: &'a Stmt) {
         self.position = Some(position);
         let outer = self.muted;
@@ -138,6 +71,61 @@ impl<'a, 'r> Walker<'a, 'r> {
         self.muted = outer.max(Some(reason));
         visit::visit_expr(self, expr);
         self.muted = outer;
+    }
+
+    fn walk_loop(&mut self, header: Header<'a>) {
+        let Header {
+            expr,
+            items,
+            block,
+            accumulator,
+            repeated,
+            ..
+        } = header;
+        let before = items.map(|items| items.iterable).into_iter();
+        for operand in before.chain(accumulator.map(|(_, first)| first)) {
+            self.visit_expr(operand);
+        }
+
+        let outer = self.position;
+        let containers = items.map(|items| self.scopes.containers(items.pattern, items.iterable));
+        let first = accumulator.map(|(pattern, first)| (pattern, self.scopes.fact(first)));
+        let id = self.open_loop(header);
+        let scope = self.scopes.enter();
+        for name in flow::assigned(repeated) {
+            if let Some(mut fact) = self.scopes.lookup(name).cloned() {
+                fact.changes_in = Some(id);
+                self.scopes.declare(name, fact);
+            }
+        }
+        if let Some((pattern, first)) = first {
+            let mut carried = Fact::of(first.value);
+            carried.depth = first.depth;
+            self.scopes.bind(pattern, carried);
+        }
+        for (pattern, container) in containers.into_iter().flatten() {
+            let is_number = container.name.is_none() && container.value == Value::Other;
+            let mut item = container.element(Some(id));
+            item.depth = self.scopes.open_loops.len();
+            if is_number {
+                (item.container, item.element_in) = (None, None);
+            }
+            self.scopes.bind(pattern, item);
+        }
+        if let Expr::While(repeat) = expr {
+            // The turn is taken in the body, so the condition cannot use it.
+            let horizon = std::mem::replace(&mut self.first_visible_turn, id + 1);
+            self.visit_expr(&repeat.cond);
+            self.first_visible_turn = horizon;
+        }
+        self.position = None;
+        match block {
+            Some(block) => self.visit_block(block),
+            None => self.visit_expr(repeated),
+        }
+        self.scopes.leave(scope);
+        self.scopes.open_loops.pop();
+        self.position = outer;
     }
 
     fn walk_call(&mut self, call: &Call<'a>) {

@@ -1,0 +1,116 @@
+//! What the finder hands back: sites, their forms, and marks.
+
+use std::collections::BTreeSet;
+
+use proc_macro2::Span;
+use syn::{Attribute, Block, Expr, Pat};
+
+use super::verdict::{Kind, Reason};
+use crate::options::Options;
+
+/// A place to wrap.
+pub(crate) struct Site<'a> {
+    pub(crate) kind: Kind,
+    /// The container's or submodule's name; empty for a whole method.
+    pub(crate) label: String,
+    /// A token on the site's own line, whose span generated code takes.
+    pub(crate) anchor: Span,
+    pub(crate) options: Options,
+    pub(crate) form: Form<'a>,
+}
+
+pub(crate) enum Form<'a> {
+    Loop(LoopSite<'a>),
+    Call(&'a Expr),
+    Whole,
+}
+
+pub(crate) struct LoopSite<'a> {
+    pub(crate) expr: &'a Expr,
+    pub(crate) counting: Counting<'a>,
+    pub(crate) regions: Vec<Region<'a>>,
+    /// How many sites' loops lie around this one.
+    pub(crate) depth: usize,
+    /// Whether a `#[cfg]` may take regions away, and leave their turn unused.
+    pub(crate) conditional: bool,
+}
+
+/// Where a loop's turns come from.
+pub(crate) enum Counting<'a> {
+    Items(Iteration<'a>),
+    /// A counter is declared at `before`, and advanced at the top of each of `bodies`.
+    Counter {
+        before: Position<'a>,
+        bodies: Vec<&'a Block>,
+    },
+}
+
+/// The header of a loop over an iterator.
+#[derive(Clone, Copy)]
+pub(crate) struct Iteration<'a> {
+    pub(crate) pattern: &'a Pat,
+    pub(crate) iterable: &'a Expr,
+    pub(crate) taken: Taken,
+}
+
+/// How a loop takes its iterator.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Taken {
+    ByFor,
+    AsReceiver,
+    /// As the receiver of a method that leaves it usable, such as `try_fold`.
+    ByMutableBorrow,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) enum Region<'a> {
+    /// An expression that calls the layer.
+    Call(&'a Expr),
+    /// A call of `Sequential::add`.
+    Add(&'a syn::ExprMethodCall),
+}
+
+/// The place before a statement.
+#[derive(Clone, Copy)]
+pub(crate) struct Position<'a> {
+    pub(crate) block: &'a Block,
+    pub(crate) index: usize,
+}
+
+/// A `#[checkpoint]` on a statement, or a comment that stands for one.
+#[derive(Clone)]
+pub(crate) struct Mark<'a> {
+    pub(crate) options: Options,
+    pub(crate) at: Span,
+    /// `None` for a comment.
+    pub(crate) attribute: Option<&'a Attribute>,
+}
+
+/// All that the finder has to say about one function.
+#[derive(Default)]
+pub(crate) struct Findings<'a> {
+    pub(crate) sites: Vec<Site<'a>>,
+    pub(crate) passed_over: Vec<(&'a Expr, Reason)>,
+    /// The fields that are called like layers.
+    pub(crate) called_fields: BTreeSet<String>,
+    /// The marked statements.
+    pub(crate) marks: Vec<(Position<'a>, Mark<'a>)>,
+    pub(crate) errors: Vec<syn::Error>,
+}
+
+impl Findings<'_> {
+    /// Whether the function is one region.
+    pub(crate) fn is_whole(&self) -> bool {
+        self.sites.iter().any(|site| site.kind == Kind::Whole)
+    }
+}
+
+impl<'a> Position<'a> {
+    /// The place before the first statement that is not an item.
+    pub(crate) fn top_of(block: &'a Block) -> Self {
+        let is_item = |statement: &&syn::Stmt| matches!(statement, syn::Stmt::Item(_));
+        let items = block.stmts.iter().take_while(is_item).count();
+        let index = items.min(block.stmts.len().saturating_sub(1));
+        Self { block, index }
+    }
+}
