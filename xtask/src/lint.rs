@@ -1,5 +1,9 @@
 //! `cargo xtask lint`.
 
+mod circle;
+mod imports;
+mod paths;
+
 use std::fs::{self, File};
 use std::path::Path;
 use std::process::Command;
@@ -24,6 +28,8 @@ const UNSEEN_BY_CARGO: [&str; 3] = [
 
 /// Runs each formatter and linter, the quickest first.
 pub(crate) fn run(setup: &Setup) -> Result<()> {
+    imports::check()?;
+
     let tools = Venv::cached("lint-tools", Path::new("python3"), TOOLS)?;
     let tool = |name: &str| {
         let mut tool = Command::new(tools.program(name));
