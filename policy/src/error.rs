@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use crate::OPTIONS;
+use crate::option::PolicyOption;
 
 /// An option that is unknown, has a bad value, or contradicts another.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -28,6 +28,16 @@ pub enum PolicyError {
     },
 }
 
+impl PolicyError {
+    pub(crate) fn bad_value(option: PolicyOption, value: impl Into<String>) -> Self {
+        Self::BadValue {
+            option: option.name(),
+            value: value.into(),
+            expected: option.expected(),
+        }
+    }
+}
+
 impl fmt::Display for PolicyError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
@@ -36,7 +46,7 @@ impl fmt::Display for PolicyError {
                  drew, since anything else only buys wrong gradients; remove the option",
             ),
             Self::UnknownOption(name) => {
-                let names = OPTIONS.map(|option| option.name);
+                let names = PolicyOption::ALL.map(PolicyOption::name);
                 write!(f, "unknown option `{name}`; ")?;
                 match closest(name, names) {
                     Some(near) => write!(f, "did you mean `{near}`?"),

@@ -6,9 +6,11 @@
 #![forbid(unsafe_code)]
 
 mod error;
+mod option;
 mod policy;
 mod values;
 
 pub use error::{PolicyError, closest};
-pub use policy::{OPTIONS, OptionHelp, Policy, TAPE_OPTIONS};
+pub use option::PolicyOption;
+pub use policy::Policy;
 pub use values::{Budget, Group, Keep, Offload};

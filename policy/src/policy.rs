@@ -1,91 +1,10 @@
 //! A set of options, and how sets combine.
 
-use crate::values::parse_count;
-use crate::{Budget, Group, Keep, Offload, PolicyError};
+use std::fmt::Display;
 
-/// One option, as help texts and error messages describe it.
-#[derive(Clone, Copy, Debug)]
-pub struct OptionHelp {
-    /// The option's name, and its flag's.
-    pub name: &'static str,
-    /// A placeholder for its value.
-    pub value_name: &'static str,
-    /// What it does.
-    pub summary: &'static str,
-    /// The values that it takes.
-    pub expected: &'static str,
-}
-
-/// Every policy option.
-pub const OPTIONS: [OptionHelp; 6] = [
-    OptionHelp {
-        name: "every",
-        value_name: "N",
-        summary: "Checkpoint each Nth layer: 2 means the second, fourth, ...",
-        expected: "a whole number from 1 up, where 1 means every layer",
-    },
-    OptionHelp {
-        name: "first",
-        value_name: "N",
-        summary: "Checkpoint only the first N layers",
-        expected: "a whole number from 1 up",
-    },
-    OptionHelp {
-        name: "group",
-        value_name: "N|sqrt",
-        summary: "Also free the boundaries inside each run of N layers",
-        expected: r#"a whole number from 1 up, or "sqrt""#,
-    },
-    OptionHelp {
-        name: "keep",
-        value_name: "OPERATORS",
-        summary: "Keep these results instead of replaying them: none, matmul, alternate_matmul, \
-                  all, or operator names with commas between",
-        expected: r#""none", "matmul", "alternate_matmul", "all", or operator names such as "mm, bmm""#,
-    },
-    OptionHelp {
-        name: "offload",
-        value_name: "none|host|disk",
-        summary: "Move what a region holds off the device until backward",
-        expected: r#""none", "host" or "disk""#,
-    },
-    OptionHelp {
-        name: "budget",
-        value_name: "SIZE|PERCENT",
-        summary: "Hold at most this much until backward, and choose what to keep for the least time",
-        expected: r#"a size such as "2GiB", or a share of up to 100% such as "25%""#,
-    },
-];
-
-/// The options that the reentrant scheme cannot follow, since it records no operators.
-pub const TAPE_OPTIONS: [&str; 4] = ["keep", "group", "offload", "budget"];
-
-const CONFLICTS: [([&str; 2], &str); 6] = [
-    (
-        ["group", "every"],
-        "a group is a run of layers that are all checkpointed",
-    ),
-    (
-        ["budget", "every"],
-        "a layer that is left out would hold bytes beyond the budget",
-    ),
-    (
-        ["budget", "first"],
-        "a layer that is left out would hold bytes beyond the budget",
-    ),
-    (
-        ["budget", "group"],
-        "a budget plans for layers whose boundaries are held",
-    ),
-    (
-        ["budget", "keep"],
-        "a budget chooses for itself what to keep",
-    ),
-    (
-        ["budget", "offload"],
-        "a budget plans for values that stay on the device",
-    ),
-];
+use crate::error::PolicyError;
+use crate::option::{CONFLICTS, PolicyOption};
+use crate::values::{Budget, Group, Keep, Offload, parse_count};
 
 /// Which layers become regions, and what a region keeps or offloads.
 ///
@@ -157,7 +76,8 @@ impl Policy {
     ) -> Result<Self, PolicyError> {
         let mut policy = Self::new();
         for (name, value) in entries {
-            policy.set(name, value)?;
+            let unknown = || PolicyError::UnknownOption(name.to_owned());
+            policy.set(PolicyOption::named(name).ok_or_else(unknown)?, value)?;
         }
         policy.check()?;
         Ok(policy)
@@ -165,11 +85,13 @@ impl Policy {
 
     /// Refuses a value that is out of range, and options that contradict each other.
     pub fn check(&self) -> Result<(), PolicyError> {
-        for (name, value) in self.entries() {
-            Self::new().set(name, &value)?;
+        for option in PolicyOption::ALL {
+            if !self.is_in_range(option) {
+                let value = self.text(option).unwrap_or_default();
+                return Err(PolicyError::bad_value(option, value));
+            }
         }
-        let holds = |options: [&str; 2]| options.iter().all(|name| self.has_effect(name));
-        refuse_first_conflict(holds)
+        refuse_first_conflict(|[one, other]| self.has_effect(one) && self.has_effect(other))
     }
 }
 
@@ -177,48 +99,30 @@ impl Policy {
 #[doc(hidden)]
 impl Policy {
     /// Sets one option from its value as text. A list has commas between its items.
-    pub fn set(&mut self, name: &str, value: &str) -> Result<(), PolicyError> {
-        let unknown = || PolicyError::UnknownOption(name.to_owned());
-        let option = OPTIONS.iter().find(|option| option.name == name);
-        let option = option.ok_or_else(unknown)?;
-        let bad = || PolicyError::BadValue {
-            option: option.name,
-            value: value.to_owned(),
-            expected: option.expected,
-        };
+    pub fn set(&mut self, option: PolicyOption, value: &str) -> Result<(), PolicyError> {
+        let bad = || PolicyError::bad_value(option, value);
         let text = value.trim();
-        match name {
-            "every" => self.every = Some(parse_count(text).ok_or_else(bad)?),
-            "first" => self.first = Some(parse_count(text).ok_or_else(bad)?),
-            "group" => self.group = Some(Group::parse(text).ok_or_else(bad)?),
-            "keep" => self.keep = Some(Keep::parse(text).ok_or_else(bad)?),
-            "offload" => self.offload = Some(Offload::parse(text).ok_or_else(bad)?),
-            "budget" => self.budget = Some(Budget::parse(text).ok_or_else(bad)?),
-            _ => return Err(unknown()),
+        match option {
+            PolicyOption::Every => self.every = Some(parse_count(text).ok_or_else(bad)?),
+            PolicyOption::First => self.first = Some(parse_count(text).ok_or_else(bad)?),
+            PolicyOption::Group => self.group = Some(Group::parse(text).ok_or_else(bad)?),
+            PolicyOption::Keep => self.keep = Some(Keep::parse(text).ok_or_else(bad)?),
+            PolicyOption::Offload => self.offload = Some(Offload::parse(text).ok_or_else(bad)?),
+            PolicyOption::Budget => self.budget = Some(Budget::parse(text).ok_or_else(bad)?),
         }
         Ok(())
     }
 
     /// The options that are set, with their values as [`Policy::set`] takes them.
-    pub fn entries(&self) -> Vec<(&'static str, String)> {
-        let values = [
-            self.every.map(|value| value.to_string()),
-            self.first.map(|value| value.to_string()),
-            self.group.map(|value| value.to_string()),
-            self.keep.as_ref().map(|value| value.to_string()),
-            self.offload.map(|value| value.to_string()),
-            self.budget.map(|value| value.to_string()),
-        ];
-        let named = OPTIONS.iter().zip(values);
-        named
-            .filter_map(|(option, value)| Some((option.name, value?)))
-            .collect()
+    pub fn entries(&self) -> impl Iterator<Item = (PolicyOption, String)> {
+        let options = PolicyOption::ALL.into_iter();
+        options.filter_map(|option| Some((option, self.text(option)?)))
     }
 
-    /// Refuses the option `name` if it would contradict one of these.
-    pub fn admits(&self, name: &str) -> Result<(), PolicyError> {
+    /// Refuses `option` if it would contradict one of these.
+    pub fn admits(&self, option: PolicyOption) -> Result<(), PolicyError> {
         refuse_first_conflict(|[one, other]| {
-            (name == one && self.has_effect(other)) || (name == other && self.has_effect(one))
+            (option == one && self.has_effect(other)) || (option == other && self.has_effect(one))
         })
     }
 
@@ -233,46 +137,85 @@ impl Policy {
     }
 
     /// An option that is in effect, and that the reentrant scheme cannot follow.
-    pub fn option_needing_a_tape(&self) -> Option<&'static str> {
-        TAPE_OPTIONS.into_iter().find(|name| match *name {
-            "keep" => self.keep.as_ref().is_some_and(|keep| *keep != Keep::None),
-            name => self.has_effect(name),
-        })
+    pub fn option_needing_a_tape(&self) -> Option<PolicyOption> {
+        let mut options = PolicyOption::ALL.into_iter();
+        options.find(|option| option.needs_a_tape() && self.has_effect(*option))
     }
 
     /// This policy under `above`, whose options replace these and drop any that contradict them.
     pub fn overridden_by(&self, above: &Self) -> Self {
-        let survives = |name| above.admits(name).is_ok();
-        let keep = self.keep.as_ref().filter(|_| survives("keep"));
-        Self {
-            every: above.every.or(self.every.filter(|_| survives("every"))),
-            first: above.first.or(self.first.filter(|_| survives("first"))),
-            group: above.group.or(self.group.filter(|_| survives("group"))),
-            keep: above.keep.as_ref().or(keep).cloned(),
-            offload: above
-                .offload
-                .or(self.offload.filter(|_| survives("offload"))),
-            budget: above.budget.or(self.budget.filter(|_| survives("budget"))),
+        let mut policy = self.clone();
+        for option in PolicyOption::ALL {
+            if above.is_set(option) || above.admits(option).is_err() {
+                policy.copy(option, above);
+            }
+        }
+        policy
+    }
+}
+
+impl Policy {
+    fn is_set(&self, option: PolicyOption) -> bool {
+        self.value(option).is_some()
+    }
+
+    fn text(&self, option: PolicyOption) -> Option<String> {
+        self.value(option).map(ToString::to_string)
+    }
+
+    fn value(&self, option: PolicyOption) -> Option<&dyn Display> {
+        Some(match option {
+            PolicyOption::Every => self.every.as_ref()?,
+            PolicyOption::First => self.first.as_ref()?,
+            PolicyOption::Group => self.group.as_ref()?,
+            PolicyOption::Keep => self.keep.as_ref()?,
+            PolicyOption::Offload => self.offload.as_ref()?,
+            PolicyOption::Budget => self.budget.as_ref()?,
+        })
+    }
+
+    fn copy(&mut self, option: PolicyOption, source: &Self) {
+        match option {
+            PolicyOption::Every => self.every = source.every,
+            PolicyOption::First => self.first = source.first,
+            PolicyOption::Group => self.group = source.group,
+            PolicyOption::Keep => self.keep.clone_from(&source.keep),
+            PolicyOption::Offload => self.offload = source.offload,
+            PolicyOption::Budget => self.budget = source.budget,
         }
     }
 
-    /// An option that only spells out its default contradicts nothing. `keep = "none"` does
-    /// contradict a budget, which exists to keep things.
-    fn has_effect(&self, name: &str) -> bool {
-        match name {
-            "every" => self.every.is_some_and(|n| n != 1),
-            "first" => self.first.is_some(),
-            "group" => self.groups(),
-            "keep" => self.keep.is_some(),
-            "offload" => self.offloads(),
-            _ => self.budget.is_some(),
+    /// The builder takes values that no text would give.
+    fn is_in_range(&self, option: PolicyOption) -> bool {
+        match option {
+            PolicyOption::Every => self.every != Some(0),
+            PolicyOption::First => self.first != Some(0),
+            PolicyOption::Group => self.group != Some(Group::Layers(0)),
+            PolicyOption::Keep => self.keep.as_ref().is_none_or(Keep::is_well_formed),
+            PolicyOption::Offload => true,
+            PolicyOption::Budget => self.budget.is_none_or(Budget::is_in_range),
+        }
+    }
+
+    /// An option that only spells out its default contradicts nothing.
+    fn has_effect(&self, option: PolicyOption) -> bool {
+        match option {
+            PolicyOption::Every => self.every.is_some_and(|n| n != 1),
+            PolicyOption::First => self.first.is_some(),
+            PolicyOption::Group => self.groups(),
+            PolicyOption::Keep => self.keep.as_ref().is_some_and(|keep| *keep != Keep::None),
+            PolicyOption::Offload => self.offloads(),
+            PolicyOption::Budget => self.budget.is_some(),
         }
     }
 }
 
-fn refuse_first_conflict(holds: impl Fn([&str; 2]) -> bool) -> Result<(), PolicyError> {
+fn refuse_first_conflict(holds: impl Fn([PolicyOption; 2]) -> bool) -> Result<(), PolicyError> {
     match CONFLICTS.into_iter().find(|(options, _)| holds(*options)) {
-        Some((options, reason)) => Err(PolicyError::Conflict { options, reason }),
+        Some((options, reason)) => Err(PolicyError::Conflict {
+            options: options.map(PolicyOption::name),
+            reason,
+        }),
         None => Ok(()),
     }
 }

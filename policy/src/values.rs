@@ -79,6 +79,13 @@ impl Keep {
         let names: Option<Vec<_>> = text.split(',').map(operator_name).collect();
         names.map(Self::Operators)
     }
+
+    pub(crate) fn is_well_formed(&self) -> bool {
+        let Self::Operators(names) = self else {
+            return true;
+        };
+        !names.is_empty() && names.iter().all(|name| operator_name(name).is_some())
+    }
 }
 
 /// Takes `mm`, `aten::mm` and PyTorch's `torch.ops.aten.mm.default` alike.
@@ -110,13 +117,19 @@ impl Budget {
     }
 
     pub(crate) fn parse(text: &str) -> Option<Self> {
-        if let Some(number) = text.strip_suffix('%') {
-            let percent: f64 = number.trim().parse().ok()?;
-            return (percent > 0.0 && percent <= 100.0).then_some(Self::Percent(percent));
-        }
-        let bytes = text.parse::<bytesize::ByteSize>().ok()?.as_u64();
+        let budget = match text.strip_suffix('%') {
+            Some(number) => Self::Percent(number.trim().parse().ok()?),
+            None => Self::Bytes(text.parse::<bytesize::ByteSize>().ok()?.as_u64()),
+        };
         // The parser saturates where the size overflows.
-        (bytes > 0 && bytes < u64::MAX).then_some(Self::Bytes(bytes))
+        (budget.is_in_range() && budget != Self::Bytes(u64::MAX)).then_some(budget)
+    }
+
+    pub(crate) fn is_in_range(self) -> bool {
+        match self {
+            Self::Bytes(bytes) => bytes > 0,
+            Self::Percent(percent) => percent > 0.0 && percent <= 100.0,
+        }
     }
 }
 

@@ -1,6 +1,6 @@
 //! Reading, checking and combining options.
 
-use tch_checkpoint_policy::{Budget, Group, Keep, Offload, Policy};
+use tch_checkpoint_policy::{Budget, Group, Keep, Offload, Policy, PolicyOption};
 
 fn refusal(entries: &[(&str, &str)]) -> String {
     Policy::parse(entries.iter().copied())
@@ -33,7 +33,8 @@ fn budgets_read_back_as_written() {
     ] {
         let policy = Policy::parse([("budget", text)]).unwrap();
         assert_eq!(policy.budget, Some(budget));
-        assert_eq!(policy.entries(), [("budget", text.to_owned())]);
+        let entries = Vec::from_iter(policy.entries());
+        assert_eq!(entries, [(PolicyOption::Budget, text.to_owned())]);
     }
 }
 
@@ -56,7 +57,26 @@ fn bad_values_are_refused_by_name() {
             "{name} = {value}"
         );
     }
-    assert!(Policy::new().every(0).check().is_err());
+}
+
+#[test]
+fn the_builder_is_refused_in_the_same_words_as_text() {
+    let operators =
+        |names: &[&str]| Keep::Operators(names.iter().map(|&name| name.into()).collect());
+    for (built, entry) in [
+        (Policy::new().every(0), ("every", "0")),
+        (Policy::new().first(0), ("first", "0")),
+        (Policy::new().group(Group::Layers(0)), ("group", "0")),
+        (Policy::new().keep(operators(&[])), ("keep", "")),
+        (Policy::new().keep(operators(&["m m"])), ("keep", "m m")),
+        (Policy::new().budget(Budget::Bytes(0)), ("budget", "0GiB")),
+        (
+            Policy::new().budget(Budget::Percent(f64::NAN)),
+            ("budget", "NaN%"),
+        ),
+    ] {
+        assert_eq!(built.check().unwrap_err().to_string(), refusal(&[entry]));
+    }
 }
 
 #[test]
@@ -67,8 +87,10 @@ fn unknown_options_get_advice() {
 
 #[test]
 fn a_conflict_names_both_options() {
-    let message = refusal(&[("offload", "host"), ("budget", "25%")]);
-    assert!(message.starts_with("`budget` conflicts with `offload`"));
+    for other in ["every", "first"] {
+        let message = refusal(&[(other, "2"), ("budget", "25%")]);
+        assert!(message.starts_with(&format!("`budget` conflicts with `{other}`")));
+    }
     assert!(Policy::parse([("every", "1"), ("group", "4")]).is_ok());
 }
 
@@ -80,4 +102,17 @@ fn a_higher_source_drops_only_what_contradicts_it() {
         below.overridden_by(&above),
         above.clone().keep(Keep::Matmul)
     );
+}
+
+#[test]
+fn a_budget_combines_with_keep_group_and_offload() {
+    let others = Policy::new()
+        .keep(Keep::Matmul)
+        .group(Group::Sqrt)
+        .offload(Offload::Disk);
+    let budget = Policy::new().budget(Budget::Percent(25.0));
+    let all = others.clone().budget(Budget::Percent(25.0));
+    assert_eq!(all.check(), Ok(()));
+    assert_eq!(others.overridden_by(&budget), all);
+    assert_eq!(budget.overridden_by(&others), all);
 }

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use anyhow::{Error, Result};
 use clap::{Arg, ArgMatches, Command, FromArgMatches, Parser, ValueEnum};
-use tch_checkpoint_policy::OPTIONS;
+use tch_checkpoint_policy::PolicyOption;
 use tch_checkpoint_syntax::names::parse_names;
 use tch_checkpoint_syntax::options::Options;
 use tch_checkpoint_syntax::source::{Emit, Job};
@@ -169,13 +169,13 @@ struct PolicyFlags(Vec<(&'static str, String)>);
 
 impl clap::Args for PolicyFlags {
     fn augment_args(command: Command) -> Command {
-        command.args(OPTIONS.map(|option| {
-            Arg::new(option.name)
-                .long(option.name)
-                .value_name(option.value_name)
+        command.args(PolicyOption::ALL.map(|option| {
+            Arg::new(option.name())
+                .long(option.name())
+                .value_name(option.value_name())
                 .allow_negative_numbers(true)
                 .conflicts_with("undo")
-                .help(option.summary)
+                .help(option.summary())
                 .help_heading("Policy")
         }))
     }
@@ -188,8 +188,8 @@ impl clap::Args for PolicyFlags {
 impl FromArgMatches for PolicyFlags {
     fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
         let given = |name| Some((name, matches.get_one::<String>(name)?.clone()));
-        let names = OPTIONS.iter().map(|option| option.name);
-        Ok(Self(names.filter_map(given).collect()))
+        let names = PolicyOption::ALL.map(PolicyOption::name);
+        Ok(Self(names.into_iter().filter_map(given).collect()))
     }
 
     fn update_from_arg_matches(&mut self, matches: &ArgMatches) -> Result<(), clap::Error> {

@@ -6,7 +6,7 @@ fn forward_1() {}
 #[checkpoint(every = 2, group = 4)]
 fn forward_2() {}
 
-#[checkpoint(budget = "1GiB", keep = "matmul")]
+#[checkpoint(budget = "1GiB", first = 2)]
 fn forward_3() {}
 
 #[checkpoint(whole, modules = "mlp")]

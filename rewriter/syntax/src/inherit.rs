@@ -73,7 +73,9 @@ pub fn struct_options_of(owner: &impl ToTokens) -> TokenStream {
 
 /// The policy as the runtime takes it.
 pub fn options_table(options: &Options) -> TokenStream {
-    let entries = options.policy.entries().into_iter();
-    let entries = entries.map(|(name, value)| quote!((#name, #value)));
+    let entries = options.policy.entries().map(|(option, value)| {
+        let name = option.name();
+        quote!((#name, #value))
+    });
     quote!(&[#(#entries),*])
 }

@@ -7,7 +7,7 @@ use syn::parse::{Parse, ParseStream};
 use syn::punctuated::Punctuated;
 use syn::spanned::Spanned;
 use syn::{Attribute, Error, Meta, Token};
-use tch_checkpoint_policy::{OPTIONS, Policy, PolicyError, TAPE_OPTIONS, closest};
+use tch_checkpoint_policy::{Policy, PolicyError, PolicyOption, closest};
 
 use crate::entry::{Entry, check_distinct, literal_text};
 use crate::names::parse_names;
@@ -80,11 +80,11 @@ impl Options {
             "skip" => self.skip = flag()?,
             "impl" => self.scheme = Some(Scheme::parse(text()?)?),
             "modules" => self.modules = parse_names(name, text()?)?,
-            _ if is_policy_option(name) => {
-                let outcome = self.policy.set(name, text()?);
+            _ => {
+                let option = PolicyOption::named(name).ok_or_else(|| unknown_option(name))?;
+                let outcome = self.policy.set(option, text()?);
                 outcome.map_err(|error| error.to_string())?;
             }
-            _ => return Err(unknown_option(name)),
         }
         Ok(())
     }
@@ -105,8 +105,7 @@ impl Options {
             Err(error) => return refuse("", error.to_string()),
             Ok(()) => {}
         }
-        let entries = self.entries();
-        if self.skip && entries.len() > 1 {
+        if self.skip && self.entries().len() > 1 {
             let message = "`skip` takes no other option; write it alone";
             return refuse("skip", message.to_owned());
         }
@@ -115,10 +114,10 @@ impl Options {
             let reason = "a whole method has no sites inside it; remove one of them";
             return conflict("whole", other, reason);
         }
-        let needs_tape = entries.iter().find(|(name, _)| TAPE_OPTIONS.contains(name));
-        match needs_tape {
-            Some((name, _)) if self.is_reentrant() => conflict(
-                name,
+        let mut set = self.policy.entries().map(|(option, _)| option);
+        match set.find(|option| option.needs_a_tape()) {
+            Some(option) if self.is_reentrant() => conflict(
+                option.name(),
                 r#"impl = "reentrant""#,
                 "that scheme runs the whole layer again and records no operators to choose \
                  from; remove one of them",
@@ -211,7 +210,8 @@ impl Options {
 
     /// The options that are set, each with its value as Rust source; a flag has none.
     pub(crate) fn entries(&self) -> Vec<(&'static str, Option<String>)> {
-        let mut entries = self.policy.entries();
+        let policy = self.policy.entries();
+        let mut entries = Vec::from_iter(policy.map(|(option, text)| (option.name(), text)));
         if let Some(scheme) = self.scheme {
             entries.push(("impl", scheme.name().to_owned()));
         }
@@ -252,15 +252,16 @@ impl fmt::Display for Options {
 }
 
 pub(crate) fn is_option(name: &str) -> bool {
-    is_policy_option(name) || SELECTION.contains(&name)
-}
-
-fn is_policy_option(name: &str) -> bool {
-    OPTIONS.iter().any(|option| option.name == name)
+    PolicyOption::named(name).is_some() || SELECTION.contains(&name)
 }
 
 fn unknown_option(name: &str) -> String {
-    let names = || OPTIONS.iter().map(|option| option.name).chain(SELECTION);
+    let names = || {
+        PolicyOption::ALL
+            .map(PolicyOption::name)
+            .into_iter()
+            .chain(SELECTION)
+    };
     match (name, closest(name, names())) {
         ("preserve_rng_state", _) => PolicyError::UnknownOption(name.to_owned()).to_string(),
         ("use_reentrant", _) => {

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use tch_checkpoint_policy::{Keep, OPTIONS, Offload, Policy};
+use tch_checkpoint_policy::{Keep, Offload, Policy, PolicyOption};
 
 use super::{Config, ConfigError, Rule};
 
@@ -26,17 +26,17 @@ const SWAPPED_BY_DEFAULT: [&str; 3] = ["input_norm", "self_attention", "post_att
 #[derive(Clone, Debug, Default, clap::Args)]
 #[command(about = None, long_about = None, next_help_heading = "Activation checkpointing")]
 pub struct CheckpointArgs {
-    #[arg(long, value_name = OPTIONS[0].value_name, help = OPTIONS[0].summary)]
+    #[arg(long, value_name = PolicyOption::Every.value_name(), help = PolicyOption::Every.summary())]
     every: Option<String>,
-    #[arg(long, value_name = OPTIONS[1].value_name, help = OPTIONS[1].summary)]
+    #[arg(long, value_name = PolicyOption::First.value_name(), help = PolicyOption::First.summary())]
     first: Option<String>,
-    #[arg(long, value_name = OPTIONS[2].value_name, help = OPTIONS[2].summary)]
+    #[arg(long, value_name = PolicyOption::Group.value_name(), help = PolicyOption::Group.summary())]
     group: Option<String>,
-    #[arg(long, value_name = OPTIONS[3].value_name, help = OPTIONS[3].summary)]
+    #[arg(long, value_name = PolicyOption::Keep.value_name(), help = PolicyOption::Keep.summary())]
     keep: Option<String>,
-    #[arg(long, value_name = OPTIONS[4].value_name, help = OPTIONS[4].summary)]
+    #[arg(long, value_name = PolicyOption::Offload.value_name(), help = PolicyOption::Offload.summary())]
     offload: Option<String>,
-    #[arg(long, value_name = OPTIONS[5].value_name, help = OPTIONS[5].summary)]
+    #[arg(long, value_name = PolicyOption::Budget.value_name(), help = PolicyOption::Budget.summary())]
     budget: Option<String>,
 
     /// Read defaults and rules from a TOML file; the other flags override its defaults
@@ -81,18 +81,17 @@ impl CheckpointArgs {
     }
 
     fn build(&self) -> Result<Config, String> {
-        let values = [
-            &self.every,
-            &self.first,
-            &self.group,
-            &self.keep,
-            &self.offload,
-            &self.budget,
-        ];
-        let entries = OPTIONS
-            .iter()
-            .zip(values)
-            .filter_map(|(option, value)| Some((option.name, value.as_deref()?)));
+        let entries = PolicyOption::ALL.into_iter().filter_map(|option| {
+            let value = match option {
+                PolicyOption::Every => &self.every,
+                PolicyOption::First => &self.first,
+                PolicyOption::Group => &self.group,
+                PolicyOption::Keep => &self.keep,
+                PolicyOption::Offload => &self.offload,
+                PolicyOption::Budget => &self.budget,
+            };
+            Some((option.name(), value.as_deref()?))
+        });
         let mut entries: Vec<_> = entries.collect();
 
         let implied = match (self.ac_mode, self.ac_option.as_deref()) {

@@ -11,7 +11,7 @@ use std::fmt::Display;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
-use tch_checkpoint_policy::{Keep, Policy};
+use tch_checkpoint_policy::{Keep, Policy, PolicyOption};
 
 pub(crate) use self::active::{Stamp, active, apply, stamp};
 #[cfg(feature = "clap")]
@@ -123,7 +123,7 @@ impl Config {
             check_policy(rule, &rule.policy)?;
             // Overriding a default budget would let the rule's sites hold bytes beyond it.
             if self.defaults.budget.is_some()
-                && let Err(error) = rule.policy.admits("budget")
+                && let Err(error) = rule.policy.admits(PolicyOption::Budget)
             {
                 let problem = format!("{error}, or give the budget in a rule of its own");
                 return Err(ConfigError::new(rule, problem));

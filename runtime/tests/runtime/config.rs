@@ -69,12 +69,12 @@ fn mistakes_in_a_file_are_refused_by_key() {
         ("every = 2.5", "`every` cannot be `2.5`"),
         ("keep = 'matmull'", "did you mean `matmul`?"),
         (
-            "budget = '1GiB'\nkeep = 'matmul'",
-            "`budget` conflicts with `keep`",
+            "budget = '1GiB'\nfirst = 2",
+            "`budget` conflicts with `first`",
         ),
         (
-            "budget = '25%'\n[[rules]]\nname = 'mlp'\noffload = 'disk'",
-            "the rule for name `mlp`: `budget` conflicts with `offload`",
+            "budget = '25%'\n[[rules]]\nname = 'mlp'\nevery = 2",
+            "the rule for name `mlp`: `budget` conflicts with `every`",
         ),
         ("preserve_rng_state = false", "only buys wrong gradients"),
         ("impl = 'reentrant'", "fixed at compile time"),

@@ -1,0 +1,121 @@
+//! The options themselves: their names, their help, and which of them exclude each other.
+
+use std::fmt;
+
+/// One of the policy's options.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum PolicyOption {
+    /// `every`
+    Every,
+    /// `first`
+    First,
+    /// `group`
+    Group,
+    /// `keep`
+    Keep,
+    /// `offload`
+    Offload,
+    /// `budget`
+    Budget,
+}
+
+/// The pairs that cannot hold together, and why.
+pub(crate) const CONFLICTS: [([PolicyOption; 2], &str); 3] = [
+    (
+        [PolicyOption::Group, PolicyOption::Every],
+        "a group is a run of layers that are all checkpointed",
+    ),
+    (
+        [PolicyOption::Budget, PolicyOption::Every],
+        "a layer that is left out would hold bytes beyond the budget",
+    ),
+    (
+        [PolicyOption::Budget, PolicyOption::First],
+        "a layer that is left out would hold bytes beyond the budget",
+    ),
+];
+
+impl PolicyOption {
+    /// Every option, in the order in which they are listed and written.
+    pub const ALL: [Self; 6] = [
+        Self::Every,
+        Self::First,
+        Self::Group,
+        Self::Keep,
+        Self::Offload,
+        Self::Budget,
+    ];
+
+    /// The option with this name.
+    pub fn named(name: &str) -> Option<Self> {
+        Self::ALL.into_iter().find(|option| option.name() == name)
+    }
+
+    /// The option's name, and its flag's.
+    pub const fn name(self) -> &'static str {
+        match self {
+            Self::Every => "every",
+            Self::First => "first",
+            Self::Group => "group",
+            Self::Keep => "keep",
+            Self::Offload => "offload",
+            Self::Budget => "budget",
+        }
+    }
+
+    /// A placeholder for its value.
+    pub const fn value_name(self) -> &'static str {
+        match self {
+            Self::Every | Self::First => "N",
+            Self::Group => "N|sqrt",
+            Self::Keep => "OPERATORS",
+            Self::Offload => "none|host|disk",
+            Self::Budget => "SIZE|PERCENT",
+        }
+    }
+
+    /// What it does.
+    pub const fn summary(self) -> &'static str {
+        match self {
+            Self::Every => "Checkpoint each Nth layer: 2 means the second, fourth, ...",
+            Self::First => "Checkpoint only the first N layers",
+            Self::Group => "Also free the boundaries inside each run of N layers",
+            Self::Keep => {
+                "Keep these results instead of replaying them: none, matmul, alternate_matmul, \
+                 all, or operator names with commas between"
+            }
+            Self::Offload => "Move what a region holds off the device until backward",
+            Self::Budget => {
+                "Hold at most this much until backward, and choose what to keep for the least time"
+            }
+        }
+    }
+
+    /// Whether the reentrant scheme cannot follow it, since that records no operators.
+    pub const fn needs_a_tape(self) -> bool {
+        match self {
+            Self::Every | Self::First => false,
+            Self::Group | Self::Keep | Self::Offload | Self::Budget => true,
+        }
+    }
+
+    /// The values that it takes.
+    pub(crate) const fn expected(self) -> &'static str {
+        match self {
+            Self::Every => "a whole number from 1 up, where 1 means every layer",
+            Self::First => "a whole number from 1 up",
+            Self::Group => r#"a whole number from 1 up, or "sqrt""#,
+            Self::Keep => {
+                r#""none", "matmul", "alternate_matmul", "all", or operator names such as "mm, bmm""#
+            }
+            Self::Offload => r#""none", "host" or "disk""#,
+            Self::Budget => r#"a size such as "2GiB", or a share of up to 100% such as "25%""#,
+        }
+    }
+}
+
+impl fmt::Display for PolicyOption {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.name())
+    }
+}
