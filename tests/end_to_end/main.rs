@@ -11,6 +11,7 @@ mod efficientnet;
 mod encoder;
 mod finetune;
 mod operator_sweep;
+mod operator_tables;
 mod reentrant;
 mod rules;
 mod shapes;

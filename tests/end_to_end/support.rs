@@ -94,7 +94,8 @@ pub(crate) fn fail(command: &mut Command) -> String {
     stderr
 }
 
-fn run(command: &mut Command) -> (Output, [String; 2]) {
+/// Runs a command, and returns its standard output and standard error too.
+pub(crate) fn run(command: &mut Command) -> (Output, [String; 2]) {
     let output = command.output().unwrap();
     let text = [&output.stdout, &output.stderr].map(|bytes| String::from_utf8_lossy(bytes).into());
     (output, text)

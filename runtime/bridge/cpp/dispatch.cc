@@ -48,7 +48,8 @@ Schema describe(const c10::OperatorHandle &op) {
   schema.is_seeded = op.hasTag(at::Tag::nondeterministic_seeded);
   schema.is_inplace_view = op.hasTag(at::Tag::inplace_view);
   schema.is_composite = op.hasKernelForDispatchKey(DispatchKey::CompositeImplicitAutograd) &&
-                        !op.hasKernelForDispatchKey(DispatchKey::CPU);
+                        !op.hasKernelForDispatchKey(DispatchKey::CPU) &&
+                        !op.hasKernelForDispatchKey(DispatchKey::CUDA);
   for (const auto &item : op.schema().arguments()) {
     schema.arguments.push_back({item.name().c_str(), is_written(item), item.is_out()});
   }

@@ -1,4 +1,6 @@
 //! What operators do that their schemas do not say. Names are in the `aten` namespace.
+//!
+//! `tests/end_to_end/operator_tables` holds these against libtorch's list of operators.
 
 /// They return an alias, or declare a write that they do not make.
 pub(super) const NO_EFFECT: &[&str] = &[
@@ -24,17 +26,19 @@ pub(super) const HIDDEN_STATE: &[&str] = &[
 
 /// Their threads race to the same elements, so they may not repeat themselves.
 pub(super) const RACY: &[&str] = &[
-    "index_put",
-    "index_put_",
     "_index_put_impl_",
     "_unsafe_index_put",
+    "_unsafe_masked_index_put_accumulate",
+    "index_put",
+    "index_put_",
     "put",
     "put_",
 ];
 
-/// The same, but only on accelerators.
+/// The same, but only on accelerators. Of equal values, `median` and `kthvalue` may index any.
 pub(super) const RACY_OFF_CPU: &[&str] = &[
     "bincount",
+    "cudnn_convolution_transpose",
     "cumsum",
     "cumsum_",
     "histc",
@@ -44,8 +48,12 @@ pub(super) const RACY_OFF_CPU: &[&str] = &[
     "index_copy_",
     "index_reduce",
     "index_reduce_",
+    "kthvalue",
     "max_unpool2d",
     "max_unpool3d",
+    "median",
+    "miopen_convolution_transpose",
+    "nanmedian",
     "nll_loss2d_forward",
     "scatter",
     "scatter_",
@@ -57,12 +65,14 @@ pub(super) const RACY_OFF_CPU: &[&str] = &[
 
 /// The size of their result depends on data, so replay would make the host wait for an accelerator.
 pub(super) const DATA_SIZED: &[&str] = &[
+    "_unique",
     "_unique2",
     "masked_select",
     "nonzero",
     "repeat_interleave",
     "unique_consecutive",
     "unique_dim",
+    "unique_dim_consecutive",
 ];
 
 /// They take only the shape of their operand. Like every factory's, their result may then be
@@ -102,14 +112,16 @@ pub(super) const PARTLY_UNINITIALISED: &[&str] = &[
     "_batch_norm_no_update",
     "_batch_norm_with_update",
     "_ctc_loss",
+    "_cudnn_attention_forward",
     "_cudnn_ctc_loss",
+    "_efficient_attention_forward",
     "_embedding_bag",
     "_embedding_bag_forward_only",
+    "_flash_attention_forward",
     "_scaled_dot_product_cudnn_attention",
     "_scaled_dot_product_efficient_attention",
     "_scaled_dot_product_flash_attention",
-    "_efficient_attention_forward",
-    "_flash_attention_forward",
+    "_scaled_dot_product_fused_attention_overrideable",
     "cudnn_batch_norm",
     "mkldnn_rnn_layer",
     "rrelu_with_noise",
@@ -120,16 +132,33 @@ pub(super) const PARTLY_UNINITIALISED: &[&str] = &[
 pub(super) const RUNNING_STATISTICS: &[&str] = &["running_mean", "running_var"];
 
 /// Products with a weight matrix.
-pub(super) const MATMULS: &[&str] = &["mm", "addmm", "_scaled_mm"];
+pub(super) const MATMULS: &[&str] = &[
+    "_addmm_activation",
+    "_grouped_mm",
+    "_int_mm",
+    "_scaled_addmm",
+    "_scaled_grouped_mm",
+    "_scaled_grouped_mm_v2",
+    "_scaled_mm",
+    "_scaled_mm_v2",
+    "_weight_int4pack_mm",
+    "_weight_int4pack_mm_for_cpu",
+    "_weight_int8pack_mm",
+    "addmm",
+    "mm",
+];
 
 /// What `keep = "alternate_matmul"` always keeps.
 pub(super) const COSTLY: &[&str] = &[
+    "_convolution",
+    "_cudnn_attention_forward",
+    "_efficient_attention_forward",
+    "_flash_attention_forward",
     "_scaled_dot_product_cudnn_attention",
     "_scaled_dot_product_efficient_attention",
     "_scaled_dot_product_flash_attention",
     "_scaled_dot_product_flash_attention_for_cpu",
     "_scaled_dot_product_fused_attention_overrideable",
     "convolution",
-    "_convolution",
     "topk",
 ];
