@@ -4,6 +4,7 @@ Other options go to the benchmark: --model NAME, --rounds N, --no-compile.
 """
 
 import argparse
+import ctypes
 import os
 import subprocess
 import sys
@@ -12,6 +13,7 @@ from pathlib import Path
 
 BUNDLE = Path(__file__).resolve().parent
 TORCH_RELEASE = "2.11"
+IS_DRY = hasattr(ctypes.CDLL(None), "dry_cuda_take_log")
 
 
 def libtorch_folder() -> Path:
@@ -45,7 +47,8 @@ def run_benchmark(device: str, output: Path, options: list[str]) -> tuple[bool, 
 
 
 def section(title: str, passed: bool, table: str) -> str:
-    return f"## {title}: {'passed' if passed else 'FAILED'}\n\n{table}\n"
+    success = "ran to its end on dry CUDA, which is no GPU" if IS_DRY else "passed"
+    return f"## {title}: {success if passed else 'FAILED'}\n\n{table}\n"
 
 
 def main() -> int:

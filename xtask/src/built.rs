@@ -44,11 +44,14 @@ impl Built {
     fn note(&mut self, message: Message) {
         match message {
             Message::CompilerArtifact(artifact) => {
+                let is_for_c = artifact.target.is_cdylib();
                 let name = artifact.target.name;
-                let mut files = artifact.filenames.into_iter();
-                if let Some(program) = artifact.executable {
+                let files = &artifact.filenames;
+                let file = |kind| files.iter().find(|file| file.extension() == Some(kind));
+                let preloadable = file("so").filter(|_| is_for_c);
+                if let Some(program) = artifact.executable.as_ref().or(preloadable) {
                     self.programs.insert(name, program.into());
-                } else if let Some(library) = files.find(|file| file.extension() == Some("rlib")) {
+                } else if let Some(library) = file("rlib") {
                     self.libraries.insert(name, library.into());
                 }
             }
@@ -57,7 +60,7 @@ impl Built {
         }
     }
 
-    /// The path of a binary or an example.
+    /// The path of a binary, an example or a shared library.
     pub(crate) fn path(&self, program: &str) -> Result<&Path> {
         let path = self.programs.get(program).map(PathBuf::as_path);
         path.with_context(|| format!("cargo built no program named {program}"))

@@ -1,6 +1,7 @@
 //! The command line of `cargo xtask`.
 
 use std::ffi::OsString;
+use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::Result;
@@ -10,7 +11,7 @@ use crate::built::Built;
 use crate::install_check::Source;
 use crate::release::Release;
 use crate::setup::Setup;
-use crate::{acceptance, bench, compat, cuda_bundle, demo, install_check, lint, test};
+use crate::{acceptance, bench, compat, cuda_bundle, demo, dry, install_check, lint, test};
 
 /// Each task first installs what it needs into ~/.cache/tch-checkpoint, or the folder named by
 /// TCH_CHECKPOINT_CACHE. Set LIBTORCH or LIBTORCH_USE_PYTORCH to use a libtorch of your own,
@@ -46,7 +47,19 @@ enum Task {
         sources: Vec<Source>,
     },
     /// Build a folder that checks exactness and speed on a GPU host with PyTorch 2.11
-    CudaBundle,
+    CudaBundle {
+        /// Then run it here on dry CUDA, which shows faults of set-up and no value
+        #[arg(long)]
+        dry: bool,
+    },
+    /// Run a program on dry CUDA, which lets libtorch's CUDA code run without a GPU
+    Dry {
+        /// The program, where `python` is the one that has PyTorch
+        program: PathBuf,
+        /// Its arguments
+        #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
+        arguments: Vec<OsString>,
+    },
     /// Measure time and memory beside PyTorch
     #[command(disable_help_flag = true)]
     Bench {
@@ -67,7 +80,8 @@ fn run(task: Task) -> Result<()> {
         Task::Compat { releases, .. } => compat::test(&releases),
         Task::Acceptance => acceptance::run(),
         Task::InstallCheck { sources } => install_check::run(&setup()?, &sources),
-        Task::CudaBundle => cuda_bundle::run(),
+        Task::CudaBundle { dry } => cuda_bundle::run(dry),
+        Task::Dry { program, arguments } => dry::run(&setup()?, &program, &arguments),
         Task::Bench { arguments } => bench::run(&setup()?, &arguments),
     }
 }

@@ -10,6 +10,7 @@ pub mod command;
 mod compat;
 mod cuda_bundle;
 pub mod demo;
+pub mod dry;
 mod install_check;
 mod lint;
 mod outside;

@@ -65,6 +65,11 @@ impl Setup {
         })
     }
 
+    /// Whether it is the release that the project installs, and not the user's.
+    pub(crate) fn is_pinned_wheel(&self) -> bool {
+        !self.build_variables.is_empty()
+    }
+
     /// A Python with the PyTorch of this libtorch. A C++-only libtorch has none.
     pub(crate) fn python(&self) -> Option<&Path> {
         self.python.as_deref()

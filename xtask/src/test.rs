@@ -15,8 +15,12 @@ const NEEDS_PYTHON: &str = "pytorch";
 /// Runs the workspace's tests.
 pub(crate) fn run(setup: &Setup, arguments: &[OsString]) -> Result<()> {
     let mut cargo = setup.cargo();
-    cargo.args(["test", "--workspace", "--no-fail-fast", "--"]);
-    cargo.args(arguments);
+    cargo.args(["test", "--workspace", "--no-fail-fast"]);
+    if !setup.is_pinned_wheel() {
+        eprintln!("Dry CUDA is made for the pinned wheel, so its tests are left out");
+        cargo.arg("--exclude=tch-checkpoint-dry-cuda");
+    }
+    cargo.arg("--").args(arguments);
     if setup.python().is_none() {
         eprintln!("LIBTORCH comes without Python, so tests named *{NEEDS_PYTHON}* are left out");
         cargo.args(["--skip", NEEDS_PYTHON]);

@@ -15,6 +15,7 @@ from contextlib import ExitStack, closing
 from importlib.metadata import version
 from pathlib import Path
 
+import dry_cuda
 from cases import CASES, Case
 from rows import Row
 from timing import time_round
@@ -33,7 +34,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--output", type=Path, required=True, help="the folder for the results")
     add("--model", action="append", choices=[case.name for case in CASES], help="only this one")
     add("--rounds", type=positive, help="timed steps of each variant (default: as many as fit)")
-    add("--device", type=device, default="cpu", help="cpu (default), cuda or cuda:N")
+    add("--device", type=device, default="cpu", help="cpu (default), cuda, cuda:N or dry")
     add("--threads", type=positive, default=len(os.sched_getaffinity(0)), help="CPU threads")
     add("--ours-only", action="store_true", help="leave PyTorch out")
     add("--no-compile", action="store_true", help="leave torch.compile out")
@@ -84,6 +85,11 @@ def describe_setting(arguments: argparse.Namespace) -> str:
         if torch.cuda.device_count() <= (torch.device(arguments.device).index or 0):
             sys.exit(f"PyTorch finds no device {arguments.device}")
         hardware = torch.cuda.get_device_name(arguments.device)
+    if dry_cuda.is_present():
+        return (
+            f"Dry CUDA, libtorch {version('torch')}. No kernel ran: no value was compared, "
+            "the times are the host's alone, and no target is judged."
+        )
     return (
         f"{hardware}, {arguments.threads} threads, fp32, libtorch {version('torch')}. "
         "Medians, ± their median absolute deviation."
@@ -160,7 +166,7 @@ def measure(case: Case, arguments: argparse.Namespace) -> dict[str, object]:
         rows += our_rows(case, ours, arguments, rivals=rows)
         progress("timing")
         for rounds in round_numbers(arguments.rounds, deadline=start + 60 * case.minutes):
-            time_round(rows, sliced=sliced, check=rounds == 1)
+            time_round(rows, sliced=sliced, check=rounds == 1 and not dry_cuda.is_present())
     progress(f"{rounds} rounds done")
     return {
         "name": case.name,
@@ -187,7 +193,7 @@ def main() -> int:
     arguments = parse_arguments()
     arguments.output.mkdir(parents=True, exist_ok=True)
     cases: list[dict[str, object]] = []
-    samples = {"setting": describe_setting(arguments), "cases": cases}
+    samples = {"setting": describe_setting(arguments), "dry": dry_cuda.is_present(), "cases": cases}
     names = arguments.model or [case.name for case in CASES if case.topic != "offload"]
     for case in CASES:
         if case.name in names:

@@ -1,6 +1,5 @@
 //! The Rust side of the benchmark. `driver/bench.py` starts it.
 
-mod model;
 mod report;
 mod worker;
 

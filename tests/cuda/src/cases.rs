@@ -1,124 +1,161 @@
-//! Layers whose CUDA kernels differ most from the CPU's.
+//! Each layer, with the settings that lead it to one of CUDA's kernels.
 
-use tch::nn::{self, RNN};
-use tch::{Kind, Tensor};
+use tch::nn::Path;
+use tch::{Cuda, Device};
 
-/// Short enough that attention's backward adds in one order.
-pub(crate) const INPUT: [i64; 3] = [4, 64, WIDTH];
-const WIDTH: i64 = 128;
-const HEAD_WIDTH: i64 = 64;
+use crate::layers::{Layer, Mask, attention, convolution, lstm, perceptron, rms_norm};
+use crate::switches::{Attention, Autocast};
 
-pub(crate) type Layer = Box<dyn Fn(&Tensor) -> Tensor>;
-
-pub(crate) struct Case {
-    pub(crate) name: &'static str,
-    pub(crate) layer: fn(&nn::Path) -> Layer,
-    pub(crate) autocast: bool,
+/// A layer and its settings.
+#[derive(Clone, Copy)]
+pub struct Case {
+    /// What it is about.
+    pub name: &'static str,
+    /// Makes the layer.
+    pub layer: fn(&Path) -> Layer,
     /// The operator that CUDA must replay for the case to mean what it says.
-    pub(crate) cuda_operator: &'static str,
+    pub cuda_operator: &'static str,
+    /// A part of the name of a kernel that this operator launches.
+    pub cuda_kernel: &'static str,
+    /// Whether running its code again draws the same numbers, as the reentrant scheme needs.
+    pub can_run_twice: bool,
+    autocast: Option<Autocast>,
+    attention: Option<Attention>,
+    times_convolutions: bool,
 }
 
-pub(crate) const CASES: [Case; 6] = [
-    Case {
-        name: "fused dropout",
-        layer: perceptron,
-        autocast: false,
-        cuda_operator: "native_dropout",
-    },
+const DROPOUT: Case = Case {
+    name: "fused dropout",
+    layer: perceptron,
+    cuda_operator: "native_dropout",
+    cuda_kernel: "fused_dropout_kernel",
+    can_run_twice: true,
+    autocast: None,
+    attention: None,
+    times_convolutions: false,
+};
+
+const FLASH: Case = Case {
+    name: "flash attention",
+    layer: |path| attention(path, Mask::Causal, 1),
+    cuda_operator: "_scaled_dot_product_flash_attention",
+    cuda_kernel: "flash_fwd_kernel",
+    autocast: Some(Autocast::BFloat16),
+    attention: Some(Attention::Flash),
+    ..DROPOUT
+};
+
+const EFFICIENT: Case = Case {
+    name: "fp32 attention",
+    cuda_operator: "_scaled_dot_product_efficient_attention",
+    cuda_kernel: "fmha_cutlassF",
+    autocast: None,
+    attention: Some(Attention::Efficient),
+    ..FLASH
+};
+
+const CUDNN: Case = Case {
+    name: "cuDNN attention, grouped heads",
+    layer: |path| attention(path, Mask::Causal, 2),
+    cuda_operator: "_scaled_dot_product_cudnn_attention",
+    cuda_kernel: "cuDNN attention",
+    attention: Some(Attention::Cudnn),
+    ..FLASH
+};
+
+const BATCH_NORM: Case = Case {
+    name: "BatchNorm",
+    layer: |path| convolution(path, 8),
+    cuda_operator: "cudnn_batch_norm",
+    cuda_kernel: "cudnnBatchNormalizationForwardTraining",
+    ..DROPOUT
+};
+
+/// Every case.
+pub const CASES: [Case; 15] = [
+    DROPOUT,
     Case {
         name: "bf16 autocast",
-        layer: perceptron,
-        autocast: true,
         cuda_operator: "_to_copy",
+        cuda_kernel: "copy_kernel_cudaIfN3c108BFloat16",
+        autocast: Some(Autocast::BFloat16),
+        ..DROPOUT
     },
     Case {
-        name: "flash attention",
-        layer: attention,
-        autocast: true,
-        cuda_operator: "_scaled_dot_product_flash_attention",
+        name: "fp16 autocast",
+        cuda_operator: "_to_copy",
+        cuda_kernel: "copy_kernel_cudaIfN3c104Half",
+        autocast: Some(Autocast::Half),
+        ..DROPOUT
+    },
+    FLASH,
+    Case {
+        name: "flash attention, grouped heads",
+        layer: CUDNN.layer,
+        ..FLASH
+    },
+    EFFICIENT,
+    Case {
+        name: "efficient attention, mask",
+        layer: |path| attention(path, Mask::Given, 1),
+        autocast: Some(Autocast::Half),
+        ..EFFICIENT
+    },
+    CUDNN,
+    Case {
+        name: "cuDNN attention, mask",
+        layer: |path| attention(path, Mask::Given, 1),
+        ..CUDNN
     },
     Case {
-        name: "fp32 attention",
-        layer: attention,
-        autocast: false,
-        cuda_operator: "_scaled_dot_product_efficient_attention",
+        name: "unfused attention, mask, grouped heads",
+        layer: |path| attention(path, Mask::Given, 2),
+        cuda_operator: "_safe_softmax",
+        cuda_kernel: "softmax_warp_forward",
+        attention: Some(Attention::Math),
+        ..EFFICIENT
     },
     Case {
-        name: "BatchNorm",
-        layer: batch_norm,
-        autocast: false,
-        cuda_operator: "cudnn_batch_norm",
+        name: "rms_norm",
+        layer: rms_norm,
+        cuda_operator: "_fused_rms_norm",
+        cuda_kernel: "layer_norm_kernel",
+        ..DROPOUT
+    },
+    BATCH_NORM,
+    // libtorch remembers a choice for each shape, so this one has a shape of its own.
+    Case {
+        name: "cuDNN's benchmark mode",
+        layer: |path| convolution(path, 16),
+        cuda_operator: "convolution",
+        cuda_kernel: "cuDNN convolution",
+        times_convolutions: true,
+        ..BATCH_NORM
     },
     // cuDNN's own operator has hidden state, so it is kept and what surrounds it is replayed.
     Case {
+        name: "LSTM",
+        layer: |path| lstm(path, 0.0),
+        ..DROPOUT
+    },
+    Case {
         name: "LSTM with dropout",
-        layer: lstm,
-        autocast: false,
-        cuda_operator: "native_dropout",
+        layer: |path| lstm(path, 0.1),
+        can_run_twice: false,
+        ..DROPOUT
     },
 ];
 
-fn perceptron(path: &nn::Path) -> Layer {
-    let up = nn::linear(path / "up", WIDTH, 4 * WIDTH, Default::default());
-    let down = nn::linear(path / "down", 4 * WIDTH, WIDTH, Default::default());
-    Box::new(move |x| x + x.apply(&up).gelu("none").dropout(0.1, true).apply(&down))
-}
-
-fn attention(path: &nn::Path) -> Layer {
-    let project = nn::linear(path / "project", WIDTH, 3 * WIDTH, Default::default());
-    Box::new(move |x| {
-        let heads = x
-            .apply(&project)
-            .view([INPUT[0], INPUT[1], 3, -1, HEAD_WIDTH]);
-        let [query, key, value] = [0, 1, 2].map(|part| heads.select(2, part).transpose(1, 2));
-        let no_mask = None::<Tensor>;
-        let attended = Tensor::scaled_dot_product_attention(
-            &query, &key, &value, no_mask, 0.1, true, None, false,
-        );
-        x + attended
-            .transpose(1, 2)
-            .reshape(INPUT)
-            .to_kind(Kind::Float)
-            .tanh()
-    })
-}
-
-fn batch_norm(path: &nn::Path) -> Layer {
-    let channels = INPUT[1];
-    let padded = nn::ConvConfig {
-        padding: 1,
-        ..Default::default()
-    };
-    let convolution = nn::conv2d(path / "convolution", channels, channels, 3, padded);
-    let norm = nn::batch_norm2d(path / "norm", channels, Default::default());
-    Box::new(move |x| {
-        let image = x.view([INPUT[0], channels, 8, -1]);
-        x + image
-            .apply(&convolution)
-            .apply_t(&norm, true)
-            .silu()
-            .tanh()
-            .view(INPUT)
-    })
-}
-
-fn lstm(path: &nn::Path) -> Layer {
-    let config = nn::RNNConfig {
-        num_layers: 2,
-        dropout: 0.1,
-        train: true,
-        ..Default::default()
-    };
-    let lstm = nn::lstm(path, WIDTH, WIDTH, config);
-    Box::new(move |x| {
-        // Draws between cuDNN's calls must not make it seed its dropout again.
-        let noisy = x + x.empty_like().uniform_(-0.1, 0.1);
-        x + lstm
-            .seq(&noisy)
-            .0
-            .dropout(0.1, true)
-            .sin()
-            .gelu("none")
-            .tanh()
-    })
+impl Case {
+    /// Runs a forward pass under its settings. The choice of kernels lasts, as backward needs it.
+    pub fn forward<T>(&self, device: Device, body: impl FnOnce() -> T) -> T {
+        Cuda::cudnn_set_benchmark(self.times_convolutions);
+        if let Some(attention) = self.attention.filter(|_| device.is_cuda()) {
+            attention.choose();
+        }
+        match self.autocast {
+            Some(autocast) => autocast.scope(device, body),
+            None => body(),
+        }
+    }
 }

@@ -1,4 +1,4 @@
-//! Runs one case plain and under a policy.
+//! Runs one case plain and under a scheme.
 
 use std::fmt;
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -6,15 +6,12 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use anyhow::{Result, anyhow, ensure};
 use tch::nn::VarStore;
 use tch::{Device, Kind, Tensor};
-use tch_checkpoint::{
-    Config, Keep, Mode, Policy, SiteReport, checkpoint_with, last_step, set_mode,
-};
+use tch_checkpoint::{Mode, Report, Shared, SiteReport, last_step, set_mode};
+use tch_checkpoint_cuda_check::{Case, LENGTH, Scheme, WIDTH};
 use tch_checkpoint_examples::step::Step;
 
-use crate::cases::{Case, INPUT};
-use crate::switches::bfloat16_autocast;
-
 const DEPTH: usize = 6;
+const BATCH: i64 = 4;
 
 #[derive(Default)]
 pub(crate) enum Verdict {
@@ -22,6 +19,8 @@ pub(crate) enum Verdict {
     Identical,
     /// Two plain runs differ in this value, so only the check of replay against forward counts.
     Unrepeatable(String),
+    /// It ran on dry CUDA, where every comparison holds.
+    NoValues,
     Failed(String),
 }
 
@@ -39,18 +38,24 @@ pub(crate) struct Baseline {
     device: Device,
     plain: Step,
     unrepeatable: Option<String>,
+    every_layer: Report,
 }
 
 impl Baseline {
     pub(crate) fn run(case: &'static Case, device: Device) -> Result<Self> {
-        let run = || Config::off().scope(|| train(case, device, &Policy::new()));
-        let (first, plain) = (run()?, run()?);
-        let unrepeatable = plain.outcome.difference(&first.outcome).map(str::to_owned);
-        Ok(Self {
-            case,
-            device,
-            plain,
-            unrepeatable,
+        without_panic(|| {
+            set_mode(Mode::On);
+            train(case, device, &Scheme::every_layer());
+            let every_layer = last_step();
+            let [first, plain] = [(); 2].map(|()| train(case, device, &Scheme::Plain));
+            let unrepeatable = plain.outcome.difference(&first.outcome).map(str::to_owned);
+            Ok(Self {
+                case,
+                device,
+                plain,
+                unrepeatable,
+                every_layer,
+            })
         })
     }
 
@@ -58,27 +63,29 @@ impl Baseline {
         self.plain.cost.held
     }
 
-    pub(crate) fn compare(&self, policy: &Policy) -> Row {
+    pub(crate) fn schemes(&self) -> Vec<(String, Scheme)> {
+        Scheme::all(self.case, self.device, &self.every_layer)
+    }
+
+    pub(crate) fn compare(&self, scheme: &Scheme) -> Row {
         let mut row = Row::default();
-        let check = || {
+        let outcome = without_panic(|| {
             [Mode::Verify, Mode::On]
                 .into_iter()
-                .try_for_each(|mode| self.check(policy, mode, &mut row))
-        };
-        // tch panics on libtorch's errors, and the other rows should still run.
-        let outcome = catch_unwind(AssertUnwindSafe(check));
-        let outcome = outcome.unwrap_or_else(|_| Err(anyhow!("an error, which is in the log")));
+                .try_for_each(|mode| self.check(scheme, mode, &mut row))
+        });
         row.verdict = match (outcome, &self.unrepeatable) {
             (Err(error), _) => Verdict::Failed(error.to_string()),
+            (Ok(()), _) if tch_checkpoint_dry_cuda::is_present() => Verdict::NoValues,
             (Ok(()), Some(value)) => Verdict::Unrepeatable(value.clone()),
             (Ok(()), None) => Verdict::Identical,
         };
         row
     }
 
-    fn check(&self, policy: &Policy, mode: Mode, row: &mut Row) -> Result<()> {
+    fn check(&self, scheme: &Scheme, mode: Mode, row: &mut Row) -> Result<()> {
         set_mode(mode);
-        let step = train(self.case, self.device, policy);
+        let step = train(self.case, self.device, scheme);
         let report = last_step();
         let total = |figure: fn(&SiteReport) -> usize| report.sites.iter().map(figure).sum();
         row.held = step.cost.held;
@@ -91,16 +98,15 @@ impl Baseline {
         }
         ensure!(row.held < self.held(), "no memory was freed");
         ensure!(
-            policy.offload.is_none() || row.offloaded > 0,
+            scheme.offload().is_none() || row.offloaded > 0,
             "nothing was offloaded"
         );
-        let is_swap = policy.keep == Some(Keep::All);
         ensure!(
-            is_swap == (row.replayed == 0),
+            *scheme == Scheme::Reentrant || scheme.is_swap() == (row.replayed == 0),
             "it replayed {} operators",
             row.replayed
         );
-        if self.device.is_cuda() && *policy == Policy::new() {
+        if self.device.is_cuda() && *scheme == Scheme::every_layer() {
             let operator = self.case.cuda_operator;
             let has_it = |site: &SiteReport| site.replayed_by_name.contains_key(operator);
             ensure!(
@@ -112,23 +118,27 @@ impl Baseline {
     }
 }
 
+/// tch panics on libtorch's errors, and the other rows should still run.
+fn without_panic<T>(run: impl FnOnce() -> Result<T>) -> Result<T> {
+    let outcome = catch_unwind(AssertUnwindSafe(run));
+    outcome.unwrap_or_else(|_| Err(anyhow!("an error, which is in the log")))
+}
+
 /// Two steps from one seed, so that whatever the first leaves in a generator shows in the second.
-fn train(case: &Case, device: Device, policy: &Policy) -> Step {
+fn train(case: &Case, device: Device, scheme: &Scheme) -> Step {
     tch::manual_seed(0);
     let variables = VarStore::new(device);
     let layers: Vec<_> = (0..DEPTH)
-        .map(|index| (case.layer)(&(variables.root() / index)))
+        .map(|index| Shared::new((case.layer)(&(variables.root() / index))))
         .collect();
-    let forward = || {
-        let mut hidden = Tensor::randn(INPUT, (Kind::Float, device));
-        for layer in &layers {
-            hidden = checkpoint_with(policy, || layer(&hidden));
-        }
-        hidden.square().mean(Kind::Float)
-    };
-    let loss = || match case.autocast {
-        true => bfloat16_autocast(device, forward),
-        false => forward(),
+    let loss = || {
+        case.forward(device, || {
+            let input = Tensor::randn([BATCH, LENGTH, WIDTH], (Kind::Float, device));
+            let output = layers
+                .iter()
+                .fold(input, |hidden, layer| scheme.forward(layer, hidden));
+            output.square().mean(Kind::Float)
+        })
     };
     Step::run(&variables, 1, || {
         loss().backward();
@@ -141,6 +151,7 @@ impl fmt::Display for Verdict {
         match self {
             Self::Identical => write!(f, "identical"),
             Self::Unrepeatable(value) => write!(f, "replay matches; plain runs differ in {value}"),
+            Self::NoValues => write!(f, "ran; no values"),
             Self::Failed(cause) => write!(f, "FAILED: {cause}"),
         }
     }

@@ -1,18 +1,15 @@
 //! Compares checkpointed steps with plain ones on one device, and prints a Markdown table.
 
-mod cases;
 mod compare;
-mod switches;
 
 use std::process::ExitCode;
 
 use anyhow::{Context, Result, ensure};
 use clap::Parser;
 use tch::{Cuda, Device};
-use tch_checkpoint::{Budget, Group, Keep, Offload, Policy};
+use tch_checkpoint_cuda_check::{CASES, Case, switches};
 use tch_checkpoint_examples::step::mebibytes;
 
-use crate::cases::CASES;
 use crate::compare::{Baseline, Verdict};
 
 /// Compares checkpointed steps with plain ones, bit for bit.
@@ -40,58 +37,50 @@ fn parse_device(text: &str) -> Result<Device> {
     Ok(Device::Cuda(index.into()))
 }
 
-fn policies(device: Device) -> Vec<(String, Policy)> {
-    let mut policies = vec![
-        ("every layer".to_owned(), Policy::new()),
-        ("keep matmul".to_owned(), Policy::new().keep(Keep::Matmul)),
-        (
-            "groups of 2".to_owned(),
-            Policy::new().group(Group::Layers(2)),
-        ),
-        (
-            "budget 50%".to_owned(),
-            Policy::new().budget(Budget::Percent(50.0)),
-        ),
-    ];
-    let host = device.is_cuda().then_some(("host", Offload::Host));
-    for (name, place) in host.into_iter().chain([("disk", Offload::Disk)]) {
-        let offload = Policy::new().offload(place);
-        policies.push((format!("offload to {name}"), offload.clone()));
-        policies.push((format!("swap to {name}"), offload.keep(Keep::All)));
+/// Prints a case's rows.
+fn check(case: &'static Case, device: Device) -> Vec<Verdict> {
+    let baseline = match Baseline::run(case, device) {
+        Ok(baseline) => baseline,
+        Err(error) => {
+            let verdict = Verdict::Failed(error.to_string());
+            println!(
+                "| {} | plain or every layer | | | | | {verdict} |",
+                case.name
+            );
+            return vec![verdict];
+        }
+    };
+    let mut verdicts = Vec::new();
+    for (name, scheme) in baseline.schemes() {
+        let row = baseline.compare(&scheme);
+        let [held, plain, offloaded] = [row.held, baseline.held(), row.offloaded].map(mebibytes);
+        println!(
+            "| {} | {name} | {held:.2} | {plain:.2} | {offloaded:.2} | {} | {} |",
+            case.name, row.replayed, row.verdict
+        );
+        verdicts.push(row.verdict);
     }
-    policies
+    verdicts
 }
 
-fn main() -> Result<ExitCode> {
+fn main() -> ExitCode {
     tch_checkpoint::load_cuda();
     let Arguments { device } = Arguments::parse();
-    switches::choose_repeatable_kernels();
+    switches::choose_repeatable_convolutions();
     println!("| case | policy | held, MiB | plain, MiB | offloaded, MiB | replayed | result |");
     println!("| --- | --- | ---: | ---: | ---: | ---: | --- |");
-    let mut verdicts = Vec::new();
-    for case in &CASES {
-        let baseline = Baseline::run(case, device)?;
-        for (name, policy) in policies(device) {
-            let row = baseline.compare(&policy);
-            let [held, plain, offloaded] =
-                [row.held, baseline.held(), row.offloaded].map(mebibytes);
-            println!(
-                "| {} | {name} | {held:.2} | {plain:.2} | {offloaded:.2} | {} | {} |",
-                case.name, row.replayed, row.verdict
-            );
-            verdicts.push(row.verdict);
-        }
-    }
-    let identical = verdicts
-        .iter()
-        .filter(|verdict| matches!(verdict, Verdict::Identical))
-        .count();
-    println!(
-        "\n{identical} of {} are identical on {device:?}.",
-        verdicts.len()
+    let verdicts: Vec<_> = CASES.iter().flat_map(|case| check(case, device)).collect();
+    let count = |is: fn(&Verdict) -> bool| verdicts.iter().filter(|verdict| is(verdict)).count();
+    let (all, failed) = (
+        verdicts.len(),
+        count(|verdict| matches!(verdict, Verdict::Failed(_))),
     );
-    let has_failed = verdicts
-        .iter()
-        .any(|verdict| matches!(verdict, Verdict::Failed(_)));
-    Ok(ExitCode::from(u8::from(has_failed)))
+    if tch_checkpoint_dry_cuda::is_present() {
+        let ran = all - failed;
+        println!("\n{ran} of {all} ran on dry CUDA, which computes no value to compare.");
+    } else {
+        let identical = count(|verdict| matches!(verdict, Verdict::Identical));
+        println!("\n{identical} of {all} are identical on {device:?}.");
+    }
+    ExitCode::from(u8::from(failed > 0))
 }

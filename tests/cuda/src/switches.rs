@@ -17,31 +17,70 @@ unsafe extern "C" {
     safe fn context() -> *mut c_void;
     #[link_name = "_ZN2at7Context21setDeterministicCuDNNEb"]
     fn set_deterministic_cudnn(context: *mut c_void, enabled: bool);
+    #[link_name = "_ZN2at7Context14setSDPUseFlashEb"]
+    fn set_flash_attention(context: *mut c_void, enabled: bool);
+    #[link_name = "_ZN2at7Context21setSDPUseMemEfficientEb"]
+    fn set_efficient_attention(context: *mut c_void, enabled: bool);
     #[link_name = "_ZN2at7Context14setSDPUseCuDNNEb"]
     fn set_cudnn_attention(context: *mut c_void, enabled: bool);
+    #[link_name = "_ZN2at7Context13setSDPUseMathEb"]
+    fn set_math_attention(context: *mut c_void, enabled: bool);
 }
 
-/// Makes convolutions repeat themselves, and attention use the flash kernel on any GPU that has it.
-pub(crate) fn choose_repeatable_kernels() {
-    // SAFETY: each sets one flag in libtorch's context, which lives as long as the process.
-    unsafe {
-        set_deterministic_cudnn(context(), true);
-        set_cudnn_attention(context(), false);
-    }
+/// Makes convolutions repeat themselves.
+pub fn choose_repeatable_convolutions() {
+    // SAFETY: it sets one flag in libtorch's context, which lives as long as the process.
+    unsafe { set_deterministic_cudnn(context(), true) };
 }
 
-/// `tch::autocast` casts to float16, and only on CUDA.
-pub(crate) fn bfloat16_autocast<T>(device: Device, body: impl FnOnce() -> T) -> T {
-    const BFLOAT16: i8 = 15;
-    struct Disable(i8);
-    impl Drop for Disable {
-        fn drop(&mut self) {
-            enable_autocast(self.0, false);
-            forget_casts();
+/// CUDA's kernels for `scaled_dot_product_attention`.
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub enum Attention {
+    /// FlashAttention 2, which takes 16-bit types and no mask.
+    Flash,
+    /// The memory-efficient kernel.
+    Efficient,
+    /// cuDNN's, which is an H100's default.
+    Cudnn,
+    /// Separate products and a softmax.
+    Math,
+}
+
+impl Attention {
+    /// Switches the others off, in the whole process.
+    pub fn choose(self) {
+        // SAFETY: each sets one flag in libtorch's context, which lives as long as the process.
+        unsafe {
+            set_flash_attention(context(), self == Self::Flash);
+            set_efficient_attention(context(), self == Self::Efficient);
+            set_cudnn_attention(context(), self == Self::Cudnn);
+            set_math_attention(context(), self == Self::Math);
         }
     }
-    let device_type = Disable(device.is_cuda().into());
-    set_autocast_type(device_type.0, BFLOAT16);
-    enable_autocast(device_type.0, true);
-    body()
+}
+
+/// The types that autocast casts to, by libtorch's numbers.
+#[derive(Clone, Copy, Debug)]
+pub enum Autocast {
+    /// fp16.
+    Half = 5,
+    /// bf16.
+    BFloat16 = 15,
+}
+
+impl Autocast {
+    /// Runs `body` under autocast. `tch::autocast` casts only to fp16, and only on CUDA.
+    pub fn scope<T>(self, device: Device, body: impl FnOnce() -> T) -> T {
+        struct Disable(i8);
+        impl Drop for Disable {
+            fn drop(&mut self) {
+                enable_autocast(self.0, false);
+                forget_casts();
+            }
+        }
+        let device_type = Disable(device.is_cuda().into());
+        set_autocast_type(device_type.0, self as i8);
+        enable_autocast(device_type.0, true);
+        body()
+    }
 }

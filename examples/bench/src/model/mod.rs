@@ -13,17 +13,20 @@ use tch_checkpoint_examples::{bert, transformer};
 
 const CLASSES: i64 = 10;
 
+/// An architecture and its sizes.
 #[derive(Deserialize)]
+#[expect(missing_docs, reason = "the names are the models' own")]
 #[serde(tag = "architecture", rename_all = "snake_case")]
-pub(crate) enum Shape {
+pub enum Shape {
     Transformer(Sizes),
     Bert(Sizes),
     Llama(Sizes),
     Resnet50 { batch: i64, side: i64 },
 }
 
+/// The sizes of a stack of attention layers, and of its batch.
 #[derive(Clone, Copy, Deserialize)]
-pub(crate) struct Sizes {
+pub struct Sizes {
     layers: i64,
     width: i64,
     heads: i64,
@@ -44,8 +47,9 @@ struct Body {
 }
 
 /// A network with its one batch.
-pub(crate) struct Model {
-    pub(crate) variables: VarStore,
+pub struct Model {
+    /// Its weights and buffers.
+    pub variables: VarStore,
     body: Body,
     classifier: Linear,
     labels: Tensor,
@@ -54,7 +58,8 @@ pub(crate) struct Model {
 }
 
 impl Model {
-    pub(crate) fn new(shape: &Shape, device: Device) -> Self {
+    /// Draws the weights and the batch as the PyTorch side does.
+    pub fn new(shape: &Shape, device: Device) -> Self {
         let variables = VarStore::new(device);
         let root = variables.root();
         tch::manual_seed(0);
@@ -79,21 +84,23 @@ impl Model {
     }
 
     /// Makes the next step a repeat of the first.
-    pub(crate) fn rewind(&self) {
+    pub fn rewind(&self) {
         for (buffer, first_value) in &self.buffers {
             buffer.shallow_clone().copy_(first_value);
         }
         tch::manual_seed(2);
     }
 
-    pub(crate) fn plain_loss(&self) -> Tensor {
+    /// The forward pass, with no trace of checkpointing.
+    pub fn plain_loss(&self) -> Tensor {
         self.loss(|input| {
             let layers = self.body.layers.iter();
             layers.fold(input, |hidden, layer| layer.forward_t(&hidden, true))
         })
     }
 
-    pub(crate) fn checkpointed_loss(&self) -> Tensor {
+    /// The forward pass, with each layer as a site.
+    pub fn checkpointed_loss(&self) -> Tensor {
         self.loss(|input| self.body.forward(input))
     }
 
@@ -105,7 +112,8 @@ impl Model {
         logits.cross_entropy_for_logits(&self.labels)
     }
 
-    pub(crate) fn gradient_norm(&self) -> f64 {
+    /// The norm of all gradients together.
+    pub fn gradient_norm(&self) -> f64 {
         let parameters = self.variables.trainable_variables();
         let squares = parameters
             .iter()
@@ -114,7 +122,7 @@ impl Model {
     }
 
     /// The bytes of the parameters, their gradients and the input.
-    pub(crate) fn resident_bytes(&self) -> usize {
+    pub fn resident_bytes(&self) -> usize {
         let bytes = |tensor: &Tensor| tensor.numel() * tensor.kind().elt_size_in_bytes();
         let parameters: usize = self.variables.trainable_variables().iter().map(bytes).sum();
         2 * parameters + bytes(&self.body.input)

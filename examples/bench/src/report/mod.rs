@@ -21,7 +21,8 @@ pub(crate) fn write(folder: &Path) -> Result<()> {
     let samples = fs::read_to_string(&file).with_context(cannot_read)?;
     let mut results: Results = serde_json::from_str(&samples).with_context(cannot_read)?;
     results.summarize();
-    let verdicts: Vec<_> = results.cases.iter().flat_map(targets::judge).collect();
+    let judged = results.cases.iter().filter(|_| !results.dry);
+    let verdicts: Vec<_> = judged.flat_map(targets::judge).collect();
 
     let markdown = table::render(&results, &verdicts);
     print!("{markdown}");

@@ -10,6 +10,9 @@ use super::estimate::Estimate;
 pub(super) struct Results {
     /// The hardware, versions and rounds, in words.
     pub(super) setting: String,
+    /// Whether it ran on dry CUDA, where the times are only the host's.
+    #[serde(default)]
+    pub(super) dry: bool,
     pub(super) cases: Vec<Case>,
 }
 

@@ -1,0 +1,87 @@
+"""Llama-3-8B's shape in PyTorch, with the operators of `tests/dry/bench/src/llama.rs`."""
+
+from collections.abc import Callable
+from functools import partial
+
+import torch
+from torch import Tensor
+from torch.nn import LinearCrossEntropyOptions, functional
+
+from models import Layer, merge_heads, split_heads
+
+LAYERS, WIDTH, INNER, HEAD_WIDTH, VOCABULARY, RANK = 32, 4096, 14_336, 128, 128_256, 16
+SHARED_WIDTH = 8 * HEAD_WIDTH
+
+
+def tensor(*shape: int, is_trained: bool) -> Tensor:
+    return torch.empty(shape, dtype=torch.bfloat16, requires_grad=is_trained)
+
+
+def linear(inputs: int, outputs: int, is_full: bool) -> Layer:
+    weight = tensor(outputs, inputs, is_trained=is_full)
+    product = functional.linear
+    if is_full:
+        return partial(product, weight=weight)
+    narrow, widen = tensor(RANK, inputs, is_trained=True), tensor(outputs, RANK, is_trained=True)
+    return lambda states: product(states, weight) + product(product(states, narrow), widen) * 2.0
+
+
+def rms_norm(hidden: Tensor, weight: Tensor) -> Tensor:
+    wide = hidden.float()
+    scale = (wide.square().mean(-1, keepdim=True) + 1e-5).rsqrt()
+    return weight * (wide * scale).to(hidden.dtype)
+
+
+class Block:
+    def __init__(self, is_full: bool, cos_sin: list[Tensor]) -> None:
+        self.norms = [tensor(WIDTH, is_trained=is_full) for _ in range(2)]
+        widths = (WIDTH, SHARED_WIDTH, SHARED_WIDTH, WIDTH, INNER, INNER)
+        linears = (linear(WIDTH, outputs, is_full) for outputs in widths)
+        self.query, self.key, self.value, self.output, self.gate, self.up = linears
+        self.down = linear(INNER, WIDTH, is_full)
+        self.cos, self.sin = cos_sin
+
+    def __call__(self, hidden: Tensor) -> Tensor:
+        return self.feed_forward(self.attend(hidden))
+
+    def attend(self, hidden: Tensor) -> Tensor:
+        normed = rms_norm(hidden, self.norms[0])
+
+        def heads(project: Layer) -> Tensor:
+            states = project(normed)
+            return split_heads(states, states.shape[2] // HEAD_WIDTH)
+
+        query, key = self.rotate(heads(self.query)), self.rotate(heads(self.key))
+        context = functional.scaled_dot_product_attention(
+            query, key, heads(self.value), is_causal=True, enable_gqa=True
+        )
+        return hidden + self.output(merge_heads(context))
+
+    def feed_forward(self, hidden: Tensor) -> Tensor:
+        normed = rms_norm(hidden, self.norms[1])
+        return hidden + self.down(functional.silu(self.gate(normed)) * self.up(normed))
+
+    def rotate(self, states: Tensor) -> Tensor:
+        first, second = states.chunk(2, -1)
+        return states * self.cos + torch.cat([-second, first], -1) * self.sin
+
+
+class Llama:
+    def __init__(self, tuning: str, length: int) -> None:
+        is_full = tuning == "full"
+        cos_sin = [tensor(length, HEAD_WIDTH, is_trained=False) for _ in range(2)]
+        self.ids = torch.zeros(1, length, dtype=torch.long)
+        self.blocks = [Block(is_full, cos_sin) for _ in range(LAYERS)]
+        self.embeddings = tensor(VOCABULARY, WIDTH, is_trained=is_full)
+        self.last_norm = tensor(WIDTH, is_trained=is_full)
+        self.head = tensor(VOCABULARY, WIDTH, is_trained=is_full)
+
+    def loss(self, wrap: Callable[[Layer], Layer], is_chunked: bool) -> Tensor:
+        hidden = functional.embedding(self.ids, self.embeddings)
+        for block in self.blocks:
+            hidden = wrap(block)(hidden)
+        hidden, labels = rms_norm(hidden, self.last_norm).view(-1, WIDTH), self.ids.view(-1)
+        if is_chunked:
+            options = LinearCrossEntropyOptions()
+            return functional.linear_cross_entropy(hidden, self.head, labels, options=options)
+        return functional.cross_entropy(functional.linear(hidden, self.head).float(), labels)

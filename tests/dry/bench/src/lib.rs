@@ -1,0 +1,52 @@
+//! Models of full size, and the figures of their steps on dry CUDA.
+
+#![forbid(unsafe_code)]
+
+mod llama;
+mod unet;
+
+use serde::Serialize;
+use tch::{Cuda, Device, Tensor};
+use tch_checkpoint::memory::Meter;
+use tch_checkpoint_dry_cuda::{Log, take_log};
+
+pub use self::llama::{Block, Llama, Tuning};
+pub use self::unet::Unet;
+
+/// What one training step asked of a device. Sizes are in bytes.
+#[derive(Clone, Debug, Serialize)]
+pub struct Figures {
+    /// What forward left alive.
+    pub held: usize,
+    /// The most that was alive, beyond what was before.
+    pub peak: usize,
+    /// The rest. Its last wait is the one that ends the step.
+    #[serde(flatten)]
+    pub log: Log,
+}
+
+impl Figures {
+    /// Of the second step: the first allocates the gradients, and checks each site's replay.
+    pub fn of_training(device: Device, loss: impl Fn() -> Tensor) -> Self {
+        Self::of_step(device, &loss);
+        Self::of_step(device, &loss)
+    }
+
+    /// Of one forward and backward pass.
+    pub fn of_step(device: Device, loss: impl FnOnce() -> Tensor) -> Self {
+        let meter = Meter::start(device);
+        take_log();
+        let loss = loss();
+        let held = meter.held();
+        loss.backward();
+        drop(loss);
+        if let Device::Cuda(index) = device {
+            Cuda::synchronize(index as i64);
+        }
+        Self {
+            held,
+            peak: meter.peak(),
+            log: take_log(),
+        }
+    }
+}

@@ -1,0 +1,102 @@
+//! One measurement for `examples/bench/driver/dry.py`, in a process whose caches are empty.
+
+use std::collections::BTreeMap;
+use std::env;
+use std::panic::{self, AssertUnwindSafe};
+
+use anyhow::{Context, Result};
+use serde::Deserialize;
+use serde_json::json;
+use tch::{Device, Tensor};
+use tch_checkpoint::memory::Meter;
+use tch_checkpoint::{Config, Policy};
+use tch_checkpoint_bench::Model;
+use tch_checkpoint_cuda_check::switches::{Attention, Autocast};
+use tch_checkpoint_dry_bench::{Figures, Llama, Tuning, Unet};
+use tch_checkpoint_dry_cuda::set_capacity;
+
+const DEVICE: Device = Device::Cuda(0);
+
+#[derive(Deserialize)]
+struct Request {
+    shape: Shape,
+    /// Policy options, as text. Without any list of them, nothing is checkpointed.
+    options: Option<BTreeMap<String, String>>,
+    /// The device's bytes.
+    capacity: usize,
+}
+
+#[derive(Deserialize)]
+#[serde(tag = "architecture", rename_all = "snake_case")]
+enum Shape {
+    Llama3 {
+        tuning: Tuning,
+        length: i64,
+    },
+    Unet {
+        batch: i64,
+    },
+    #[serde(untagged)]
+    Classifier(tch_checkpoint_bench::Shape),
+}
+
+/// Prints the figures, or null if the device runs out of memory.
+fn main() -> Result<()> {
+    tch_checkpoint::load_cuda();
+    let request = env::args().nth(1).context("expected a request as JSON")?;
+    let request: Request = serde_json::from_str(&request).context("cannot read the request")?;
+    let config = match &request.options {
+        Some(options) => {
+            let options = options.iter();
+            Config::new(Policy::parse(
+                options.map(|(name, value)| (name.as_str(), value.as_str())),
+            )?)
+        }
+        None => Config::off(),
+    };
+    config.install()?;
+    set_capacity(request.capacity);
+    Attention::Flash.choose();
+
+    let is_out_of_memory =
+        |text: Option<&String>| text.is_some_and(|text| text.contains("CUDA out of memory"));
+    let report = panic::take_hook();
+    panic::set_hook(Box::new(move |panic| {
+        if !is_out_of_memory(panic.payload().downcast_ref()) {
+            report(panic);
+        }
+    }));
+    let measure = || {
+        let all = Meter::start(DEVICE);
+        let loss = request.shape.loss();
+        let mut figures = json!(Figures::of_training(DEVICE, &loss));
+        figures["resident"] = all.held().into();
+        figures
+    };
+    match panic::catch_unwind(AssertUnwindSafe(measure)) {
+        Ok(figures) => println!("{figures}"),
+        Err(cause) if is_out_of_memory(cause.downcast_ref()) => println!("null"),
+        Err(cause) => panic::resume_unwind(cause),
+    }
+    Ok(())
+}
+
+impl Shape {
+    /// Builds the model, and returns its forward pass.
+    fn loss(&self) -> Box<dyn Fn() -> Tensor> {
+        match *self {
+            Self::Llama3 { tuning, length } => {
+                let llama = Llama::new(DEVICE, tuning, length);
+                Box::new(move || llama.loss())
+            }
+            Self::Unet { batch } => {
+                let unet = Unet::new(DEVICE, batch);
+                Box::new(move || Autocast::BFloat16.scope(DEVICE, || unet.loss()))
+            }
+            Self::Classifier(ref shape) => {
+                let model = Model::new(shape, DEVICE);
+                Box::new(move || Autocast::BFloat16.scope(DEVICE, || model.checkpointed_loss()))
+            }
+        }
+    }
+}

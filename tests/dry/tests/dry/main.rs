@@ -1,0 +1,12 @@
+//! The runtime in libtorch's real CUDA code. No kernel runs, so no test here looks at a value.
+
+mod counts;
+mod llama;
+mod offload;
+mod operators;
+mod out_of_memory;
+mod programs;
+mod replay;
+mod stack;
+mod stream;
+mod support;

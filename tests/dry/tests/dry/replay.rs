@@ -1,0 +1,153 @@
+//! Each case under each scheme, against its plain run.
+
+use tch::{Device, Kind};
+use tch_checkpoint::{Offload, checkpoint};
+use tch_checkpoint_cuda_check::{CASES, Case, Scheme};
+use tch_checkpoint_dry_cuda::{Kernel, take_log};
+
+use crate::stack::{DEPTH, Stack, Step, beyond};
+use crate::stream::Stream;
+use crate::support::{GPU, leaf, on_dry_cuda};
+
+const BATCH: i64 = 8;
+/// In these a site compares its replay with forward, and a budget measures.
+const FIRST_STEPS: usize = 2;
+const STEPS: usize = FIRST_STEPS + 2;
+
+#[test]
+fn on_one_device() {
+    on_dry_cuda(|| {
+        for case in &CASES {
+            check(case, &[GPU]);
+        }
+    });
+}
+
+#[test]
+fn on_two_devices() {
+    on_dry_cuda(|| {
+        for case in &CASES {
+            let kernels = check(case, &[GPU, Device::Cuda(1)]).forward.kernels;
+            assert!(kernels.iter().any(|kernel| kernel.stream.device == 1));
+        }
+    });
+}
+
+#[test]
+fn on_a_stream_of_its_own() {
+    on_dry_cuda(|| {
+        Stream::new().enter();
+        for case in &CASES {
+            let kernels = check(case, &[GPU]).forward.kernels;
+            assert!(kernels.iter().all(|kernel| kernel.stream.id != 0));
+        }
+    });
+}
+
+/// Autograd gives a node its own stream, which here is not that of the operators that it needs.
+#[test]
+fn a_region_that_changes_its_stream_replays_on_each_kernels_own() {
+    on_dry_cuda(|| {
+        let (input, side) = (leaf(&[1 << 16], Kind::Float), Stream::new());
+        let loss = checkpoint(|| {
+            side.enter();
+            let early = input.erf().sigmoid() * 2.0;
+            side.default_beside().enter();
+            early.sin().sum(None)
+        });
+        let launched = || {
+            let kernels = take_log().kernels.into_iter();
+            kernels
+                .filter(|kernel| kernel.name.contains("erf_kernel"))
+                .collect::<Vec<_>>()
+        };
+        let forward = launched();
+        loss.backward();
+        assert!(matches!(&forward[..], [kernel] if kernel.stream.id != 0));
+        assert_eq!(launched(), forward);
+    });
+}
+
+/// Returns a plain step.
+fn check(case: &'static Case, devices: &'static [Device]) -> Step {
+    let stack = Stack::new(case, devices);
+    let schemes = stack.schemes(BATCH);
+    let mut plain = stack.train(&Scheme::Plain, BATCH, STEPS);
+    for (name, scheme) in schemes {
+        println!("{}, {name}", case.name);
+        let steps = stack.train(&scheme, BATCH, STEPS);
+        for (step, plain) in steps.iter().zip(&plain) {
+            assert_eq!(step.generators, plain.generators, "a generator has moved");
+        }
+        for (step, plain) in steps.iter().zip(&plain).skip(FIRST_STEPS) {
+            check_kernels(case, &scheme, step, plain);
+            check_waits(&scheme, step, plain);
+            let (memory, plain) = (&step.memory, &plain.memory);
+            let falls = memory.held < plain.held && memory.peak < plain.peak;
+            assert!(falls, "memory does not fall: {memory:?} against {plain:?}");
+        }
+        check_flat(&scheme, &steps[STEPS - 2], &steps[STEPS - 1]);
+    }
+    plain.remove(STEPS - 1)
+}
+
+/// Kernels are equal if they have the same name, grid, stream, seed and offset.
+fn check_kernels(case: &Case, scheme: &Scheme, step: &Step, plain: &Step) {
+    let (forward, backward) = (&step.forward.kernels, &step.backward.kernels);
+    assert!(
+        *forward == plain.forward.kernels,
+        "forward differs: {:#?}",
+        beyond(forward, &plain.forward.kernels)
+    );
+    assert_eq!(
+        beyond(&plain.backward.kernels, backward),
+        [],
+        "backward lacks these"
+    );
+
+    let replayed = beyond(backward, &plain.backward.kernels);
+    let is_grouped = matches!(scheme, Scheme::Replay(policy) if policy.group.is_some());
+    let replays = if is_grouped { 2 } else { 1 };
+    let strangers = (0..replays).fold(replayed.clone(), |left, _| beyond(&left, forward));
+    assert_eq!(strangers, [], "forward did not launch these");
+    assert_eq!(replayed.is_empty(), scheme.is_swap());
+    if *scheme == Scheme::every_layer() {
+        let own = replayed
+            .iter()
+            .filter(|kernel| kernel.name.contains(case.cuda_kernel));
+        assert!(
+            own.count() >= DEPTH,
+            "not every {} was replayed",
+            case.cuda_kernel
+        );
+        let draws = |kernels: &[Kernel]| {
+            kernels
+                .iter()
+                .filter(|kernel| kernel.offset.is_some())
+                .count()
+        };
+        // The input is drawn outside the layers.
+        assert!(
+            draws(forward) == 1 || draws(&replayed) >= DEPTH,
+            "the draws were not replayed"
+        );
+    }
+}
+
+fn check_waits(scheme: &Scheme, step: &Step, plain: &Step) {
+    // A thread cannot write a file before its bytes have come.
+    if scheme.offload() != Some(Offload::Disk) {
+        let waits = |step: &Step| [step.forward.waits.clone(), step.backward.waits.clone()];
+        assert_eq!(waits(step), waits(plain), "the host waits");
+    }
+}
+
+fn check_flat(scheme: &Scheme, step: &Step, next: &Step) {
+    assert_eq!(step.memory.left, next.memory.left, "memory grows");
+    // There, a thread of its own decides when bytes are freed.
+    if scheme.offload() != Some(Offload::Disk) {
+        assert_eq!(step.memory, next.memory, "memory changes");
+        let cached = |step: &Step| (step.backward.reserved, step.backward.pinned);
+        assert_eq!(cached(step), cached(next), "libtorch's caches grow");
+    }
+}
