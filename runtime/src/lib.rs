@@ -18,49 +18,43 @@
 
 #![forbid(unsafe_code)]
 
-mod backward;
-mod budget;
-mod config;
-mod fault;
-mod held;
-mod hooks;
-mod inherit;
-#[cfg(feature = "meter")]
-pub mod memory;
-mod mode;
-mod offload;
-mod operator;
-mod reentrant;
-mod region;
-mod report;
-mod sequential;
-mod site;
-mod step;
-mod tape;
-mod thread;
+mod api;
+mod base;
+mod engine;
+mod graph;
+mod plan;
+mod record;
+mod replay;
+mod store;
 
 pub use tch_checkpoint_macros::{Tensors, checkpoint, counter, layers, recompute, rerun, whole};
 pub use tch_checkpoint_policy::{Budget, Group, Keep, Offload, Policy, PolicyError};
 
-pub use crate::budget::{BudgetCost, BudgetCosts, budget_costs};
 #[cfg(feature = "clap")]
-pub use crate::config::CheckpointArgs;
-pub use crate::config::{Config, ConfigError, Rule};
-pub use crate::mode::{Mode, mode, set_mode};
-pub use crate::reentrant::{Shared, Tensors, is_recomputing, reentrant};
-pub use crate::report::{Report, SiteReport};
-pub use crate::sequential::SequentialExt;
-pub use crate::step::last_step;
+pub use crate::api::config::CheckpointArgs;
+pub use crate::api::config::{Config, Rule};
+pub use crate::api::cuda::load_cuda;
+pub use crate::api::foreign::foreign_write;
+#[cfg(feature = "meter")]
+pub use crate::api::memory;
+pub use crate::api::reentrant::{Shared, Tensors, is_recomputing, reentrant};
+pub use crate::api::report::{Report, SiteReport};
+pub use crate::api::sequential::SequentialExt;
+pub use crate::api::step::last_step;
+pub use crate::api::survey::{BudgetCost, BudgetCosts, budget_costs};
+pub use crate::base::fault::ConfigError;
+pub use crate::base::mode::{Mode, mode, set_mode};
 
 /// What generated code calls. It is not an API for users.
 #[doc(hidden)]
 pub mod __private {
     pub use tch::Tensor;
 
-    pub use crate::inherit::{WithoutAttribute, check_reentrant};
-    pub use crate::reentrant::{call_twice, own, share};
-    pub use crate::region::Guard;
-    pub use crate::site::{Counter, Layers, Options, Site, Turn};
+    pub use crate::api::inherit::{WithoutAttribute, check_reentrant};
+    pub use crate::api::reentrant::{call_twice, own, share};
+    pub use crate::api::site::{Counter, Layers, Options, Site, Turn};
+    pub use crate::base::work::work;
+    pub use crate::engine::context::Guard;
 }
 
 /// Runs `region` once, and frees the activations that autograd would have saved in it.
@@ -70,7 +64,7 @@ pub mod __private {
 /// checkpointing switched off, this only calls it.
 #[track_caller]
 pub fn checkpoint<T>(region: impl FnOnce() -> T) -> T {
-    let site = site::Site::new(std::any::type_name_of_val(&region), "", &[]);
+    let site = api::site::Site::new(std::any::type_name_of_val(&region), "", &[]);
     site.lone().begin().end(region())
 }
 
@@ -89,15 +83,6 @@ pub fn checkpoint<T>(region: impl FnOnce() -> T) -> T {
 /// ```
 #[track_caller]
 pub fn checkpoint_with<T>(policy: &Policy, region: impl FnOnce() -> T) -> T {
-    let site = site::Site::new(std::any::type_name_of_val(&region), "", &[]);
+    let site = api::site::Site::new(std::any::type_name_of_val(&region), "", &[]);
     site.whole().begin_with(policy).end(region())
-}
-
-/// Loads libtorch's CUDA library if it is installed, and says whether a GPU can be used.
-///
-/// The linker drops that library from a program that names none of its symbols, and `tch` then
-/// reports no GPU. Call this first in `main`.
-pub fn load_cuda() -> bool {
-    tch_checkpoint_bridge::load_library_beside_libtorch("libtorch_cuda.so");
-    tch::Cuda::is_available()
 }

@@ -43,8 +43,10 @@ void count_cpu_allocations() {
 Usage device_usage(Device device) {
   at::globalContext().lazyInitDevice(to_torch(device).type());
   const auto stats = c10::getDeviceAllocator(to_torch(device).type())->getDeviceStats(device.index);
-  const auto &bytes = stats.allocated_bytes[0];
-  return {static_cast<size_t>(bytes.current), static_cast<size_t>(bytes.peak)};
+  // A freed block stays active while another stream uses it. Not every backend counts that.
+  const auto &allocated = stats.allocated_bytes[0], &active = stats.active_bytes[0];
+  return {static_cast<size_t>(std::max(allocated.current, active.current)),
+          static_cast<size_t>(std::max(allocated.peak, active.peak))};
 }
 
 void reset_device_peak(Device device) {

@@ -84,12 +84,16 @@ std::unique_ptr<Captured> Call::capture() const {
                                               c10::impl::tls_local_dispatch_key_set(),
                                               c10::GradMode::is_enabled(),
                                               {},
-                                              positions_});
+                                              {}});
   for (size_t index = base_; index < stack_.size(); ++index) {
     call->arguments.push_back(own_copy(stack_[index]));
   }
-  for (const auto position : positions_) {
-    place(call->arguments.data(), position, at::Tensor());
+  for (size_t index = 0; index < operands_.size(); ++index) {
+    // No layout describes a quantized tensor, and it has no history that could make a cycle.
+    if (!operands_[index].is_quantized()) {
+      call->positions.push_back(positions_[index]);
+      place(call->arguments.data(), positions_[index], at::Tensor());
+    }
   }
   return call;
 }
@@ -117,6 +121,10 @@ std::unique_ptr<Generator> Call::run_on_private_generator(size_t generator_argum
   const bool succeeded = run();
   take_state(shared, own);
   return succeeded ? std::move(start) : nullptr;
+}
+
+void Call::draw_from(size_t generator_argument, const Generator &generator) {
+  argument(generator_argument) = generator.clone();
 }
 
 void Call::finish() {

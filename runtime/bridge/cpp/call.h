@@ -15,7 +15,7 @@ struct Position {
 using Positions = c10::SmallVector<Position, 4>;
 using Tensors = c10::SmallVector<at::Tensor, 4>;
 
-// A call without its tensors, with the thread's state that picks its kernel.
+// A call without its dense tensors, with the thread's state that picks its kernel.
 struct Captured {
   c10::OperatorHandle op;
   c10::DispatchKeySet keys;
@@ -36,12 +36,15 @@ public:
   size_t result_count() const { return results_.size(); }
   const RawTensor &result(size_t index) const { return results_[index]; }
   bool is_capturable() const { return is_capturable_; }
-  int64_t integer_argument(size_t index) const { return argument(index).toInt(); }
+  double number_argument(size_t index) const { return argument(index).toScalar().toDouble(); }
   Device device() const;
 
   std::unique_ptr<Captured> capture() const;
   bool run();
   std::unique_ptr<Generator> run_on_private_generator(size_t generator_argument);
+  void draw_from(size_t generator_argument, const Generator &generator);
+  void look_inside() { looks_inside_ = true; }
+  bool looks_inside() const { return looks_inside_; }
   // Runs the call if Rust did not, and throws what the operator threw.
   void finish();
 
@@ -58,6 +61,7 @@ private:
   std::optional<c10::Device> device_;
   bool is_capturable_ = true;
   bool has_run_ = false;
+  bool looks_inside_ = false;
   std::exception_ptr error_;
 };
 

@@ -2,8 +2,10 @@
 #include <ATen/Context.h>
 #include <ATen/ops/empty.h>
 #include <ATen/ops/from_blob.h>
+#include <c10/core/DeviceGuard.h>
 #include <c10/core/impl/VirtualGuardImpl.h>
 #include <dlfcn.h>
+#include <unistd.h>
 
 namespace tch_checkpoint {
 
@@ -33,25 +35,48 @@ Stream exchange_stream(Stream stream) {
 }
 
 Stream spare_stream(Device device) {
+  const c10::DeviceGuard guard(to_torch(device));
   return from_torch(backend(device).getStreamFromGlobalPool(to_torch(device)));
 }
-
-void synchronize_stream(Stream stream) { to_torch(stream).synchronize(); }
 
 void record_stream(const Storage &storage, Stream stream) {
   backend(stream.device).recordDataPtrOnStream(storage.pointer->data_ptr(), to_torch(stream));
 }
 
+Event::~Event() {
+  try {
+    const c10::DeviceGuard guard(device);
+    inner.reset();
+  } catch (const c10::Error &) {
+    // The device is broken, and its next operator says so.
+  }
+}
+
 std::unique_ptr<Event> record_event(Stream stream) {
-  auto event = std::make_unique<Event>(to_torch(stream).device_type());
-  event->record(to_torch(stream));
+  const auto device = to_torch(stream.device);
+  const c10::DeviceGuard guard(device);
+  std::unique_ptr<Event> event(new Event{device, c10::Event(device.type())});
+  event->inner->record(to_torch(stream));
   return event;
 }
 
-void wait_for_event(Stream waiter, const Event &event) { event.block(to_torch(waiter)); }
-void synchronize_event(const Event &event) { event.synchronize(); }
+void wait_for_event(Stream waiter, const Event &event) {
+  const c10::DeviceGuard guard(to_torch(waiter.device));
+  event.inner->block(to_torch(waiter));
+}
 
-Storage allocate_pinned(size_t bytes) {
+void synchronize_event(const Event &event) {
+  const c10::DeviceGuard guard(event.device);
+  event.inner->synchronize();
+}
+
+bool is_reached(const Event &event) {
+  const c10::DeviceGuard guard(event.device);
+  return event.inner->query();
+}
+
+Storage allocate_pinned(Device device, size_t bytes) {
+  const c10::DeviceGuard guard(to_torch(device));
   const auto options = at::TensorOptions(at::kByte).pinned_memory(true);
   return storage_of(at::empty({static_cast<int64_t>(bytes)}, options));
 }
@@ -95,14 +120,30 @@ void set_random_state(Device device, rust::Slice<const uint8_t> state) {
   take_state(generator, source);
 }
 
+bool is_freshly_seeded(Device device) {
+  at::Generator generator = at::globalContext().defaultGenerator(to_torch(device));
+  const std::lock_guard lock(generator.mutex());
+  auto seeded = generator.clone();
+  seeded.set_current_seed(generator.current_seed());
+  return seeded.get_state().equal(generator.get_state());
+}
+
+bool benchmarks_convolutions() { return at::globalContext().benchmarkCuDNN(); }
+
 bool load_library_beside_libtorch(rust::Str name) {
   Dl_info libtorch;
   if (dladdr(reinterpret_cast<void *>(&at::globalContext), &libtorch) == 0) {
-    return false;
+    throw std::runtime_error("libtorch's folder is not known");
   }
   std::string path = libtorch.dli_fname;
   path.replace(path.rfind('/') + 1, std::string::npos, name.data(), name.size());
-  return dlopen(path.c_str(), RTLD_LAZY | RTLD_GLOBAL) != nullptr;
+  if (access(path.c_str(), F_OK) != 0) {
+    return false;
+  }
+  if (dlopen(path.c_str(), RTLD_LAZY | RTLD_GLOBAL) == nullptr) {
+    throw std::runtime_error(dlerror());
+  }
+  return true;
 }
 
 } // namespace tch_checkpoint

@@ -4,22 +4,66 @@
 namespace tch_checkpoint {
 
 constexpr auto observed_key = c10::DispatchKey::Python;
+// Every thread has it on, and only factories have a kernel there.
+constexpr auto write_key = c10::DispatchKey::BackendSelect;
 
 namespace {
 
+using SharedKernel = std::shared_ptr<rust::Box<BoxedKernel>>;
+
 struct ObservingKernel final : c10::OperatorKernel {
-  explicit ObservingKernel(rust::Box<BoxedKernel> kernel) : kernel(std::move(kernel)) {}
+  explicit ObservingKernel(SharedKernel kernel) : kernel(std::move(kernel)) {}
 
   void operator()(const c10::OperatorHandle &op, c10::DispatchKeySet keys, c10::Stack *stack) {
     constexpr c10::DispatchKeySet below(c10::DispatchKeySet::FULL_AFTER, observed_key);
-    const c10::impl::ExcludeDispatchKeyGuard inner_operators_unseen(observed_key);
+    std::optional<c10::impl::ExcludeDispatchKeyGuard> inner_operators_unseen(observed_key);
     Call call(op, keys & below, *stack);
-    observe_call(*kernel, call);
+    observe_call(**kernel, call);
+    if (call.looks_inside()) {
+      inner_operators_unseen.reset();
+    }
     call.finish();
   }
 
-  rust::Box<BoxedKernel> kernel;
+  SharedKernel kernel;
 };
+
+// Rust has a weak handle to each storage that it follows.
+bool may_be_followed(const c10::IValue &value) {
+  if (value.isList()) {
+    const auto items = value.toListRef();
+    return std::any_of(items.begin(), items.end(), may_be_followed);
+  }
+  return value.isTensor() && has_weak_handle(value.toTensor());
+}
+
+struct WriteKernel final : c10::OperatorKernel {
+  explicit WriteKernel(SharedKernel kernel) : kernel(std::move(kernel)) {}
+
+  void operator()(const c10::OperatorHandle &op, c10::DispatchKeySet keys, c10::Stack *stack) {
+    constexpr c10::DispatchKeySet below(c10::DispatchKeySet::FULL_AFTER, write_key);
+    const auto arguments = stack->end() - op.schema().arguments().size();
+    if (std::none_of(arguments, stack->end(), may_be_followed) ||
+        c10::impl::tls_is_dispatch_key_excluded(observed_key)) {
+      return op.redispatchBoxed(keys & below, stack);
+    }
+    const c10::impl::ExcludeDispatchKeyGuard inner_operators_unseen(observed_key);
+    Call call(op, keys & below, *stack);
+    observe_write(**kernel, call);
+    call.finish();
+  }
+
+  SharedKernel kernel;
+};
+
+// `set_data` is no operator, but it first calls this one, which nothing else does.
+void before_set_data(const c10::OperatorHandle &op, c10::DispatchKeySet keys, c10::Stack *stack) {
+  const auto &tensor = stack->at(stack->size() - 2).toTensor();
+  if (has_weak_handle(tensor)) {
+    observe_set_data(tensor);
+  }
+  op.redispatchBoxed(keys & c10::after_autograd_keyset, stack);
+}
 
 // Counts, not a flag: a thread must not go on while another is still registering.
 std::atomic<uint64_t> announcements{1};
@@ -59,16 +103,40 @@ Schema describe(const c10::OperatorHandle &op) {
   return schema;
 }
 
-c10::KernelFunction kernel_for(const c10::OperatorHandle &op) {
-  auto kernel = new_kernel(describe(op));
-  if (is_transparent(*kernel)) {
-    return c10::KernelFunction::makeFallthrough();
+using Registrations = std::vector<c10::RegistrationHandleRAII>;
+
+void register_kernels(const c10::OperatorHandle &op, Registrations &registrations) {
+  using c10::KernelFunction;
+  const auto add = [&](c10::DispatchKey key, KernelFunction function) {
+    registrations.push_back(c10::Dispatcher::singleton().registerImpl(
+        op.operator_name(), key, std::move(function), std::nullopt, nullptr, "tch-checkpoint"));
+  };
+  if (op.schema().name() == "aten::_has_compatible_shallow_copy_type") {
+    add(c10::DispatchKey::Autograd, KernelFunction::makeFromBoxedFunction<before_set_data>());
   }
-  return c10::KernelFunction::makeFromBoxedFunctor(
-      std::make_unique<ObservingKernel>(std::move(kernel)));
+  const auto kernel = std::make_shared<rust::Box<BoxedKernel>>(new_kernel(describe(op)));
+  if (is_transparent(**kernel)) {
+    return add(observed_key, KernelFunction::makeFallthrough());
+  }
+  add(observed_key,
+      KernelFunction::makeFromBoxedFunctor(std::make_unique<ObservingKernel>(kernel)));
+  if (sees_writes(**kernel) && !op.hasKernelForDispatchKey(write_key)) {
+    add(write_key, KernelFunction::makeFromBoxedFunctor(std::make_unique<WriteKernel>(kernel)));
+  }
 }
 
 } // namespace
+
+rust::Vec<Schema> schemas() {
+  auto &dispatcher = c10::Dispatcher::singleton();
+  rust::Vec<Schema> schemas;
+  for (const auto &name : dispatcher.getAllOpNames()) {
+    if (const auto op = dispatcher.findSchema(name)) {
+      schemas.push_back(describe(*op));
+    }
+  }
+  return schemas;
+}
 
 void register_new_operators() {
   if (announcements_handled == announcements) {
@@ -78,7 +146,7 @@ void register_new_operators() {
   const std::lock_guard lock(mutex);
   auto &dispatcher = c10::Dispatcher::singleton();
   // Never freed: operators may run while static objects are destroyed.
-  static auto &registrations = *new std::vector<c10::RegistrationHandleRAII>;
+  static auto &registrations = *new Registrations;
   if (registrations.empty()) {
     registrations.push_back(
         dispatcher.addRegistrationListener(std::make_unique<NewOperatorListener>()));
@@ -87,8 +155,7 @@ void register_new_operators() {
   for (const auto &name : dispatcher.getAllOpNames()) {
     const auto op = dispatcher.findSchema(name);
     if (op && !op->hasKernelForDispatchKey(observed_key)) {
-      registrations.push_back(dispatcher.registerImpl(name, observed_key, kernel_for(*op),
-                                                      std::nullopt, nullptr, "tch-checkpoint"));
+      register_kernels(*op, registrations);
     }
   }
   announcements_handled = announced;

@@ -1,9 +1,13 @@
-// Puts Rust's kernels on the dispatcher's Python key, which lies below autograd and autocast.
+// Puts Rust's kernels on the dispatcher: on the Python key, which lies below autograd and autocast,
+// and for operators that write, on a key that is always on.
 #pragma once
-#include <cstdint>
+#include "rust/cxx.h"
 
 namespace tch_checkpoint {
 
+struct Schema;
+
+rust::Vec<Schema> schemas();
 void register_new_operators();
 void set_observing(bool observing);
 uint64_t hide_operators();

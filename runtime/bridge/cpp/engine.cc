@@ -20,6 +20,14 @@ struct SavedTensorHooks final : autograd::SavedVariableHooks {
 
 thread_local int64_t finished_backward_id = -1;
 
+// While it lives, backward runs every device's nodes on the thread that called it.
+struct ThreadsOff {
+  ThreadsOff() { state().set_multithreading_enabled(false); }
+  ~ThreadsOff() { state().set_multithreading_enabled(before); }
+  static c10::AutogradState &state() { return c10::AutogradState::get_tls_state(); }
+  bool before = state().get_multithreading_enabled();
+};
+
 struct ObservedEngine final : autograd::Engine {
   std::unique_ptr<autograd::SavedVariableHooks> get_default_saved_variable_hooks() override {
     return is_packing() ? std::make_unique<SavedTensorHooks>() : nullptr;
@@ -29,11 +37,22 @@ struct ObservedEngine final : autograd::Engine {
                                   const autograd::variable_list &gradients, bool keep_graph,
                                   bool create_graph, bool accumulate,
                                   const autograd::edge_list &outputs) override {
+    // libtorch starts device threads once in a process, which may have been for its own engine.
+    std::call_once(threads_started, [this] {
+      initialize_device_threads_pool();
+      if (!thread_pool_shared_) {
+        start_device_threads();
+      }
+    });
     const bool is_selective = !accumulate || !outputs.empty() || create_graph;
     if (is_selective) {
       refuse_rerun_nodes(roots);
     }
-    auto backward = begin_backward();
+    auto backward = begin_backward(create_graph);
+    std::optional<ThreadsOff> on_this_thread;
+    if (stays_on_thread(*backward)) {
+      on_this_thread.emplace();
+    }
     autograd::variable_list results;
     finished_backward_id = -1;
     try {
@@ -53,6 +72,8 @@ struct ObservedEngine final : autograd::Engine {
     finished_backward_id = task->id_;
     return future;
   }
+
+  std::once_flag threads_started;
 };
 
 autograd::Engine &observed_engine() {
@@ -72,6 +93,18 @@ bool install_engine() {
 }
 
 bool is_grad_enabled() { return c10::GradMode::is_enabled(); }
+
+rust::String current_node_name() {
+  const auto node = autograd::get_current_node();
+  return node ? node->name().c_str() : "backward";
+}
+
+// An operator's node is the newest one while autograd saves its inputs and then its results.
+bool is_result_of_newest_node(const RawTensor &tensor) {
+  const auto *node = autograd::impl::grad_fn_unsafe(tensor);
+  return node != nullptr && node->sequence_nr() + 1 == at::sequence_number::peek();
+}
+
 int64_t current_backward_id() { return autograd::get_current_graph_task_id(); }
 
 } // namespace tch_checkpoint

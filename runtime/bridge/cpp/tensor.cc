@@ -19,6 +19,18 @@ bool is_dense(const RawTensor &tensor) {
   return keys.has(DispatchKey::Dense) && !keys.has_any(wrappers) && !is_borrowed;
 }
 
+bool is_nested(const RawTensor &tensor) { return tensor.is_nested(); }
+bool is_quantized(const RawTensor &tensor) { return tensor.is_quantized(); }
+
+bool has_weak_handle(const RawTensor &tensor) {
+  return tensor.defined() && tensor.has_storage() &&
+         storage_of(tensor).pointer.weak_use_count() > 1;
+}
+
+bool is_parameter(const RawTensor &tensor) {
+  return (tensor.is_view() ? tensor._base() : tensor).requires_grad() && !has_history(tensor);
+}
+
 bool has_history(const RawTensor &tensor) {
   return !(tensor.is_view() ? tensor._base().is_leaf() : tensor.is_leaf());
 }
@@ -96,6 +108,10 @@ Storage allocate(Device device, size_t bytes) {
   return storage_of(at::empty({static_cast<int64_t>(bytes)}, options));
 }
 
+void zero_bytes(const Storage &storage) {
+  std::unique_ptr<RawTensor>(new_byte_view(storage))->zero_();
+}
+
 size_t storage_bytes(const Storage &storage) { return storage.pointer->nbytes(); }
 Device storage_device(const Storage &storage) { return from_torch(storage.pointer->device()); }
 bool is_unique(const Storage &storage) { return storage.pointer.use_count() == 1; }
@@ -103,9 +119,11 @@ bool is_unique(const Storage &storage) { return storage.pointer.use_count() == 1
 void read_bytes(const Storage &storage, size_t offset, rust::Slice<uint8_t> target) {
   std::memcpy(target.data(), static_cast<const uint8_t *>(storage.pointer->data()) + offset,
               target.size());
+  // Bytes that nothing has written have some fixed value from here on, even under LTO.
+  asm volatile("" : : "r"(target.data()) : "memory");
 }
 
-void write_bytes(const Storage &storage, size_t offset, rust::Slice<const uint8_t> source) {
+void write_bytes(Storage &storage, size_t offset, rust::Slice<const uint8_t> source) {
   std::memcpy(static_cast<uint8_t *>(storage.pointer->mutable_data()) + offset, source.data(),
               source.size());
 }
@@ -115,6 +133,14 @@ WeakStorage downgrade(const Storage &storage) {
 }
 
 Storage upgrade(const WeakStorage &storage) { return {storage.pointer.lock()}; }
+
+WeakTensor downgrade_tensor(const RawTensor &tensor) {
+  return {decltype(WeakTensor::pointer)(tensor.getIntrusivePtr())};
+}
+
+RawTensor *upgrade_tensor(const WeakTensor &tensor) {
+  return new at::Tensor(tensor.pointer.lock());
+}
 
 uint32_t current_version(const Version &version) {
   return version.pointer.enabled() ? version.pointer.current_version() : 0;

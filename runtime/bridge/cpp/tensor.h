@@ -17,12 +17,17 @@ template <typename Pointer> struct Handle {
 };
 using Storage = Handle<c10::intrusive_ptr<c10::StorageImpl>>;
 using WeakStorage = Handle<c10::weak_intrusive_ptr<c10::StorageImpl>>;
+using WeakTensor = Handle<c10::weak_intrusive_ptr<c10::TensorImpl, c10::UndefinedTensorImpl>>;
 using Version = Handle<c10::VariableVersion>;
 
 template <typename T> T copy_handle(const T &handle) { return handle; }
 template <typename T> void destroy_handle(T &handle) { handle.~T(); }
 
 bool is_dense(const RawTensor &tensor);
+bool is_nested(const RawTensor &tensor);
+bool is_quantized(const RawTensor &tensor);
+bool has_weak_handle(const RawTensor &tensor);
+bool is_parameter(const RawTensor &tensor);
 bool has_history(const RawTensor &tensor);
 Device tensor_device(const RawTensor &tensor);
 Header header(const RawTensor &tensor);
@@ -39,13 +44,16 @@ RawTensor *new_byte_view(const Storage &storage);
 void share_version(const RawTensor &tensor, const Version &version);
 
 Storage allocate(Device device, size_t bytes);
+void zero_bytes(const Storage &storage);
 size_t storage_bytes(const Storage &storage);
 Device storage_device(const Storage &storage);
 bool is_unique(const Storage &storage);
 void read_bytes(const Storage &storage, size_t offset, rust::Slice<uint8_t> target);
-void write_bytes(const Storage &storage, size_t offset, rust::Slice<const uint8_t> source);
+void write_bytes(Storage &storage, size_t offset, rust::Slice<const uint8_t> source);
 WeakStorage downgrade(const Storage &storage);
 Storage upgrade(const WeakStorage &storage);
+WeakTensor downgrade_tensor(const RawTensor &tensor);
+RawTensor *upgrade_tensor(const WeakTensor &tensor);
 uint32_t current_version(const Version &version);
 
 } // namespace tch_checkpoint

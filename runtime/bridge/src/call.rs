@@ -13,7 +13,7 @@ pub struct Call<'a> {
     has_run: bool,
 }
 
-/// A call without its tensors.
+/// A call without its tensors, unless they are quantized.
 pub struct Captured {
     inner: UniquePtr<ffi::Captured>,
     operand_count: usize,
@@ -65,10 +65,10 @@ impl<'a> Call<'a> {
         (0..self.inner.result_count()).map(|index| self.inner.result(index))
     }
 
-    /// An argument that is an integer, until the call has run.
-    pub fn integer_argument(&self, index: usize) -> Result<i64> {
+    /// An argument that is a number or a flag, until the call has run.
+    pub fn number_argument(&self, index: usize) -> Result<f64> {
         self.check_argument(index)?;
-        Ok(self.inner.integer_argument(index)?)
+        Ok(self.inner.number_argument(index)?)
     }
 
     /// The device that it names, or else the one that its operands are on.
@@ -80,7 +80,9 @@ impl<'a> Call<'a> {
     pub fn capture(&self) -> Option<Captured> {
         (!self.has_run && self.inner.is_capturable()).then(|| Captured {
             inner: self.inner.capture(),
-            operand_count: self.inner.operand_count(),
+            operand_count: (self.operands())
+                .filter(|(_, tensor)| !tensor.is_quantized())
+                .count(),
         })
     }
 
@@ -96,6 +98,17 @@ impl<'a> Call<'a> {
         self.has_run = true;
         let inner = self.inner.as_mut().run_on_private_generator(argument)?;
         Ok((!inner.is_null()).then_some(Generator { inner, argument }))
+    }
+
+    /// Makes it draw from a clone of `generator`, which an earlier call of its operator gave.
+    pub fn draw_from(&mut self, generator: &Generator) -> Result<()> {
+        self.check_argument(generator.argument)?;
+        Ok((self.inner.as_mut()).draw_from(generator.argument, &generator.inner)?)
+    }
+
+    /// If it runs afterwards, the observer sees the operators that its kernel calls.
+    pub fn look_inside(&mut self) {
+        self.inner.as_mut().look_inside();
     }
 
     fn check_argument(&self, index: usize) -> Result<()> {

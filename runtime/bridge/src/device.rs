@@ -24,6 +24,11 @@ impl Device {
         Ok(ffi::spare_stream(self)?)
     }
 
+    /// Whether nothing has been drawn from its default generator since it was seeded.
+    pub fn is_freshly_seeded(self) -> Result<bool> {
+        Ok(ffi::is_freshly_seeded(self)?)
+    }
+
     /// The state of its default generator.
     pub fn random_state(self) -> Result<RandomState> {
         let bytes = ffi::random_state(self)?;
@@ -69,11 +74,6 @@ impl Stream {
     pub fn record(self) -> Result<Event> {
         Ok(Event(ffi::record_event(self)?))
     }
-
-    /// Blocks this thread until the stream has run what is queued on it.
-    pub fn synchronize(self) -> Result<()> {
-        Ok(ffi::synchronize_stream(self)?)
-    }
 }
 
 /// A point in a stream's work.
@@ -88,6 +88,11 @@ impl Event {
     /// Holds back later work on `stream` until the point is reached.
     pub fn hold_back(&self, stream: Stream) -> Result<()> {
         Ok(ffi::wait_for_event(stream, &self.0)?)
+    }
+
+    /// Whether the device has come this far. It does not wait.
+    pub fn is_reached(&self) -> Result<bool> {
+        Ok(ffi::is_reached(&self.0)?)
     }
 
     /// Blocks this thread until the point is reached.
@@ -115,7 +120,12 @@ impl RandomState {
     }
 }
 
-/// Loads a shared library from libtorch's folder, and says whether that worked.
-pub fn load_library_beside_libtorch(name: &str) -> bool {
-    ffi::load_library_beside_libtorch(name)
+/// Whether cuDNN picks each convolution's algorithm by timing, which each thread does for itself.
+pub fn benchmarks_convolutions() -> bool {
+    ffi::benchmarks_convolutions()
+}
+
+/// Loads a shared library from libtorch's folder, and says whether there is one of that name.
+pub fn load_library_beside_libtorch(name: &str) -> Result<bool> {
+    Ok(ffi::load_library_beside_libtorch(name)?)
 }

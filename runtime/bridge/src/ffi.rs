@@ -3,7 +3,8 @@
 use crate::allocator::{note_allocation, note_release};
 use crate::observer::{
     BoxedBackward, BoxedKernel, BoxedSaved, begin_backward, end_backward, is_packing,
-    is_transparent, new_kernel, observe_call, pack, unpack,
+    is_transparent, new_kernel, observe_call, observe_set_data, observe_write, pack, sees_writes,
+    stays_on_thread, unpack,
 };
 use crate::rerun::{BoxedRerun, release_rerun, rerun_refusal, run_rerun};
 
@@ -85,6 +86,7 @@ mod shared {
         /// A tensor that libtorch lends for the length of a call.
         type RawTensor;
         type Storage = crate::storage::Storage;
+        type WeakTensor = crate::tensor::WeakTensor;
         type WeakStorage = crate::storage::WeakStorage;
         type Version = crate::storage::Version;
 
@@ -93,15 +95,23 @@ mod shared {
         #[cxx_name = "copy_handle"]
         fn copy_weak_storage(handle: &WeakStorage) -> WeakStorage;
         #[cxx_name = "copy_handle"]
+        fn copy_weak_tensor(handle: &WeakTensor) -> WeakTensor;
+        #[cxx_name = "copy_handle"]
         fn copy_version(handle: &Version) -> Version;
         #[cxx_name = "destroy_handle"]
         unsafe fn destroy_storage(handle: &mut Storage);
         #[cxx_name = "destroy_handle"]
         unsafe fn destroy_weak_storage(handle: &mut WeakStorage);
         #[cxx_name = "destroy_handle"]
+        unsafe fn destroy_weak_tensor(handle: &mut WeakTensor);
+        #[cxx_name = "destroy_handle"]
         unsafe fn destroy_version(handle: &mut Version);
 
         fn is_dense(tensor: &RawTensor) -> bool;
+        fn is_nested(tensor: &RawTensor) -> bool;
+        fn is_quantized(tensor: &RawTensor) -> bool;
+        fn has_weak_handle(tensor: &RawTensor) -> bool;
+        fn is_parameter(tensor: &RawTensor) -> bool;
         fn has_history(tensor: &RawTensor) -> bool;
         fn tensor_device(tensor: &RawTensor) -> Device;
         fn header(tensor: &RawTensor) -> Header;
@@ -116,13 +126,16 @@ mod shared {
         fn share_version(tensor: &RawTensor, version: &Version) -> Result<()>;
 
         fn allocate(device: Device, bytes: usize) -> Result<Storage>;
+        fn zero_bytes(storage: &Storage) -> Result<()>;
         fn storage_bytes(storage: &Storage) -> usize;
         fn storage_device(storage: &Storage) -> Device;
         fn is_unique(storage: &Storage) -> bool;
         fn read_bytes(storage: &Storage, offset: usize, target: &mut [u8]);
-        fn write_bytes(storage: &Storage, offset: usize, source: &[u8]);
+        fn write_bytes(storage: &mut Storage, offset: usize, source: &[u8]);
         fn downgrade(storage: &Storage) -> WeakStorage;
         fn upgrade(storage: &WeakStorage) -> Storage;
+        fn downgrade_tensor(tensor: &RawTensor) -> WeakTensor;
+        fn upgrade_tensor(tensor: &WeakTensor) -> *mut RawTensor;
         fn current_version(version: &Version) -> u32;
     }
 
@@ -136,16 +149,18 @@ mod shared {
         fn current_stream(device: Device) -> Result<Stream>;
         fn exchange_stream(stream: Stream) -> Result<Stream>;
         fn spare_stream(device: Device) -> Result<Stream>;
-        fn synchronize_stream(stream: Stream) -> Result<()>;
         fn record_stream(storage: &Storage, stream: Stream) -> Result<()>;
         fn record_event(stream: Stream) -> Result<UniquePtr<Event>>;
         fn wait_for_event(waiter: Stream, event: &Event) -> Result<()>;
         fn synchronize_event(event: &Event) -> Result<()>;
-        fn allocate_pinned(bytes: usize) -> Result<Storage>;
+        fn is_reached(event: &Event) -> Result<bool>;
+        fn allocate_pinned(device: Device, bytes: usize) -> Result<Storage>;
         fn queue_copy(target: &RawTensor, source: &RawTensor) -> Result<()>;
         fn random_state(device: Device) -> Result<Vec<u8>>;
         fn set_random_state(device: Device, state: &[u8]) -> Result<()>;
-        fn load_library_beside_libtorch(name: &str) -> bool;
+        fn is_freshly_seeded(device: Device) -> Result<bool>;
+        fn benchmarks_convolutions() -> bool;
+        fn load_library_beside_libtorch(name: &str) -> Result<bool>;
 
         fn count_cpu_allocations();
         fn device_usage(device: Device) -> Result<Usage>;
@@ -169,7 +184,7 @@ mod shared {
         fn result_count(self: &Call) -> usize;
         fn result(self: &Call, index: usize) -> &RawTensor;
         fn is_capturable(self: &Call) -> bool;
-        fn integer_argument(self: &Call, index: usize) -> Result<i64>;
+        fn number_argument(self: &Call, index: usize) -> Result<f64>;
         fn device(self: &Call) -> Result<Device>;
         fn capture(self: &Call) -> UniquePtr<Captured>;
         fn run(self: Pin<&mut Call>) -> bool;
@@ -177,6 +192,8 @@ mod shared {
             self: Pin<&mut Call>,
             argument: usize,
         ) -> Result<UniquePtr<Generator>>;
+        fn draw_from(self: Pin<&mut Call>, argument: usize, generator: &Generator) -> Result<()>;
+        fn look_inside(self: Pin<&mut Call>);
 
         fn new_replay() -> UniquePtr<Replay>;
         fn begin(self: Pin<&mut Replay>, call: &Captured);
@@ -201,12 +218,15 @@ mod shared {
         include!("tch-checkpoint-bridge/cpp/engine.h");
         include!("tch-checkpoint-bridge/cpp/rerun.h");
 
+        fn schemas() -> Vec<Schema>;
         fn register_new_operators() -> Result<()>;
         fn set_observing(observing: bool);
         fn hide_operators() -> u64;
         fn restore_hidden(excluded: u64);
         fn install_engine() -> bool;
         fn is_grad_enabled() -> bool;
+        fn current_node_name() -> String;
+        fn is_result_of_newest_node(tensor: &RawTensor) -> bool;
         fn current_backward_id() -> i64;
 
         type TensorList;
@@ -236,10 +256,14 @@ mod shared {
         fn new_kernel(schema: Schema) -> Box<BoxedKernel>;
         fn is_transparent(kernel: &BoxedKernel) -> bool;
         fn observe_call(kernel: &BoxedKernel, call: Pin<&mut Call>) -> Result<()>;
+        fn sees_writes(kernel: &BoxedKernel) -> bool;
+        fn observe_write(kernel: &BoxedKernel, call: Pin<&mut Call>) -> Result<()>;
+        fn observe_set_data(tensor: &RawTensor) -> Result<()>;
         fn is_packing() -> bool;
         fn pack(tensor: &RawTensor) -> Result<Box<BoxedSaved>>;
         fn unpack(saved: &BoxedSaved) -> Result<*mut RawTensor>;
-        fn begin_backward() -> Result<Box<BoxedBackward>>;
+        fn begin_backward(creates_graph: bool) -> Result<Box<BoxedBackward>>;
+        fn stays_on_thread(backward: &BoxedBackward) -> bool;
         fn end_backward(backward: Box<BoxedBackward>, id: i64, succeeded: bool) -> Result<()>;
         fn run_rerun(
             rerun: &BoxedRerun,

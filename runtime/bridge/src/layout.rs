@@ -25,6 +25,11 @@ impl Layout {
         self.header.device
     }
 
+    /// Its shape.
+    pub fn sizes(&self) -> &[i64] {
+        &self.dims[..self.dims.len() / 2]
+    }
+
     /// The size of one element.
     pub fn item_size(&self) -> usize {
         self.header.item_size.into()

@@ -8,6 +8,7 @@ mod call;
 mod device;
 mod error;
 mod ffi;
+mod handle;
 mod layout;
 mod observer;
 mod rerun;
@@ -15,14 +16,14 @@ mod storage;
 mod tensor;
 
 pub use call::{Call, Captured, Generator, Replay};
-pub use device::{Event, RandomState, load_library_beside_libtorch};
+pub use device::{Event, RandomState, benchmarks_convolutions, load_library_beside_libtorch};
 pub use error::{Error, Result};
 pub use ffi::{Argument, Device, RawTensor, Schema, Stream, Usage};
 pub use layout::Layout;
 pub use observer::{
-    Backward, Kernel, Observer, Saved, current_backward_id, install, is_grad_enabled,
-    set_observing, unobserved,
+    Backward, Kernel, Observer, Saved, current_backward_id, current_node_name, install,
+    is_grad_enabled, schemas, set_observing, unobserved,
 };
 pub use rerun::{Rerun, ThreadState, attach_rerun, backward_from};
-pub use storage::{Storage, StorageId, Version, WeakStorage};
-pub use tensor::Dense;
+pub use storage::{NewStorage, Storage, StorageId, Version, WeakStorage};
+pub use tensor::{Dense, WeakTensor};

@@ -16,13 +16,19 @@ pub trait Observer: Sync {
     /// Stands in for a tensor that autograd saves.
     fn pack(&self, tensor: &RawTensor) -> Result<Box<dyn Saved>>;
     /// A backward pass is about to start, on the thread that asked for it.
-    fn begin_backward(&self) -> Box<dyn Backward>;
+    fn begin_backward(&self, creates_graph: bool) -> Box<dyn Backward>;
+    /// `set_data` is about to put a tensor, whose storage has a weak handle, on another storage.
+    fn before_set_data(&self, tensor: &RawTensor);
 }
 
 /// Sees the calls of one operator.
 pub trait Kernel: Sync {
     /// Sees one call. An error reaches the operator's caller.
     fn observe(&'static self, call: &mut Call<'_>) -> Result<()>;
+    /// Whether it wants [`Kernel::observe_write`].
+    fn sees_writes(&self) -> bool;
+    /// Sees a call on a thread that is not observing, if an operand's storage has a weak handle.
+    fn observe_write(&self, call: &Call<'_>) -> Result<()>;
 }
 
 /// What autograd holds in place of a saved tensor.
@@ -33,6 +39,8 @@ pub trait Saved: Send + Sync {
 
 /// A backward pass that is under way.
 pub trait Backward {
+    /// Whether every device's part must run on the thread that asked for it.
+    fn stays_on_thread(&self) -> bool;
     /// The pass for which [`current_backward_id`] gave `id` has ended.
     fn end(self: Box<Self>, id: i64, succeeded: bool) -> Result<()>;
 }
@@ -48,6 +56,11 @@ pub fn install(observer: &'static dyn Observer) -> Result<()> {
         return Err(Error(cause.into()));
     }
     Ok(ffi::register_new_operators()?)
+}
+
+/// Every operator that libtorch has now. Nothing is installed.
+pub fn schemas() -> Vec<Schema> {
+    ffi::schemas()
 }
 
 /// Starts or stops sending this thread's operators to their [`Kernel`]s.
@@ -70,6 +83,11 @@ pub fn unobserved<T>(body: impl FnOnce() -> T) -> T {
 /// Whether autograd is recording on this thread.
 pub fn is_grad_enabled() -> bool {
     ffi::is_grad_enabled()
+}
+
+/// The name of the node of autograd's graph that this thread is running, such as `SinBackward0`.
+pub fn current_node_name() -> String {
+    ffi::current_node_name()
 }
 
 /// The id of the backward pass for which this thread is working, or -1.
@@ -109,6 +127,21 @@ pub(crate) fn observe_call(boxed: &BoxedKernel, call: Pin<&mut ffi::Call>) -> Re
     Error::catch(|| kernel.observe(&mut Call::new(call, boxed.argument_count)))
 }
 
+pub(crate) fn sees_writes(boxed: &BoxedKernel) -> bool {
+    boxed.kernel.is_some_and(|kernel| kernel.sees_writes())
+}
+
+pub(crate) fn observe_write(boxed: &BoxedKernel, call: Pin<&mut ffi::Call>) -> Result<()> {
+    let Some(kernel) = boxed.kernel else {
+        return Ok(());
+    };
+    Error::catch(|| kernel.observe_write(&Call::new(call, boxed.argument_count)))
+}
+
+pub(crate) fn observe_set_data(tensor: &RawTensor) -> Result<()> {
+    Error::catch(|| observer().map(|observer| observer.before_set_data(tensor)))
+}
+
 pub(crate) fn is_packing() -> bool {
     OBSERVER.get().is_some_and(|observer| observer.is_packing())
 }
@@ -121,8 +154,16 @@ pub(crate) fn unpack(saved: &BoxedSaved) -> Result<*mut RawTensor> {
     Error::catch(|| saved.0.unpack().map(tensor::release))
 }
 
-pub(crate) fn begin_backward() -> Result<Box<BoxedBackward>> {
-    Error::catch(|| Ok(Box::new(BoxedBackward(observer()?.begin_backward()))))
+pub(crate) fn begin_backward(creates_graph: bool) -> Result<Box<BoxedBackward>> {
+    Error::catch(|| {
+        Ok(Box::new(BoxedBackward(
+            observer()?.begin_backward(creates_graph),
+        )))
+    })
+}
+
+pub(crate) fn stays_on_thread(backward: &BoxedBackward) -> bool {
+    backward.0.stays_on_thread()
 }
 
 pub(crate) fn end_backward(backward: Box<BoxedBackward>, id: i64, succeeded: bool) -> Result<()> {

@@ -2,40 +2,10 @@
 
 use std::ops::Range;
 
-use cxx::{ExternType, kind, type_id};
 use tch::Tensor;
 
+use crate::handle::handle;
 use crate::{Device, Error, Layout, RawTensor, Result, Stream, ffi, tensor};
-
-macro_rules! handle {
-    ($(#[$doc:meta])* $name:ident = $cxx:literal, $copy:ident, $destroy:ident) => {
-        $(#[$doc])*
-        #[repr(C)]
-        pub struct $name {
-            address: usize,
-        }
-
-        // SAFETY: the C++ type is one intrusive pointer, which may be moved bit for bit; tensor.h
-        // asserts its size. Its count is atomic, so it may also be sent and shared.
-        unsafe impl ExternType for $name {
-            type Id = type_id!($cxx);
-            type Kind = kind::Trivial;
-        }
-
-        impl Clone for $name {
-            fn clone(&self) -> Self {
-                ffi::$copy(self)
-            }
-        }
-
-        impl Drop for $name {
-            fn drop(&mut self) {
-                // SAFETY: C++ constructed this handle, and nothing uses it after this.
-                unsafe { ffi::$destroy(self) }
-            }
-        }
-    };
-}
 
 handle! {
     /// A shared owner of the bytes behind any number of tensors.
@@ -55,19 +25,19 @@ handle! {
 pub struct StorageId(pub(crate) usize);
 
 impl Storage {
-    /// Allocates bytes without initialising them.
+    /// Allocates bytes whose values are arbitrary.
     pub fn allocate(device: Device, bytes: usize) -> Result<Self> {
         Ok(ffi::allocate(device, bytes)?)
     }
 
-    /// Allocates host memory that an accelerator can copy to and from while it computes.
-    pub fn allocate_pinned(bytes: usize) -> Result<Self> {
-        Ok(ffi::allocate_pinned(bytes)?)
+    /// Allocates host memory that `device` can copy to and from while it computes.
+    pub fn allocate_pinned(device: Device, bytes: usize) -> Result<Self> {
+        Ok(ffi::allocate_pinned(device, bytes)?)
     }
 
     /// Its identity.
     pub fn id(&self) -> StorageId {
-        StorageId(self.address)
+        StorageId(self.pointer.addr())
     }
 
     /// Its size.
@@ -112,27 +82,28 @@ impl Storage {
         Ok(copy)
     }
 
-    /// Queues a copy of all of `source` on the current stream, and does not wait for it.
-    pub fn queue_copy_from(&self, source: &Self) -> Result<()> {
-        let (target, source) = (self.byte_view()?, source.byte_view()?);
+    /// Sets every byte to zero, with an operator.
+    pub fn zero(&self) -> Result<()> {
+        Ok(ffi::zero_bytes(self)?)
+    }
+
+    /// Queues a copy of `range` of `source` to `offset`, on the current stream, and does not wait.
+    pub fn queue_copy_from(&self, offset: usize, source: &Self, range: Range<usize>) -> Result<()> {
+        let length = range.len() as i64;
+        let target = self.byte_view()?.f_narrow(0, offset as i64, length)?;
+        let source = source
+            .byte_view()?
+            .f_narrow(0, range.start as i64, length)?;
         Ok(ffi::queue_copy(
             RawTensor::of(&target),
             RawTensor::of(&source),
         )?)
     }
 
-    /// Copies bytes out of a storage on the CPU.
+    /// Copies bytes out of a storage on the CPU. Those that nothing has written are arbitrary.
     pub fn read(&self, offset: usize, target: &mut [u8]) -> Result<()> {
         if self.check_host_range(offset..offset.saturating_add(target.len()))? {
             ffi::read_bytes(self, offset, target);
-        }
-        Ok(())
-    }
-
-    /// Copies bytes into a storage on the CPU.
-    pub fn write(&self, offset: usize, source: &[u8]) -> Result<()> {
-        if self.check_host_range(offset..offset.saturating_add(source.len()))? {
-            ffi::write_bytes(self, offset, source);
         }
         Ok(())
     }
@@ -153,10 +124,41 @@ impl Storage {
     }
 }
 
+/// A new storage on the host, which nothing else can see while it is filled.
+pub struct NewStorage(Storage);
+
+impl NewStorage {
+    /// Allocates it, pinned if `device`, which will copy from it, is an accelerator.
+    pub fn for_device(device: Device, bytes: usize) -> Result<Self> {
+        match device.is_cpu() {
+            true => Storage::allocate(device, bytes).map(Self),
+            false => Storage::allocate_pinned(device, bytes).map(Self),
+        }
+    }
+
+    /// Its size.
+    pub fn bytes(&self) -> usize {
+        self.0.bytes()
+    }
+
+    /// Copies bytes into it.
+    pub fn write(&mut self, offset: usize, source: &[u8]) -> Result<()> {
+        if (self.0).check_host_range(offset..offset.saturating_add(source.len()))? {
+            ffi::write_bytes(&mut self.0, offset, source);
+        }
+        Ok(())
+    }
+
+    /// The storage, which can be shared from now on.
+    pub fn finish(self) -> Storage {
+        self.0
+    }
+}
+
 impl WeakStorage {
     /// The storage, if something still owns it.
     pub fn upgrade(&self) -> Option<Storage> {
-        Some(ffi::upgrade(self)).filter(|storage| storage.address != 0)
+        Some(ffi::upgrade(self)).filter(|storage| !storage.pointer.is_null())
     }
 }
 
@@ -164,11 +166,6 @@ impl Version {
     /// How often it has been advanced.
     pub fn current(&self) -> u32 {
         ffi::current_version(self)
-    }
-
-    /// Whether both are one counter.
-    pub fn is(&self, other: &Self) -> bool {
-        self.address == other.address
     }
 
     /// Makes `tensor` count its changes on this counter.

@@ -4,6 +4,7 @@ use std::mem::ManuallyDrop;
 
 use tch::Tensor;
 
+use crate::handle::handle;
 use crate::{Device, Layout, RawTensor, Result, Storage, StorageId, Version, ffi};
 
 /// Hands a tensor to `tch`.
@@ -19,6 +20,19 @@ pub(crate) unsafe fn adopt(tensor: *mut RawTensor) -> Tensor {
 /// Hands a tensor to C++, which must delete it.
 pub(crate) fn release(tensor: Tensor) -> *mut RawTensor {
     ManuallyDrop::new(tensor).as_mut_ptr().cast()
+}
+
+handle! {
+    /// A tensor that may be freed. It follows the tensor through `set_data`.
+    WeakTensor = "tch_checkpoint::WeakTensor", copy_weak_tensor, destroy_weak_tensor
+}
+
+impl WeakTensor {
+    /// The tensor, which is undefined if nothing owns it.
+    pub fn upgrade(&self) -> Tensor {
+        // SAFETY: C++ has just made it with `new`.
+        unsafe { adopt(ffi::upgrade_tensor(self)) }
+    }
 }
 
 impl RawTensor {
@@ -39,6 +53,34 @@ impl RawTensor {
         let alias = ffi::without_history(self)?;
         // SAFETY: C++ has just made it with `new`.
         Ok(unsafe { adopt(alias) })
+    }
+
+    /// A handle that does not keep it alive.
+    pub fn downgrade(&self) -> WeakTensor {
+        ffi::downgrade_tensor(self)
+    }
+
+    /// Whether autograd, which is saving it, does so as an operator's result and not its input.
+    pub fn is_saved_as_result(&self) -> bool {
+        ffi::is_result_of_newest_node(self)
+    }
+
+    /// Its sizes. A nested tensor has none.
+    pub fn shape(&self) -> Vec<i64> {
+        match ffi::is_nested(self) {
+            true => Vec::new(),
+            false => ffi::sizes(self).to_vec(),
+        }
+    }
+
+    /// Whether it has one of libtorch's quantized types.
+    pub fn is_quantized(&self) -> bool {
+        ffi::is_quantized(self)
+    }
+
+    /// Whether there is a [`WeakStorage`](crate::WeakStorage) of its storage.
+    pub fn has_weak_handle(&self) -> bool {
+        ffi::has_weak_handle(self)
     }
 
     /// Its version counter.
@@ -84,6 +126,11 @@ impl Dense<'_> {
     /// Its version counter.
     pub fn version(self) -> Version {
         self.0.version()
+    }
+
+    /// Whether it is a leaf that needs a gradient, or a view of one.
+    pub fn is_parameter(self) -> bool {
+        ffi::is_parameter(self.0)
     }
 
     /// Whether autograd computed it, or the tensor that it is a view of.

@@ -50,9 +50,7 @@ struct DeviceAllocator final : c10::DeviceAllocator {
 
   void recordStream(const c10::DataPtr &pointer, c10::Stream stream) override {
     const Locked machine;
-    if (machine->ignored != Wait::ByAllocator) {
-      block_of(pointer)->recorded.insert(slot(stream));
-    }
+    block_of(pointer)->recorded.insert(slot(stream));
   }
 
   c10::CachingDeviceAllocator::DeviceStats getDeviceStats(DeviceIndex device) override {

@@ -61,7 +61,9 @@ Tensor copy_from(const Tensor &source, const Tensor &target, bool non_blocking) 
       is_in_order &= machine->use(*blocks.back(), stream, tensor == &target);
     }
   }
-  const auto copy = [from = on_host(source), to = on_host(target), blocks, is_in_order] {
+  // As on CUDA, pinned memory is not reused while a copy is queued.
+  const auto host = has_host_side ? (source.is_cpu() ? source : target).storage() : c10::Storage();
+  const auto copy = [from = on_host(source), to = on_host(target), blocks, host, is_in_order] {
     const c10::impl::ForceDispatchKeyGuard unseen(
         {}, c10::autograd_dispatch_keyset_with_ADInplaceOrView);
     is_in_order ? to.copy_(from) : to.fill_(to.is_floating_point() ? NAN : 1);

@@ -24,8 +24,6 @@ mod ffi {
         ByComputingStream,
         /// A thread waits for an event.
         ByHost,
-        /// The allocator waits for another stream before it reuses memory.
-        ByAllocator,
     }
 
     /// One run of a kernel.

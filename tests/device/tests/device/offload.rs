@@ -110,7 +110,6 @@ fn removing_any_wait_corrupts_the_gradients() {
     let removals = [
         (Offload::Host, Wait::BySideStream),
         (Offload::Host, Wait::ByComputingStream),
-        (Offload::Host, Wait::ByAllocator),
         (Offload::Disk, Wait::ByHost),
     ];
     for (place, wait) in removals {

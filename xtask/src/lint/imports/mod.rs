@@ -26,7 +26,6 @@ pub(super) fn check() -> Result<()> {
     let packages = workspace()?.packages;
     let mut problems = Vec::from_iter(circle_of_folders(checkout(), &dependencies(&packages)));
     let packages = packages.iter().filter(|package| package.name != BRIDGE);
-    let packages = packages.filter(|package| package.name != RUNTIME); // It has no layers yet.
     for package in packages {
         for target in &package.targets {
             let source = Crate::read(checkout(), target.src_path.as_std_path())?;

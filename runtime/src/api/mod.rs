@@ -1,0 +1,15 @@
+//! Sites, configuration, the reentrant scheme and the report: all that users and generated code call.
+
+pub(crate) mod config;
+pub(crate) mod cuda;
+pub(crate) mod foreign;
+pub(crate) mod inherit;
+#[cfg(feature = "meter")]
+pub mod memory;
+pub(crate) mod reentrant;
+mod refusal;
+pub(crate) mod report;
+pub(crate) mod sequential;
+pub(crate) mod site;
+pub(crate) mod step;
+pub(crate) mod survey;

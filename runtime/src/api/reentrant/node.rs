@@ -1,0 +1,182 @@
+//! The node of the graph whose backward runs a layer again.
+
+use std::cell::Cell;
+use std::sync::Arc;
+use std::time::Instant;
+
+use parking_lot::Mutex;
+use tch::Tensor;
+use tch_checkpoint_bridge::{
+    self as bridge, RawTensor, Rerun, Storage, ThreadState, attach_rerun, backward_from,
+};
+
+use super::first::Log;
+use super::inputs::{Input, StandIn};
+use super::second;
+use crate::base::fault::{Fault, Result};
+use crate::base::site::Check;
+use crate::engine::backward::reach_ledger;
+use crate::store::fingerprint::Fingerprint;
+use crate::store::ledger::{Account, Alive};
+
+thread_local!(static IS_RECOMPUTING: Cell<bool> = const { Cell::new(false) });
+
+/// Whether a reentrant layer's code is running for the second time, inside backward.
+///
+/// Use it to skip a side effect in Rust, such as advancing a counter. Writes to tensors need no
+/// such care: they are taken back.
+pub fn is_recomputing() -> bool {
+    IS_RECOMPUTING.get()
+}
+
+pub(super) struct Layer {
+    pub(super) inputs: Vec<Input>,
+    /// The inputs that it changes in place, which follow its outputs.
+    pub(super) changed: Vec<usize>,
+    pub(super) log: Log,
+    pub(super) thread: ThreadState,
+    pub(super) again: Box<dyn FnMut(Vec<Tensor>) -> Vec<Tensor> + Send>,
+}
+
+struct Node {
+    account: Arc<Account>,
+    is_checked: bool,
+    /// The index of each output that needs a gradient, and its fingerprint if it is compared.
+    expected: Vec<(usize, Option<Fingerprint>)>,
+    layer: Arc<Mutex<Option<Layer>>>,
+    _alive: Alive,
+}
+
+/// Gives the outputs that need a gradient one new node as their whole history.
+pub(super) fn attach(
+    account: Arc<Account>,
+    check: Check,
+    layer: Layer,
+    inputs: &[Tensor],
+    outputs: &[Tensor],
+) -> Result<Vec<Tensor>> {
+    let (mut results, mut tracked, mut expected) = (Vec::new(), Vec::new(), Vec::new());
+    for (index, output) in outputs.iter().enumerate() {
+        if !output.requires_grad() {
+            results.push(output.shallow_clone());
+            continue;
+        }
+        let result = RawTensor::of(output).without_history()?;
+        // On the CPU, a comparison costs little beside a second run.
+        let fingerprint = whole_storage(output).and_then(|storage| match check {
+            Check::Everything | Check::Verify => Some(Fingerprint::of(&storage)),
+            Check::Nothing if !storage.device().is_cpu() => None,
+            _ => Some(Fingerprint::without_waiting(&storage)),
+        });
+        expected.push((index, fingerprint.transpose()?));
+        tracked.push(result.shallow_clone());
+        results.push(result);
+    }
+    account.row.figures.lock().has_saved |= !tracked.is_empty();
+    let changed = layer.changed.clone();
+    let layer = Arc::new(Mutex::new(Some(layer)));
+    let node = Node {
+        _alive: account.ledger.alive(),
+        account,
+        is_checked: check.is_full(),
+        expected,
+        layer: layer.clone(),
+    };
+    attach_rerun(Box::new(node), inputs, &tracked)?;
+    // It copies no byte, and gives the caller's tensor the history of the change.
+    for (index, result) in changed
+        .iter()
+        .zip(&results[results.len() - changed.len()..])
+    {
+        if result.requires_grad() {
+            inputs[*index].shallow_clone().f_copy_(result)?;
+        }
+    }
+    // The second run finds for itself what the layer did to its own saved tensors.
+    if let Some(layer) = &mut *layer.lock() {
+        (layer.log.saved.iter_mut()).for_each(|(_, version, _)| version.renew());
+    }
+    Ok(results)
+}
+
+fn whole_storage(tensor: &Tensor) -> Option<Storage> {
+    let dense = RawTensor::of(tensor).dense()?;
+    Some(dense.storage()).filter(|storage| dense.layout().covers(storage.bytes()))
+}
+
+impl Node {
+    fn gradients(&self, layer: &mut Layer, gradients: &[Tensor]) -> Result<Vec<Tensor>> {
+        let began = Instant::now();
+        let (stand_ins, outputs) = layer.thread.scope(|| {
+            let stand_ins = layer.inputs.iter().map(|input| input.stand_in(false));
+            let stand_ins: Vec<StandIn> = stand_ins.collect::<Result<_>>()?;
+            let given = |index: usize| stand_ins[index].given.shallow_clone();
+            let outputs = second::run(&mut layer.log, || {
+                let was_recomputing = IS_RECOMPUTING.replace(true);
+                let inputs = (0..stand_ins.len()).map(given).collect();
+                let outputs = bridge::Error::catch(|| Ok((layer.again)(inputs)));
+                IS_RECOMPUTING.set(was_recomputing);
+                let refuse = |error| Fault::Refused(format!("running the layer again {error}"));
+                let mut outputs = outputs.map_err(refuse)?;
+                outputs.extend(layer.changed.iter().copied().map(given));
+                self.compare(&outputs)
+            })?;
+            Ok::<_, Fault>((stand_ins, outputs))
+        })??;
+        let mut figures = self.account.row.figures.lock();
+        figures.replay_time += began.elapsed();
+        figures.is_compared |= self.is_checked;
+        drop(figures);
+
+        let seeded = outputs
+            .into_iter()
+            .zip(gradients)
+            .filter(|(_, seed)| seed.defined());
+        let (roots, seeds): (Vec<_>, Vec<_>) = seeded
+            .map(|(root, seed)| (root, seed.shallow_clone()))
+            .unzip();
+        if !roots.is_empty() {
+            backward_from(&roots, &seeds)?;
+        }
+        (stand_ins.iter().map(|input| Ok(input.leaf.f_grad()?))).collect()
+    }
+
+    /// The outputs that need a gradient, if they are those of the first run.
+    fn compare(&self, outputs: &[Tensor]) -> Result<Vec<Tensor>> {
+        let compare = |(index, fingerprint): &(usize, Option<Fingerprint>)| {
+            let output = outputs.get(*index).filter(|output| output.requires_grad());
+            let output = output.ok_or(Fault::RerunDiffers)?;
+            if let Some(fingerprint) = fingerprint {
+                let storage = whole_storage(output).ok_or(Fault::RerunDiffers)?;
+                let blame = (self.account.site(), Fault::RerunDiffers);
+                fingerprint.compare(
+                    &storage,
+                    blame,
+                    (self.is_checked, &self.account.ledger.verdicts),
+                )?;
+            }
+            Ok(output.shallow_clone())
+        };
+        self.expected.iter().map(compare).collect()
+    }
+}
+
+impl Rerun for Node {
+    fn backward(&self, gradients: &[Tensor]) -> bridge::Result<Vec<Tensor>> {
+        reach_ledger(&self.account.ledger);
+        let mut layer = self.layer.lock();
+        let outcome = layer
+            .as_mut()
+            .ok_or(Fault::GraphFreed)
+            .and_then(|layer| self.gradients(layer, gradients));
+        outcome.map_err(|fault| fault.at(&self.account.site().place))
+    }
+
+    fn release(&self) {
+        self.layer.lock().take();
+    }
+
+    fn refusal(&self) -> String {
+        Fault::NeedsPlainBackward.at(&self.account.site().place).0
+    }
+}

@@ -1,0 +1,9 @@
+//! What every layer needs: errors, the mode, a site's identity, and what each operator does.
+
+pub(crate) mod fault;
+pub(crate) mod mode;
+mod names;
+pub(crate) mod operator;
+pub(crate) mod site;
+pub(crate) mod waiting;
+pub(crate) mod work;

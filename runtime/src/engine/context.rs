@@ -1,0 +1,203 @@
+//! What each thread is doing, and so where its operators and saved tensors go.
+
+use std::cell::RefCell;
+use std::marker::PhantomData;
+use std::sync::{Arc, Weak};
+
+use tch_checkpoint_bridge::{self as bridge, Call, RawTensor, Saved};
+use tch_checkpoint_policy::{Budget, Policy};
+
+use super::forward::Forward;
+use crate::base::operator::Operator;
+use crate::base::site::Check;
+use crate::plan::placement::{GroupId, inherit};
+use crate::store::ledger::{Account, Ledger, Row};
+use crate::store::pool::Pool;
+
+/// A budget that changes on every step must not leave its plans behind for ever.
+const MOST_IDLE_POOLS: usize = 16;
+
+/// Takes a thread's operators and saved tensors in place of a tape. No region opens inside one.
+pub(crate) trait Interceptor: Send + Sync {
+    fn observe(&self, operator: &'static Operator, call: &mut Call<'_>) -> bridge::Result<()>;
+    /// Whether autograd's saved tensors go to [`Interceptor::pack`].
+    fn is_packing(&self) -> bool;
+    fn pack(&self, tensor: &RawTensor) -> bridge::Result<Box<dyn Saved>>;
+}
+
+#[derive(Clone)]
+pub(super) enum Activity {
+    /// A backward pass that makes no graph is under way.
+    Paused,
+    Recording(Arc<Forward>),
+    Intercepted(Arc<dyn Interceptor>),
+}
+
+#[derive(Default)]
+pub(super) struct Context {
+    /// Innermost last, each with the number of its guard.
+    activities: Vec<(u64, Activity)>,
+    guards: u64,
+    /// Autograd's graph owns it, so that a forward which is dropped leaves nothing.
+    pub(super) forward: Weak<Forward>,
+    ledger: Arc<Ledger>,
+    /// Least recently used first.
+    pools: Vec<Arc<Pool>>,
+    /// While it is set, it stands for every budget.
+    survey: Option<Arc<Pool>>,
+    /// This thread has run a convolution on an accelerator, in a region.
+    pub(super) has_convolved: bool,
+}
+
+/// A turn that is to be checkpointed.
+pub(crate) struct Region {
+    pub(crate) ledger: Arc<Ledger>,
+    pub(crate) row: Arc<Row>,
+    pub(crate) policy: Arc<Policy>,
+    pub(crate) group: Option<GroupId>,
+    pub(crate) check: Check,
+}
+
+/// Does nothing while the thread is ending. `action` must not run an operator.
+pub(super) fn with_context<T>(action: impl FnOnce(&mut Context) -> T) -> Option<T> {
+    thread_local!(static CONTEXT: RefCell<Context> = RefCell::default());
+    CONTEXT
+        .try_with(|context| action(&mut context.borrow_mut()))
+        .ok()
+}
+
+impl Context {
+    pub(super) fn activity(&self) -> Option<&Activity> {
+        self.activities.last().map(|(_, activity)| activity)
+    }
+
+    pub(super) fn ledger(&mut self) -> Arc<Ledger> {
+        self.ledger = self.ledger.or_next();
+        self.ledger.clone()
+    }
+
+    fn pool(&mut self, budget: Budget) -> Arc<Pool> {
+        if let Some(survey) = &self.survey {
+            return survey.clone();
+        }
+        let known = self.pools.iter().position(|pool| pool.budget == budget);
+        let pool = known.map_or_else(|| Pool::new(budget, None), |index| self.pools.remove(index));
+        if self.pools.len() >= MOST_IDLE_POOLS
+            && let Some(idle) =
+                (self.pools.iter()).position(|pool| Arc::strong_count(&pool.bytes) == 1)
+        {
+            self.pools.remove(idle);
+        }
+        self.pools.push(pool.clone());
+        pool
+    }
+
+    fn observe_if_busy(&self) {
+        bridge::set_observing(!matches!(self.activity(), None | Some(Activity::Paused)));
+    }
+}
+
+/// The ledger of the step that this thread is in.
+pub(crate) fn ledger() -> Arc<Ledger> {
+    with_context(Context::ledger).unwrap_or_default()
+}
+
+pub(super) fn activity() -> Option<Activity> {
+    with_context(|context| context.activity().cloned()).flatten()
+}
+
+pub(crate) fn is_intercepted() -> bool {
+    matches!(activity(), Some(Activity::Intercepted(_)))
+}
+
+pub(crate) fn intercept(interceptor: Arc<dyn Interceptor>) -> Guard {
+    begin(Activity::Intercepted(interceptor))
+}
+
+/// Makes `pool` stand for every budget on this thread, and returns the one that did.
+pub(crate) fn survey(pool: Option<Arc<Pool>>) -> Option<Arc<Pool>> {
+    with_context(|context| std::mem::replace(&mut context.survey, pool)).flatten()
+}
+
+/// Begins recording a region.
+pub(crate) fn open(region: Region) -> Guard {
+    let forward = match activity() {
+        Some(Activity::Intercepted(_)) => return Guard::default(),
+        Some(Activity::Recording(forward)) => forward,
+        Some(Activity::Paused) => Forward::new(region.ledger.clone()),
+        None => outermost_forward(&region.ledger),
+    };
+    let mut state = forward.state.lock();
+    let inherited = (state.tape.policy()).and_then(|outer| inherit(outer, &region.policy));
+    let policy = inherited.map_or(region.policy, Arc::new);
+    let pool = (policy.budget).and_then(|budget| with_context(|context| context.pool(budget)));
+    let budget = pool.as_ref().map(|pool| pool.bytes.clone());
+    let account = Account::open(region.ledger, region.row, budget);
+    (state.tape).begin_region((account, pool), policy, region.check, region.group);
+    drop(state);
+    begin(Activity::Recording(forward))
+}
+
+/// The thread's last tape if that goes on, and else a new one.
+fn outermost_forward(ledger: &Arc<Ledger>) -> Arc<Forward> {
+    if let Some(last) = with_context(|context| context.forward.upgrade()).flatten() {
+        let mut state = last.state.lock();
+        if state.tape.goes_on() && Arc::ptr_eq(&last.ledger, ledger) {
+            return last.clone();
+        }
+        state.tape.close(|| ());
+    }
+    let forward = Forward::new(ledger.clone());
+    with_context(|context| context.forward = Arc::downgrade(&forward));
+    forward
+}
+
+pub(super) fn begin(activity: Activity) -> Guard {
+    let number = with_context(|context| {
+        context.guards += 1;
+        context.activities.push((context.guards, activity));
+        context.observe_if_busy();
+        context.guards
+    });
+    Guard {
+        number,
+        _stays_on_thread: PhantomData,
+    }
+}
+
+/// Ends a region when it is dropped, which covers `?`, `return` and panics.
+#[derive(Debug, Default)]
+#[must_use = "the region ends when the guard is dropped"]
+pub struct Guard {
+    number: Option<u64>,
+    _stays_on_thread: PhantomData<*const ()>,
+}
+
+impl Guard {
+    /// Ends the region, and passes its result on.
+    pub fn end<T>(self, result: T) -> T {
+        result
+    }
+}
+
+impl Drop for Guard {
+    /// Also ends what began inside it and is still open.
+    fn drop(&mut self) {
+        let Some(own) = self.number else { return };
+        let pop = |context: &mut Context| {
+            let is_open = context
+                .activities
+                .iter()
+                .rev()
+                .any(|(number, _)| *number == own);
+            let ended = context.activities.pop_if(|_| is_open);
+            context.observe_if_busy();
+            ended
+        };
+        while let Some((_, activity)) = with_context(pop).flatten() {
+            if let Activity::Recording(forward) = activity {
+                forward.state.lock().tape.end_region();
+            }
+        }
+    }
+}

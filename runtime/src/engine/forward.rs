@@ -1,0 +1,36 @@
+//! A tape, shared by the tensors that autograd saved in it.
+
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+
+use crate::record::tape::Tape;
+use crate::replay::Replayer;
+use crate::store::ledger::Ledger;
+
+pub(super) struct Forward {
+    pub(super) ledger: Arc<Ledger>,
+    pub(super) state: Mutex<State>,
+}
+
+#[derive(Default)]
+pub(super) struct State {
+    pub(super) tape: Tape,
+    pub(super) replayer: Replayer,
+    /// The backward pass that last came here.
+    pub(super) backward: Option<i64>,
+}
+
+impl Forward {
+    pub(super) fn new(ledger: Arc<Ledger>) -> Arc<Self> {
+        let state = Mutex::default();
+        Arc::new(Self { ledger, state })
+    }
+
+    /// Ends recording for a backward pass, unless that runs inside one of the tape's regions.
+    pub(super) fn begin_backward(&self, tape: &mut Tape) {
+        if !tape.is_recording() {
+            tape.close(|| self.ledger.begin_backward());
+        }
+    }
+}

@@ -1,0 +1,7 @@
+//! A thread's context, libtorch's hooks, and backward passes.
+
+pub(crate) mod backward;
+pub(crate) mod context;
+mod forward;
+pub(crate) mod hooks;
+pub(crate) mod saved;

@@ -1,0 +1,119 @@
+//! Which turns become regions, and which of the values that pass between regions are replayed.
+
+use tch_checkpoint_policy::{Group, Keep, Policy};
+
+use crate::base::site::SiteId;
+use crate::graph::{Kind, SpanId, Spans};
+
+/// One series of turns.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Run {
+    /// One execution of a loop.
+    Loop(u64),
+    /// A whole method's calls since the last backward.
+    Calls(SiteId),
+}
+
+/// A layer's place in a run.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Position {
+    pub(crate) run: Run,
+    pub(crate) index: usize,
+    pub(crate) depth: Option<usize>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct GroupId(Run, usize);
+
+impl Position {
+    pub(crate) fn is_picked_by(self, policy: &Policy) -> bool {
+        let number = self.index + 1;
+        number.is_multiple_of(policy.every.unwrap_or(1))
+            && number <= policy.first.unwrap_or(usize::MAX)
+    }
+
+    pub(crate) fn group(self, policy: &Policy) -> Option<GroupId> {
+        let index = match (policy.group.filter(|_| policy.groups())?, self.depth) {
+            (Group::Layers(size), _) => self.index / size,
+            (_, Some(depth)) => {
+                self.index / depth.min(policy.first.unwrap_or(depth)).isqrt().max(1)
+            }
+            // Groups of 1, 3, 5, ... layers need no depth, and there are as many.
+            (_, None) => self.index.isqrt(),
+        };
+        Some(GroupId(self.run, index))
+    }
+}
+
+/// A nested region keeps, offloads and budgets as the outer one does, unless it says otherwise.
+pub(crate) fn inherit(outer: &Policy, own: &Policy) -> Option<Policy> {
+    let mut inherited = Policy::new();
+    inherited.keep.clone_from(&outer.keep);
+    inherited.offload = outer.offload;
+    inherited.budget = outer.budget;
+    (inherited != Policy::new()).then(|| inherited.overridden_by(own))
+}
+
+/// How a region gets back a value that another one made.
+#[derive(Debug, PartialEq, Eq)]
+pub(crate) enum Crossing {
+    Hold,
+    /// Once replayed, it stays for its reader for as long as backward is within this span.
+    Replay(SpanId),
+}
+
+/// An outer region's value is replayed once in any case, and a group asks for a second replay.
+/// Everywhere else, a replay would be one more than the policy asked for.
+pub(crate) fn crossing(spans: &Spans, maker: SpanId, reader: SpanId, policy: &Policy) -> Crossing {
+    let scope = match spans.around(maker, reader) {
+        _ if policy.keep == Some(Keep::All) => None,
+        Some(outer) if outer == maker => Some(outer),
+        Some(outer) => (spans.ancestry(outer)).find(|span| spans[*span].kind == Kind::Group),
+        None => None,
+    };
+    scope.map_or(Crossing::Hold, Crossing::Replay)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::graph::Graph;
+
+    #[test]
+    fn only_an_outer_region_or_a_group_replays_what_crosses() {
+        let mut graph = Graph::default();
+        let outer = graph.begin_span(None, Kind::Region);
+        let [first, second] = [(); 2].map(|()| graph.begin_span(Some(outer), Kind::Region));
+        let group = graph.begin_span(Some(outer), Kind::Group);
+        let [third, fourth] = [(); 2].map(|()| graph.begin_span(Some(group), Kind::Region));
+        let part = graph.begin_span(Some(fourth), Kind::Region);
+        let next = graph.begin_span(None, Kind::Region);
+        for (maker, reader, expected) in [
+            (outer, first, Crossing::Replay(outer)),
+            (outer, part, Crossing::Replay(outer)),
+            (first, second, Crossing::Hold),
+            (second, outer, Crossing::Hold),
+            (second, third, Crossing::Hold),
+            (third, fourth, Crossing::Replay(group)),
+            (part, fourth, Crossing::Replay(group)),
+            (fourth, next, Crossing::Hold),
+        ] {
+            let crossing = |policy| crossing(&graph.spans, maker, reader, &policy);
+            assert_eq!(crossing(Policy::new()), expected);
+            assert_eq!(crossing(Policy::new().keep(Keep::All)), Crossing::Hold);
+        }
+    }
+
+    #[test]
+    fn groups_of_unknown_depth_grow_by_two() {
+        let policy = Policy::new().group(Group::Sqrt);
+        let group = |index| {
+            let (run, depth) = (Run::Loop(0), None);
+            Position { run, index, depth }.group(&policy).unwrap().1
+        };
+        assert_eq!(
+            Vec::from_iter((0..9).map(group)),
+            [0, 1, 1, 1, 2, 2, 2, 2, 2]
+        );
+    }
+}

@@ -1,0 +1,16 @@
+//! Fills a graph from the dispatcher, and holds what it cannot replay.
+
+mod budget;
+mod call;
+mod check;
+mod dropout;
+mod factory;
+pub(crate) mod random;
+mod regions;
+mod repeats;
+mod save;
+mod slots;
+pub(crate) mod tape;
+mod writes;
+
+pub(crate) use self::call::Outcome;

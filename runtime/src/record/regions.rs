@@ -1,0 +1,120 @@
+//! The beginning and end of regions, and of the tape.
+
+use std::sync::Arc;
+
+use tch_checkpoint_policy::Policy;
+
+use super::tape::{Region, Source, Tape};
+use crate::base::operator::Keeper;
+use crate::base::site::Check;
+use crate::base::work;
+use crate::graph::{Fate, Kind};
+use crate::plan::placement::GroupId;
+use crate::store::ledger::Account;
+use crate::store::pool::Pool;
+
+/// A tape with more saved tensors than this is left, once autograd has dropped most of them.
+const FEW_SAVED: usize = 256;
+
+impl Tape {
+    /// The policy of the innermost open region.
+    pub(crate) fn policy(&self) -> Option<&Policy> {
+        self.open.last().map(|region| &*region.policy)
+    }
+
+    /// Where the innermost open region is in the source.
+    pub(crate) fn place(&mut self) -> &'static str {
+        &self.region().account.site().place
+    }
+
+    pub(crate) fn is_recording(&self) -> bool {
+        !self.open.is_empty()
+    }
+
+    /// Whether the next region belongs here. Forwards without backward must not grow it for ever.
+    pub(crate) fn goes_on(&self) -> bool {
+        !self.is_closed && 2 * self.dropped_saved <= self.graph.saved.len() + FEW_SAVED
+    }
+
+    pub(crate) fn begin_region(
+        &mut self,
+        (account, pool): (Arc<Account>, Option<Arc<Pool>>),
+        policy: Arc<Policy>,
+        check: Check,
+        group: Option<GroupId>,
+    ) {
+        self.poll_watched();
+        let parent = self.open.last().map(|region| region.span);
+        let last = self.open.last().map_or(self.group, |region| region.group);
+        let joined = last.filter(|(last, _)| Some(*last) == group);
+        if parent.is_none() && joined.is_none() {
+            self.forget_slots();
+        }
+        let group = joined.or_else(|| Some((group?, self.graph.begin_span(parent, Kind::Group))));
+        *(self.open.last_mut()).map_or(&mut self.group, |region| &mut region.group) = group;
+        // The last region's input has usually been dropped by now.
+        self.traffic.begin_region();
+
+        let parent = group.map(|(_, span)| span).or(parent);
+        let span = self.graph.begin_span(parent, Kind::Region);
+        (self.accounts).insert(span, (account.clone(), check.is_full()));
+        let keeping = pool.map(|pool| self.begin_budgeted(pool, &account));
+        self.open.push(Region {
+            span,
+            account,
+            policy,
+            check,
+            keeper: Keeper::default(),
+            keeping,
+            group: None,
+        });
+    }
+
+    pub(crate) fn end_region(&mut self) {
+        self.poll_watched();
+        let Some(region) = self.open.pop() else {
+            return;
+        };
+        if self.open.is_empty() && region.check != Check::Verify {
+            self.release_watched();
+        }
+        match (self.open.is_empty(), self.group) {
+            (true, None) => self.forget_slots(),
+            _ => self.sweep_slots(),
+        }
+        (self.traffic).end_region(&region.account, self.open.is_empty());
+        self.end_budgeted(&region);
+    }
+
+    /// Ends recording. `take_figures` runs when all is counted, and before anything is freed.
+    pub(crate) fn close(&mut self, take_figures: impl FnOnce()) {
+        if std::mem::replace(&mut self.is_closed, true) {
+            return take_figures();
+        }
+        self.traffic.end_forward();
+        self.enforce_budgets();
+        take_figures();
+        self.finish_checks();
+        self.group = None;
+        self.forget_slots();
+        self.count_retained();
+        self.plan_budgets();
+    }
+
+    /// Counts the saved values that a region went on from, and that the model still has.
+    fn count_retained(&self) {
+        work::count(self.sources.len());
+        for (source, value) in self.sources.iter().zip(&self.graph.values) {
+            if let Source::Replay(replayable) = source
+                && value.saved > 0
+                && value.fate > Fate::Unread
+                && let Some(moment) = &replayable.moment
+                && moment.buffer.stored().is_none()
+                && moment.storage().is_some()
+            {
+                let (account, _) = &self.accounts[&value.span];
+                account.row.figures.lock().retained_bytes += value.bytes;
+            }
+        }
+    }
+}

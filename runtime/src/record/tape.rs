@@ -1,0 +1,146 @@
+//! A tape: one forward's graph, with the calls and the bytes that it takes to replay it.
+
+use std::sync::Arc;
+
+use index_vec::IndexVec;
+use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
+use tch_checkpoint_bridge::{Captured, Device, Layout, StorageId, Stream, Version};
+use tch_checkpoint_policy::Policy;
+
+use super::budget::{Budgeted, Keeping};
+use super::check::Watched;
+use super::random::Randomness;
+use super::slots::Slot;
+use crate::base::operator::{Keeper, Operator};
+use crate::base::site::Check;
+use crate::graph::{Graph, OpId, SpanId, Unneeded, ValueId};
+use crate::plan::placement::GroupId;
+use crate::store::buffer::{Hold, Moment};
+use crate::store::fingerprint::Fingerprint;
+use crate::store::ledger::{Account, Alive};
+use crate::store::mask::Mask;
+use crate::store::pool::Kept;
+use crate::store::stored::Stored;
+use crate::store::traffic::{Need, Traffic};
+
+/// It owns no tensor with history, since autograd's graph owns it.
+#[derive(Default)]
+pub(crate) struct Tape {
+    pub(crate) graph: Graph,
+    pub(crate) sources: IndexVec<ValueId, Source>,
+    /// Dropped when nothing needs the operator.
+    pub(crate) calls: IndexVec<OpId, Option<Box<RecordedCall>>>,
+    /// With whether the region was checked.
+    pub(crate) accounts: FxHashMap<SpanId, (Arc<Account>, bool)>,
+    pub(crate) traffic: Traffic,
+    /// Outermost first.
+    pub(super) open: Vec<Region>,
+    /// The group of the last outermost region, which the next may join.
+    pub(super) group: Option<(GroupId, SpanId)>,
+    /// The storages that the outermost region or group has seen.
+    pub(super) slots: FxHashMap<StorageId, Slot>,
+    pub(super) slots_after_sweep: usize,
+    /// The one stream of each device on which that region or group is recorded.
+    pub(super) streams: SmallVec<[Stream; 1]>,
+    pub(super) watched: Watched,
+    pub(super) budgets: Vec<Budgeted>,
+    pub(super) alive: Option<Alive>,
+    pub(super) dropped_saved: usize,
+    pub(super) is_closed: bool,
+}
+
+/// A region that is being recorded.
+pub(super) struct Region {
+    pub(super) span: SpanId,
+    pub(super) account: Arc<Account>,
+    pub(super) policy: Arc<Policy>,
+    pub(super) check: Check,
+    pub(super) keeper: Keeper,
+    pub(super) keeping: Option<Keeping>,
+    /// The group of the last region right inside it.
+    pub(super) group: Option<(GroupId, SpanId)>,
+}
+
+/// Where backward gets a value.
+pub(crate) enum Source {
+    Replay(Replayable),
+    Held(Hold),
+    Mask(Mask),
+    Zeros(Device),
+    /// Memory whose one reader overwrites it or looks only at its shape.
+    Blank(Device),
+    Unneeded,
+}
+
+#[derive(Default)]
+pub(crate) struct Replayable {
+    /// While its storage is alive and in this state, it needs no replay.
+    pub(crate) moment: Option<Moment>,
+    pub(crate) fingerprint: Option<Fingerprint>,
+    pub(super) kept: Option<Kept>,
+    /// A kernel left some of its bytes as they were, so replay need not give the same ones.
+    pub(super) has_gaps: bool,
+}
+
+pub(crate) struct RecordedCall {
+    pub(crate) operator: &'static Operator,
+    pub(crate) captured: Captured,
+    pub(crate) randomness: Randomness,
+    pub(crate) stream: Option<Stream>,
+    /// How it reads each of its operands' values.
+    pub(crate) layouts: Vec<Layout>,
+    /// Where each of its outputs comes from.
+    pub(crate) origins: SmallVec<[Origin; 1]>,
+    /// The version of the quantized operand that `captured` holds.
+    pub(crate) quantized: Option<(Version, u32, Vec<i64>)>,
+}
+
+pub(crate) enum Origin {
+    Returned { index: usize, layout: Layout },
+    WrittenOver(ValueId),
+}
+
+impl Tape {
+    /// Drops the calls and the bytes that the graph no longer needs.
+    pub(crate) fn drop_unneeded(&mut self) {
+        for unneeded in self.graph.unneeded.drain(..) {
+            match unneeded {
+                Unneeded::Value(value) => self.sources[value] = Source::Unneeded,
+                Unneeded::Op(op) => self.calls[op] = None,
+            }
+        }
+    }
+
+    pub(crate) fn replayable(&mut self, value: ValueId) -> Option<&mut Replayable> {
+        match &mut self.sources[value] {
+            Source::Replay(replayable) => Some(replayable),
+            _ => None,
+        }
+    }
+
+    /// The innermost open region. Only while there is one do operators come here.
+    pub(super) fn region(&mut self) -> &mut Region {
+        self.open.last_mut().expect("a region is open")
+    }
+
+    /// Adds a value that no operator makes. The caller has its first need.
+    pub(super) fn add_value(&mut self, source: Source, bytes: usize) -> ValueId {
+        let span = self.region().span;
+        self.sources.push(source);
+        self.graph.add_value(span, bytes)
+    }
+
+    pub(super) fn release(&mut self, value: ValueId) {
+        self.graph.release(value);
+        self.drop_unneeded();
+    }
+
+    /// The innermost region holds this storage.
+    pub(super) fn add_traffic(&mut self, stored: &Arc<Stored>, need: Need) {
+        if let Some(region) = self.open.last() {
+            let sender = (&region.account, region.policy.offload);
+            (self.traffic).add(stored, sender, self.graph.saved.next_idx(), need);
+        }
+    }
+}

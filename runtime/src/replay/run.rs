@@ -1,0 +1,154 @@
+//! Runs one recorded call again, on memory that the user cannot see.
+
+use smallvec::SmallVec;
+use tch_checkpoint_bridge::{RawTensor, Replay, Storage};
+
+use super::Ready;
+use crate::base::fault::{Fault, Result};
+use crate::graph::{OpId, ValueId};
+use crate::record::tape::{Origin, RecordedCall, Source, Tape};
+use crate::store::buffer::Buffer;
+
+type Storages = SmallVec<[Storage; 4]>;
+
+#[derive(Default)]
+pub(super) struct Runner(Replay);
+
+impl Runner {
+    /// Returns the operator's name.
+    pub(super) fn run(
+        &mut self,
+        tape: &Tape,
+        ready: &mut Ready,
+        op: OpId,
+        frees: &[ValueId],
+        keeps: &[ValueId],
+    ) -> Result<&'static str> {
+        let call = (tape.calls[op].as_ref()).expect("a needed operator keeps its call");
+        let mut run = || {
+            let operands = operands(tape, ready, op, call)?;
+            frees.iter().for_each(|value| drop(ready.remove(value)));
+            let outputs = self.call(call, tape.graph.operands_of(op), operands)?;
+            for (value, storage) in tape.graph.outputs_of(op).zip(outputs) {
+                if keeps.contains(&value) {
+                    compare(tape, value, &storage, call.operator.name)?;
+                    ready.insert(value, storage);
+                }
+            }
+            Ok(call.operator.name)
+        };
+        match call.stream {
+            Some(stream) => stream.scope(run)?,
+            None => run(),
+        }
+    }
+
+    fn call(
+        &mut self,
+        call: &RecordedCall,
+        values: &[ValueId],
+        mut operands: Storages,
+    ) -> Result<Storages> {
+        let operator = call.operator.name;
+        let mut outputs = Storages::new();
+        for origin in &call.origins {
+            if let Origin::WrittenOver(old) = origin {
+                outputs.push(make_writable(values, *old, &mut operands)?);
+            }
+        }
+        let collect = |results: &[&RawTensor]| {
+            for origin in &call.origins {
+                if let Origin::Returned { index, layout } = origin {
+                    let result = results.get(*index).and_then(|result| result.dense());
+                    let result = result.filter(|result| result.layout().reads_like(layout));
+                    outputs.push(result.ok_or(Fault::Differs { operator })?.storage());
+                }
+            }
+            Ok(())
+        };
+        let bound = operands.iter().zip(&call.layouts);
+        call.randomness.replay(operator, |generator| {
+            self.0.run(&call.captured, bound, generator, collect)?
+        })?;
+        Ok(outputs)
+    }
+}
+
+fn operands(tape: &Tape, ready: &mut Ready, op: OpId, call: &RecordedCall) -> Result<Storages> {
+    let lost = |shape: &[i64]| Fault::InputLost {
+        shape: shape.to_vec(),
+        operator: call.operator.name,
+    };
+    if let Some((version, recorded, shape)) = &call.quantized
+        && version.current() != *recorded
+    {
+        return Err(lost(shape));
+    }
+    let operands = tape.graph.operands_of(op).iter().zip(&call.layouts);
+    operands
+        .map(|(value, layout)| fetch(tape, ready, *value)?.ok_or_else(|| lost(layout.sizes())))
+        .collect()
+}
+
+/// A value that needs no operator to run, unless it is lost.
+fn fetch(tape: &Tape, ready: &mut Ready, value: ValueId) -> Result<Option<Storage>> {
+    if let Some(storage) = ready.get(&value) {
+        return Ok(Some(storage.clone()));
+    }
+    let bytes = tape.graph.values[value].bytes;
+    let storage = match &tape.sources[value] {
+        Source::Held(hold) => hold.read()?,
+        Source::Mask(mask) => Some(mask.unpack()?),
+        Source::Blank(device) => Some(Storage::allocate(*device, bytes)?),
+        Source::Zeros(device) => {
+            let storage = Storage::allocate(*device, bytes)?;
+            storage.zero()?;
+            Some(storage)
+        }
+        Source::Replay(_) | Source::Unneeded => unreachable!("the schedule counts every use"),
+    };
+    Ok(storage.inspect(|storage| drop(ready.insert(value, storage.clone()))))
+}
+
+/// A saved tensor's value, ready for this thread's stream.
+pub(super) fn hand_out(tape: &Tape, ready: &mut Ready, value: ValueId) -> Result<Storage> {
+    let storage = fetch(tape, ready, value)?.expect("no saved tensor stands for a held value");
+    let call = tape.graph.values[value].producer;
+    if let Some(own) = call.and_then(|op| tape.calls[op].as_ref()?.stream)
+        && let Some(current) = (storage.device().current_stream()?).filter(|it| *it != own)
+    {
+        current.wait_for(own)?;
+        storage.used_on(current)?;
+    }
+    Ok(storage)
+}
+
+/// Checks what `operator` has made again against forward, if the value has a fingerprint.
+fn compare(tape: &Tape, value: ValueId, storage: &Storage, operator: &'static str) -> Result<()> {
+    let Source::Replay(replayable) = &tape.sources[value] else {
+        return Ok(());
+    };
+    let Some(fingerprint) = &replayable.fingerprint else {
+        return Ok(());
+    };
+    let (account, is_checked) = &tape.accounts[&tape.graph.values[value].span];
+    let blame = (account.site(), Fault::Differs { operator });
+    fingerprint.compare(storage, blame, (*is_checked, &account.ledger.verdicts))
+}
+
+/// Puts all of an operator's operands on `old` onto one storage that nothing else can see.
+fn make_writable(values: &[ValueId], old: ValueId, operands: &mut [Storage]) -> Result<Storage> {
+    let aliases = values.iter().zip(operands);
+    let aliases = aliases.filter_map(|(value, storage)| (*value == old).then_some(storage));
+    let mut aliases: SmallVec<[_; 2]> = aliases.collect();
+    // One that has a buffer could be found again, and taken for its old value.
+    if let [only] = &aliases[..]
+        && only.is_unique()
+        && Buffer::find(only.id()).is_none()
+    {
+        return Ok(Storage::clone(only));
+    }
+    let copy = aliases[0].duplicate()?;
+    aliases.iter_mut().for_each(|alias| **alias = copy.clone());
+    Ok(copy)
+}

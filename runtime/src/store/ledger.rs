@@ -1,0 +1,244 @@
+//! The ledger of a step: bytes are counted by charges, which live as long as the bytes do.
+
+use std::collections::BTreeMap;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+
+use parking_lot::Mutex;
+
+use super::fingerprint::Verdicts;
+use crate::base::site::SiteInfo;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Column {
+    /// What autograd saved, which the plain run would hold.
+    Saved,
+    /// On the device, because it cannot be replayed.
+    Held,
+    /// On the device by choice.
+    Kept,
+    Offloaded,
+}
+
+#[derive(Default)]
+pub(crate) struct Bytes([AtomicUsize; 4]);
+
+impl Bytes {
+    pub(crate) fn of(&self, column: Column) -> usize {
+        self.0[column as usize].load(Ordering::Relaxed)
+    }
+
+    pub(crate) fn on_device(&self) -> usize {
+        self.of(Column::Held) + self.of(Column::Kept)
+    }
+}
+
+/// One site's part in a step.
+pub(crate) struct Row {
+    pub(crate) site: &'static SiteInfo,
+    pub(crate) figures: Mutex<Figures>,
+    bytes: Bytes,
+}
+
+/// The bytes are those of the moment when backward began.
+#[derive(Clone, Default)]
+pub(crate) struct Figures {
+    pub(crate) calls: usize,
+    pub(crate) regions: usize,
+    pub(crate) saved_bytes: usize,
+    pub(crate) held_bytes: usize,
+    pub(crate) offloaded_bytes: usize,
+    pub(crate) retained_bytes: usize,
+    pub(crate) replayed: BTreeMap<&'static str, usize>,
+    pub(crate) replay_time: Duration,
+    pub(crate) has_saved: bool,
+    /// Backward has come through a region that was checked.
+    pub(crate) is_compared: bool,
+}
+
+/// The regions that one thread runs between two backward passes. Their graphs keep it alive.
+#[derive(Default)]
+pub(crate) struct Ledger {
+    /// Shared by all of the thread's steps.
+    pub(crate) verdicts: Arc<Verdicts>,
+    state: Mutex<State>,
+}
+
+#[derive(Default)]
+struct State {
+    rows: Vec<Arc<Row>>,
+    notes: Notes,
+    graphs: Option<Weak<()>>,
+    phase: Phase,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+enum Phase {
+    #[default]
+    Forward,
+    Backward,
+    Ended,
+}
+
+#[derive(Clone, Default)]
+pub(crate) struct Notes {
+    pub(crate) warnings: Vec<String>,
+    pub(crate) planning_time: Duration,
+}
+
+/// Held by each graph of a step for as long as backward could reach it.
+pub(crate) struct Alive(#[expect(dead_code, reason = "only its count matters")] Arc<()>);
+
+impl Ledger {
+    /// This ledger, or a new one once backward has come to it.
+    pub(crate) fn or_next(self: &Arc<Self>) -> Arc<Self> {
+        match self.state.lock().phase {
+            Phase::Forward => self.clone(),
+            _ => Arc::new(Self {
+                verdicts: self.verdicts.clone(),
+                state: Mutex::default(),
+            }),
+        }
+    }
+
+    /// Counts one call at a site, and returns how many came before it in this step.
+    pub(crate) fn enter(&self, site: &'static SiteInfo) -> (Arc<Row>, usize) {
+        let state = &mut *self.state.lock();
+        // A forward whose graph was dropped leaves no trace.
+        if (state.graphs.take_if(|graphs| graphs.strong_count() == 0)).is_some() {
+            for row in &state.rows {
+                let figures = &mut *row.figures.lock();
+                (figures.calls, figures.regions) = (0, 0);
+            }
+        }
+        let known = state.rows.iter().find(|row| row.site.id == site.id);
+        let row = known.cloned().unwrap_or_else(|| {
+            let (figures, bytes) = Default::default();
+            let row = Arc::new(Row {
+                site,
+                figures,
+                bytes,
+            });
+            state.rows.push(row.clone());
+            row
+        });
+        let mut figures = row.figures.lock();
+        figures.calls += 1;
+        (row.clone(), figures.calls - 1)
+    }
+
+    pub(crate) fn alive(&self) -> Alive {
+        let graphs = &mut self.state.lock().graphs;
+        let token = graphs.as_ref().and_then(Weak::upgrade).unwrap_or_default();
+        *graphs = Some(Arc::downgrade(&token));
+        Alive(token)
+    }
+
+    /// Adds a warning to the step's report, unless it is there.
+    pub(crate) fn note(&self, warning: String) {
+        let warnings = &mut self.state.lock().notes.warnings;
+        if !warnings.contains(&warning) {
+            warnings.push(warning);
+        }
+    }
+
+    pub(crate) fn note_planning(&self, time: Duration) {
+        self.state.lock().notes.planning_time += time;
+    }
+
+    /// Backward is about to free bytes, so the figures take them down.
+    pub(crate) fn begin_backward(&self) {
+        let state = &mut *self.state.lock();
+        if std::mem::replace(&mut state.phase, Phase::Backward) == Phase::Backward {
+            return;
+        }
+        for row in &state.rows {
+            let figures = &mut *row.figures.lock();
+            figures.saved_bytes = row.bytes.of(Column::Saved);
+            figures.held_bytes = row.bytes.on_device();
+            figures.offloaded_bytes = row.bytes.of(Column::Offloaded);
+        }
+    }
+
+    /// Each site's figures. Those of replay start again, for any further backward.
+    pub(crate) fn end_backward(&self) -> (Vec<(&'static SiteInfo, Figures)>, Notes) {
+        let state = &mut *self.state.lock();
+        state.phase = Phase::Ended;
+        let rows = state.rows.iter().map(|row| {
+            let figures = &mut *row.figures.lock();
+            let taken = Figures {
+                replayed: std::mem::take(&mut figures.replayed),
+                replay_time: std::mem::take(&mut figures.replay_time),
+                is_compared: std::mem::take(&mut figures.is_compared),
+                ..figures.clone()
+            };
+            (row.site, taken)
+        });
+        (rows.collect(), state.notes.clone())
+    }
+}
+
+/// One region's place in the ledger.
+pub(crate) struct Account {
+    pub(crate) ledger: Arc<Ledger>,
+    pub(crate) row: Arc<Row>,
+    /// How many regions its site had before it in this step.
+    pub(crate) turn: usize,
+    pub(crate) bytes: Bytes,
+    budget: Option<Arc<Bytes>>,
+}
+
+impl Account {
+    /// Counts a region, whose bytes also go into `budget`.
+    pub(crate) fn open(
+        ledger: Arc<Ledger>,
+        row: Arc<Row>,
+        budget: Option<Arc<Bytes>>,
+    ) -> Arc<Self> {
+        let mut figures = row.figures.lock();
+        figures.regions += 1;
+        Arc::new(Self {
+            ledger,
+            row: row.clone(),
+            turn: figures.regions - 1,
+            bytes: Bytes::default(),
+            budget,
+        })
+    }
+
+    pub(crate) fn site(&self) -> &'static SiteInfo {
+        self.row.site
+    }
+
+    pub(crate) fn charge(self: &Arc<Self>, column: Column, bytes: usize) -> Charge {
+        for total in self.totals(column) {
+            total.fetch_add(bytes, Ordering::Relaxed);
+        }
+        Charge {
+            account: self.clone(),
+            column,
+            bytes,
+        }
+    }
+
+    fn totals(&self, column: Column) -> impl Iterator<Item = &AtomicUsize> {
+        let totals = [&self.bytes, &self.row.bytes].into_iter();
+        (totals.chain(self.budget.as_deref())).map(move |bytes| &bytes.0[column as usize])
+    }
+}
+
+/// Bytes in one column of one account, until it is dropped.
+pub(crate) struct Charge {
+    pub(crate) account: Arc<Account>,
+    pub(crate) column: Column,
+    bytes: usize,
+}
+
+impl Drop for Charge {
+    fn drop(&mut self) {
+        for total in self.account.totals(self.column) {
+            total.fetch_sub(self.bytes, Ordering::Relaxed);
+        }
+    }
+}

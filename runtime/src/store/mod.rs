@@ -1,0 +1,13 @@
+//! Where held values live, and the one ledger that counts them.
+
+pub(crate) mod buffer;
+pub(crate) mod fingerprint;
+mod held;
+pub(crate) mod ledger;
+pub(crate) mod mask;
+mod patch;
+mod place;
+pub(crate) mod pool;
+pub(crate) mod stored;
+pub(crate) mod traffic;
+pub(crate) mod writes;

@@ -1,0 +1,134 @@
+//! A storage that the runtime owns, on its device or away from it.
+
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use tch_checkpoint_bridge::{Device, Storage, unobserved};
+
+use super::ledger::{Account, Charge, Column};
+use super::place::{Job, Replica, Route, Transfer};
+use crate::base::fault::Result;
+
+/// The runtime's one handle to a storage, shared by all that hold or keep it.
+pub(crate) struct Stored {
+    pub(crate) device: Device,
+    pub(crate) bytes: usize,
+    state: Mutex<State>,
+}
+
+enum State {
+    /// A parameter or a buffer has no charge, as the model owns it too.
+    Here(Storage, Option<Charge>),
+    Away(Box<Away>),
+}
+
+struct Away {
+    /// Forward cannot return an error, so a failed move is reported when backward wants the bytes.
+    replica: Result<Box<dyn Replica>>,
+    /// The bytes on their device: not yet let go of, or fetched again.
+    resident: Option<(Job<Transfer>, Charge)>,
+    charge: Charge,
+}
+
+impl Stored {
+    pub(crate) fn new(storage: Storage) -> Arc<Self> {
+        Arc::new(Self {
+            device: storage.device(),
+            bytes: storage.bytes(),
+            state: Mutex::new(State::Here(storage, None)),
+        })
+    }
+
+    /// A storage that the runtime made for itself.
+    pub(crate) fn held(storage: Storage, account: &Arc<Account>) -> Arc<Self> {
+        let stored = Self::new(storage);
+        stored.charge(account, Column::Held);
+        stored
+    }
+
+    /// A step counts a storage once: for the first region that must hold it, or else keeps it.
+    pub(crate) fn charge(&self, account: &Arc<Account>, column: Column) {
+        let stands = |old: &Charge| {
+            let is_same_step = Arc::ptr_eq(&old.account.ledger, &account.ledger);
+            column == Column::Kept || old.column == Column::Held && is_same_step
+        };
+        if let State::Here(_, charge) = &mut *self.state.lock()
+            && !charge.as_ref().is_some_and(stands)
+        {
+            *charge = Some(account.charge(column, self.bytes));
+        }
+    }
+
+    pub(crate) fn is_charged(&self) -> bool {
+        !matches!(*self.state.lock(), State::Here(_, None))
+    }
+
+    /// Whether something other than the runtime owns it.
+    pub(crate) fn is_shared(&self) -> bool {
+        matches!(&*self.state.lock(), State::Here(storage, _) if !storage.is_unique())
+    }
+
+    pub(crate) fn is_away(&self) -> bool {
+        matches!(*self.state.lock(), State::Away(_))
+    }
+
+    /// The bytes on their device, ready for this thread's stream.
+    pub(crate) fn get(&self) -> Result<Storage> {
+        match &*self.state.lock() {
+            State::Here(storage, _) => Ok(storage.clone()),
+            State::Away(away) => match &away.resident {
+                Some((resident, _)) => resident.wait()?.storage(),
+                None => away.fetch().wait()?.storage(),
+            },
+        }
+    }
+
+    /// Starts moving the storage, which must have no other owner, and says whether it was here.
+    pub(super) fn leave(&self, route: Route, account: &Arc<Account>) -> bool {
+        let state = &mut *self.state.lock();
+        let State::Here(storage, _) = state else {
+            return false;
+        };
+        let (replica, transfer) = match unobserved(|| route.send(storage)) {
+            Ok((replica, transfer)) => (Ok(replica), transfer),
+            Err(fault) => (Err(fault), None),
+        };
+        let resident = |transfer| {
+            (
+                Job::done(Ok(transfer)),
+                account.charge(Column::Held, self.bytes),
+            )
+        };
+        *state = State::Away(Box::new(Away {
+            replica,
+            resident: transfer.map(resident),
+            charge: account.charge(Column::Offloaded, self.bytes),
+        }));
+        true
+    }
+
+    /// Frees the device's bytes, and holds back the computation until no copy needs them.
+    pub(super) fn vacate(&self) {
+        if let State::Away(away) = &mut *self.state.lock() {
+            away.resident = None;
+            away.replica.iter().for_each(|replica| replica.catch_up());
+        }
+    }
+
+    pub(super) fn prefetch(&self) {
+        if let State::Away(away) = &mut *self.state.lock()
+            && away.resident.is_none()
+        {
+            let charge = away.charge.account.charge(Column::Held, self.bytes);
+            away.resident = Some((away.fetch(), charge));
+        }
+    }
+}
+
+impl Away {
+    fn fetch(&self) -> Job<Transfer> {
+        let replica = self.replica.as_ref().map_err(Clone::clone);
+        let job = replica.and_then(|replica| unobserved(|| replica.fetch()));
+        job.unwrap_or_else(|fault| Job::done(Err(fault)))
+    }
+}
