@@ -8,10 +8,12 @@ use tch_checkpoint::{CheckpointArgs, Config, Keep, Policy, Rule, last_step};
 use crate::stack::{Block, Stack};
 use crate::support::*;
 
-const BY_PARTS: Stack = Stack {
-    block: Block::forward_by_parts,
-    ..Stack::SMALL
-};
+fn by_parts() -> Stack {
+    Stack {
+        block: Block::forward_by_parts,
+        ..Stack::small()
+    }
+}
 
 /// How many matmuls the attention and the MLP of each layer replayed.
 fn matmuls(run: &Run) -> [usize; 2] {
@@ -30,14 +32,14 @@ fn matmuls(run: &Run) -> [usize; 2] {
 fn rules_match_by_name_and_type_in_order() {
     let keep = |keep| Policy::new().keep(keep);
     let base = || Config::default().rule(Rule::for_type("Ml?", keep(Keep::Matmul)));
-    assert_eq!(matmuls(&BY_PARTS.configured(&base())), [1, 0]);
+    assert_eq!(matmuls(&by_parts().configured(&base())), [1, 0]);
     let later = base()
         .rule(Rule::for_name("Block::*", keep(Keep::Matmul)))
         .rule(Rule::for_name("mlp", keep(Keep::None)));
-    assert_eq!(matmuls(&BY_PARTS.configured(&later)), [0, 2]);
+    assert_eq!(matmuls(&by_parts().configured(&later)), [0, 2]);
     let narrowed =
         Config::default().rule(Rule::for_name("*", keep(Keep::Matmul)).and_type("Attention"));
-    assert_eq!(matmuls(&BY_PARTS.configured(&narrowed)), [0, 2]);
+    assert_eq!(matmuls(&by_parts().configured(&narrowed)), [0, 2]);
 }
 
 #[test]
@@ -46,12 +48,12 @@ fn a_file_takes_numbers_as_text_and_any_editor() {
     let file = tempfile::NamedTempFile::new().unwrap();
     std::fs::write(&file, text).unwrap();
     assert_eq!(
-        matmuls(&BY_PARTS.configured(&Config::from_file(&file).unwrap())),
+        matmuls(&by_parts().configured(&Config::from_file(&file).unwrap())),
         [1, 0]
     );
     for text in ["every = 2", "every = '2'"] {
         assert_eq!(
-            Stack::SMALL
+            Stack::small()
                 .configured(&Config::from_toml(text).unwrap())
                 .report
                 .sites[0]
@@ -110,7 +112,7 @@ fn an_unmatched_rule_is_reported_after_the_first_step() {
     let _alone = alone();
     let config = Config::default().rule(Rule::for_type("MoeLayer", Policy::new().keep(Keep::All)));
     let [first, second] = [(); 2].map(|()| {
-        config.scope(|| Stack::SMALL.step()).unwrap();
+        config.scope(|| Stack::small().step()).unwrap();
         last_step().warnings
     });
     let expected = "the rule for type `MoeLayer` matched no site in the first step; the sites are \
@@ -145,7 +147,7 @@ fn flags_take_our_spelling_and_torchtune_s() {
         ("--ac-mode selective --ac-option 3", 2, 8),
         ("--ac-mode selective --ac-option op", 6, 12),
     ] {
-        let run = Stack::SMALL.configured(&from_flags(flags).unwrap());
+        let run = Stack::small().configured(&from_flags(flags).unwrap());
         assert_eq!(
             (run.report.sites[0].regions, run.replays_of("mm")),
             (regions, matmuls),
@@ -155,9 +157,27 @@ fn flags_take_our_spelling_and_torchtune_s() {
     let _alone = alone();
     from_flags("--ac-mode none")
         .unwrap()
-        .scope(|| Stack::SMALL.step())
+        .scope(|| Stack::small().step())
         .unwrap();
     assert!(last_step().sites.is_empty());
+}
+
+#[test]
+fn swapping_goes_with_a_budget() {
+    let stack = Stack {
+        tokens: 128,
+        depth: 3,
+        block: Block::forward_by_parts,
+        ..Stack::small()
+    };
+    let config = from_flags("--swap-attention --offload disk --budget 25%").unwrap();
+    let run = stack.configured(&config);
+    let sites = &run.report.sites;
+    let swapped = sites
+        .iter()
+        .find(|site| site.layer_type == Some("Attention"));
+    assert!(swapped.unwrap().offloaded_bytes > 0);
+    assert_eq!(swapped.unwrap().replayed_operators, 0);
 }
 
 #[test]
@@ -176,10 +196,7 @@ fn conflicting_flags_are_refused_by_name() {
             "--ac-mode none --budget 25%",
             "`--ac-mode none` conflicts with `--budget`",
         ),
-        (
-            "--swap-attention --budget 25%",
-            "`--swap-attention` conflicts with `--budget`",
-        ),
+        ("--budget 25% --first 2", "`budget` conflicts with `first`"),
         ("--swap-modules mlp", "--swap-attention"),
         ("--group 4 --every 2", "`group` conflicts with `every`"),
     ] {
@@ -241,9 +258,9 @@ fn print_regions_of_a_step(case: &str) {
     }
     match case {
         "scoped" => Config::new(Policy::new().every(1))
-            .scope(|| Stack::SMALL.step())
+            .scope(|| Stack::small().step())
             .unwrap(),
-        _ => Stack::SMALL.step(),
+        _ => Stack::small().step(),
     };
     println!(
         "regions: {}",

@@ -1,13 +1,20 @@
-//! Counts each thread's Rust allocations, to show leaks that are not tensors.
+//! Counts each thread's Rust allocations, to show leaks that are not tensors, and growing work.
 
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::Cell;
 
-thread_local!(static BYTES: Cell<isize> = const { Cell::new(0) });
+thread_local! {
+    static BYTES: Cell<isize> = const { Cell::new(0) };
+    static ALLOCATIONS: Cell<u64> = const { Cell::new(0) };
+}
 
 /// What this thread has allocated, less what it has freed.
 pub(crate) fn bytes_of_this_thread() -> isize {
     BYTES.get()
+}
+
+pub(crate) fn allocations_of_this_thread() -> u64 {
+    ALLOCATIONS.get()
 }
 
 struct Counting;
@@ -19,6 +26,7 @@ static ALLOCATOR: Counting = Counting;
 unsafe impl GlobalAlloc for Counting {
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
         BYTES.set(BYTES.get() + layout.size() as isize);
+        ALLOCATIONS.set(ALLOCATIONS.get() + 1);
         // SAFETY: the caller's promises are the same ones.
         unsafe { System.alloc(layout) }
     }

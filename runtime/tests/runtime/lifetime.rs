@@ -1,8 +1,12 @@
 //! Memory is freed when it should be, and long regions are no trouble.
 
+use std::cell::Cell;
+
 use tch::{Device, Kind, Tensor};
 use tch_checkpoint::memory::Meter;
-use tch_checkpoint::{Config, checkpoint};
+use tch_checkpoint::{
+    Budget, Config, Group, Keep, Policy, Rule, checkpoint, checkpoint_with, last_step,
+};
 
 use crate::support::*;
 
@@ -71,9 +75,72 @@ fn a_result_stored_in_a_captured_container_leaks_nothing() {
 }
 
 #[test]
+fn another_budget_in_each_step_is_spent_and_leaks_nothing() {
+    let bytes = Cell::new(1 << 20);
+    assert_flat(|x, w| {
+        let policy = Policy::new().budget(Budget::Bytes(bytes.replace(bytes.get() + 1)));
+        total(&checkpoint_with(&policy, || work(&x.matmul(w)))).backward();
+        assert_eq!(last_step().sites[0].replayed_operators, 0);
+    });
+}
+
+#[test]
+fn a_new_configuration_for_each_evaluation_leaks_nothing() {
+    assert_flat(|x, w| {
+        let config = Config::default().rule(Rule::for_name("*", Policy::new().keep(Keep::Matmul)));
+        let evaluate = || tch::no_grad(|| checkpoint(|| x.matmul(w).sin()));
+        drop(config.scope(evaluate).unwrap());
+    });
+}
+
+#[test]
+fn a_group_that_is_dropped_frees_everything() {
+    let _alone = alone();
+    let x = input();
+    // Autograd saves nothing in the second, so no node of its own keeps it.
+    let layers: [fn(&Tensor) -> Tensor; 2] = [work, |x| x * 2.0 + 1.0];
+    for (layer, depth) in layers
+        .into_iter()
+        .flat_map(|layer| [(layer, 1), (layer, 5)])
+    {
+        let site = fresh_site(Policy::new().group(Group::Layers(4)));
+        let meter = Meter::start(Device::Cpu);
+        let y = (0..depth).fold(&x * 1.0, |hidden, _| region(site, || layer(&hidden)));
+        assert!(meter.held() <= 3 * BOUNDARY);
+        drop(y);
+        assert_eq!(meter.held(), 0, "after {depth} layers");
+    }
+}
+
+#[test]
+fn a_dropped_forward_leaves_no_trace_in_the_next_step() {
+    for (policy, regions) in [(Policy::new(), 6), (Policy::new().first(4), 4)] {
+        let site = fresh_site(policy);
+        let figures = |dropped| {
+            let run = assert_same(|| {
+                let (x, w) = (input(), weight());
+                let forward = || (0..6).fold(&x * 1.0, |x, _| region(site, || layer(&x, &w)));
+                (0..dropped).for_each(|_| drop(forward()));
+                backward_from_sum(forward(), &[&x, &w])
+            });
+            let site = &run.report.sites[0];
+            [
+                site.calls,
+                site.regions,
+                site.saved_bytes,
+                site.held_bytes,
+                run.held,
+            ]
+        };
+        let clean = figures(0);
+        assert_eq!(clean[..2], [6, regions]);
+        assert_eq!(figures(1), clean);
+    }
+}
+
+#[test]
 fn the_peak_of_a_deep_chain_is_its_boundaries_and_one_layer() {
     const DEPTH: usize = 40;
-    const BOUNDARY: usize = 64 * WIDTH as usize * 4;
     let _alone = alone();
     let (x, w) = (input(), weight());
     let peak = |keep_graph| {
@@ -97,21 +164,6 @@ fn the_peak_of_a_deep_chain_is_its_boundaries_and_one_layer() {
             "{peak} of {plain}"
         );
     }
-}
-
-/// Each of the cache's states is read, so each must be rebuilt without walking all the later ones.
-#[test]
-fn a_region_that_writes_and_reads_a_cache_many_times() {
-    assert_same(|| {
-        let (x, cache) = (leaf(&[2048]), Tensor::zeros([2048], FLOAT));
-        let y = checkpoint(|| {
-            (0..300).fold(x.shallow_clone(), |hidden, index| {
-                let _ = cache.get(index).fill_(0.5);
-                (hidden + &cache).sin()
-            })
-        });
-        backward(&y, &[&x])
-    });
 }
 
 /// Runs on a small stack, which any recursion over the operators would overflow.

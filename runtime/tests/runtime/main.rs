@@ -2,14 +2,19 @@
 
 mod aliasing;
 mod budget;
+
 mod cases;
 mod config;
 mod errors;
+mod growth;
 mod heap;
+mod holding;
 mod lifetime;
+mod nesting;
 mod offload;
 mod policies;
 mod programs;
 mod report;
 mod stack;
 mod support;
+mod unmet_budget;

@@ -1,6 +1,6 @@
 //! Offload to disk, on the CPU. The simulated device's tests cover streams and pinned memory.
 
-use std::os::unix::fs::{FileExt, PermissionsExt};
+use std::os::unix::fs::{FileExt, MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{env, fs};
@@ -148,6 +148,42 @@ fn the_peak_does_not_grow_with_depth() {
 }
 
 #[test]
+fn one_swapped_region_around_a_u_net_has_a_lower_peak_and_a_true_report() {
+    let (plain, runs) = compare(|| {
+        let (x, down, up) = (leaf(&[ROWS, WIDTH]), weight(), leaf(&[2 * WIDTH, WIDTH]));
+        model_is_built();
+        let y = checkpoint_with(&disk().keep(Keep::All), || {
+            let (mut hidden, mut skips) = (&x * 1.0, Vec::new());
+            for _ in 0..6 {
+                hidden = work(&hidden.matmul(&down));
+                skips.push(hidden.shallow_clone());
+            }
+            while let Some(skip) = skips.pop() {
+                hidden = work(&Tensor::cat(&[hidden, skip], 1).matmul(&up));
+            }
+            hidden
+        });
+        backward_from_sum(y, &[&x, &down, &up])
+    });
+    for run in runs {
+        assert!(
+            run.peak < plain.peak,
+            "a peak of {}, and plain {}",
+            run.peak,
+            plain.peak
+        );
+        // A few copies may still be under way when the meter is read.
+        assert!(
+            run.held.abs_diff(run.reported()) <= 4 * BOUNDARY,
+            "the meter says {}, and the report {}",
+            run.held,
+            run.reported()
+        );
+        assert_eq!(run.reported() + offloaded(&run) + LOSS_BYTES, plain.held);
+    }
+}
+
+#[test]
 fn host_offload_on_the_cpu_says_that_it_moves_nothing() {
     let run = assert_same(|| train(&Policy::new().offload(Offload::Host), layer));
     assert_eq!(offloaded(&run), 0);
@@ -250,4 +286,31 @@ fn a_spill_is_private_has_no_name_and_goes_with_the_graph() {
     assert_eq!(fs::read_dir(&folder).unwrap().count(), 0);
     drop(output);
     assert_eq!(open_files(&folder), [] as [PathBuf; 0]);
+}
+
+#[test]
+#[cfg_attr(not(target_os = "linux"), ignore = "finds the file through /proc")]
+fn a_spill_that_outlives_its_neighbours_keeps_only_its_own_bytes() {
+    let Some(folder) = in_own_process("", "") else {
+        return;
+    };
+    let on_disk = || {
+        let files = open_files(&folder).into_iter();
+        files
+            .map(|file| 512 * fs::metadata(file).unwrap().blocks() as usize)
+            .sum::<usize>()
+    };
+    assert_same(|| {
+        let before: Vec<_> = (0..4).map(|_| spilled_forward()).collect();
+        let x = leaf(&[ROWS, WIDTH]);
+        let survivor = chain(&disk(), &x, work);
+        let after: Vec<_> = (0..4).map(|_| spilled_forward()).collect();
+        drop((before, after));
+        assert!(
+            on_disk() <= 2 * DEPTH * BOUNDARY,
+            "{} bytes are on disk",
+            on_disk()
+        );
+        backward_from_sum(survivor, &[&x])
+    });
 }

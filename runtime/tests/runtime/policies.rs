@@ -8,8 +8,6 @@ use tch_checkpoint::{Config, Group, Keep, Policy, checkpoint, checkpoint_with, l
 use crate::stack::{Block, Stack};
 use crate::support::*;
 
-const BOUNDARY: usize = 64 * WIDTH as usize * 4;
-
 /// Which turns of two runs of a loop become regions, counted from one.
 fn picked(policy: Policy) -> Vec<usize> {
     let _alone = alone();
@@ -42,7 +40,7 @@ fn fewer_layers_replay_less_and_hold_more() {
         Policy::new().every(2),
         Policy::new().first(2),
     ]
-    .map(|policy| Stack::SMALL.under(policy));
+    .map(|policy| Stack::small().under(policy));
     assert_eq!(
         [&all, &half, &third].map(|run| run.replays_of("mm")),
         [24, 12, 8]
@@ -82,7 +80,7 @@ fn a_group_holds_one_boundary_and_replays_the_others_once() {
         let stack = Stack {
             depth: 9,
             block,
-            ..Stack::SMALL
+            ..Stack::small()
         };
         for group in [Group::Layers(3), Group::Sqrt] {
             let run = stack.under(Policy::new().group(group));
@@ -142,7 +140,7 @@ fn a_group_survives_changed_boundaries_a_long_chain_and_two_backwards() {
 #[test]
 fn keep_chooses_the_operators_that_are_not_replayed() {
     let replays = |keep| {
-        let run = Stack::SMALL.under(Policy::new().keep(keep));
+        let run = Stack::small().under(Policy::new().keep(keep));
         (
             ["mm", "bmm", "_softmax"].map(|operator| run.replays_of(operator) / 6),
             run.held / BOUNDARY / 6,
@@ -176,9 +174,9 @@ fn alternate_matmul_keeps_convolutions_and_top_k() {
 #[test]
 fn keep_all_replays_nothing() {
     let _alone = alone();
-    let plain = Run::plain(|| Stack::SMALL.step());
+    let plain = Run::plain(|| Stack::small().step());
     let run = Config::new(Policy::new().keep(Keep::All))
-        .scope(|| Run::of(|| Stack::SMALL.step()))
+        .scope(|| Run::of(|| Stack::small().step()))
         .unwrap();
     run.assert_equals(&plain);
     let site = &run.report.sites[0];

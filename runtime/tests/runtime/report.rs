@@ -8,10 +8,10 @@ use crate::support::*;
 
 #[test]
 fn its_bytes_agree_with_the_allocator() {
-    let run = Stack::SMALL.under(Policy::new().every(1));
+    let run = Stack::small().under(Policy::new().every(1));
     let _alone = alone();
     let site = &run.report.sites[0];
-    let plain = Run::plain(|| Stack::SMALL.step()).held;
+    let plain = Run::plain(|| Stack::small().step()).held;
     assert!(site.saved_bytes.abs_diff(plain) < plain / 100);
     assert!(run.report.warnings.is_empty());
 

@@ -29,13 +29,15 @@ impl Mlp {
 pub(crate) struct Block {
     pub(crate) attention: Attention,
     pub(crate) mlp: Mlp,
+    path: &'static str,
 }
 
 impl Block {
-    pub(crate) fn new() -> Self {
+    fn new(path: &'static str) -> Self {
         Self {
             attention: Attention([weight(), weight()]),
             mlp: Mlp([weight(), weight()]),
+            path,
         }
     }
 
@@ -50,7 +52,7 @@ impl Block {
     /// The same, with a site for each of its two parts.
     pub(crate) fn forward_by_parts(&self, x: &Tensor) -> Tensor {
         let part = |label, layer_type| {
-            Site::new("app::Block::forward::here", label, &[])
+            Site::new(self.path, label, &[])
                 .lone()
                 .of_type(layer_type)
                 .begin()
@@ -66,22 +68,28 @@ pub(crate) struct Stack {
     pub(crate) depth: usize,
     pub(crate) tokens: i64,
     pub(crate) block: fn(&Block, &Tensor) -> Tensor,
+    /// The paths of the stack's sites and of a block's.
+    pub(crate) paths: [&'static str; 2],
 }
 
 impl Stack {
-    pub(crate) const SMALL: Self = Self {
-        depth: 6,
-        tokens: 64,
-        block: Block::forward,
-    };
+    /// A stack whose sites have had no step yet.
+    pub(crate) fn small() -> Self {
+        Self {
+            depth: 6,
+            tokens: 64,
+            block: Block::forward,
+            paths: ["Stack::forward", "Block::forward"].map(fresh_path),
+        }
+    }
 
     /// One step. The weights and the input are left out of the bytes held.
     pub(crate) fn step(self) -> Vec<Tensor> {
-        let blocks: Vec<_> = (0..self.depth).map(|_| Block::new()).collect();
+        let blocks: Vec<_> = (0..self.depth).map(|_| Block::new(self.paths[1])).collect();
         let x = leaf(&[self.tokens, WIDTH]);
         model_is_built();
         let mut hidden = &x * 1.0;
-        for (turn, block) in Site::new("app::Stack::forward::here", "blocks", &[]).layers(&blocks) {
+        for (turn, block) in Site::new(self.paths[0], "blocks", &[]).layers(&blocks) {
             hidden = turn
                 .of_type("app::Block")
                 .begin()

@@ -1,14 +1,19 @@
 //! Runs a program plain and checkpointed, and compares the two.
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use tch::{Device, Kind, Tensor, nn};
+use tch_checkpoint::__private::Site;
 use tch_checkpoint::memory::Meter;
-use tch_checkpoint::{Config, Mode, Report, last_step, set_mode};
+use tch_checkpoint::{Config, Mode, Policy, Report, last_step, set_mode};
 
 pub(crate) const FLOAT: (Kind, Device) = (Kind::Float, Device::Cpu);
 pub(crate) const WIDTH: i64 = 32;
+/// The size of an [`input`].
+pub(crate) const BOUNDARY: usize = 64 * WIDTH as usize * 4;
+pub(crate) const LOSS_BYTES: usize = 4;
 
 /// The generator, the allocator's figures and the mode belong to the process.
 pub(crate) fn alone() -> MutexGuard<'static, ()> {
@@ -19,6 +24,26 @@ pub(crate) fn alone() -> MutexGuard<'static, ()> {
     tch::set_num_threads(1);
     tch::manual_seed(7);
     turn
+}
+
+/// A path for `function` that no other site has. A site remembers its checks, plans and warnings.
+pub(crate) fn fresh_path(function: &str) -> &'static str {
+    static COUNT: AtomicUsize = AtomicUsize::new(0);
+    let number = COUNT.fetch_add(1, Ordering::Relaxed);
+    format!("app{number}::{function}::here").leak()
+}
+
+/// A site that has yet to have its first step.
+#[track_caller]
+pub(crate) fn fresh_site(policy: Policy) -> Site {
+    let entries = policy.entries();
+    let options = entries.map(|(option, value)| (option.name(), &*value.leak()));
+    Site::new(fresh_path("forward"), "", Vec::from_iter(options).leak())
+}
+
+/// Like `checkpoint_with`, at a given site.
+pub(crate) fn region<T>(site: Site, body: impl FnOnce() -> T) -> T {
+    site.whole().begin().end(body())
 }
 
 pub(crate) fn leaf(sizes: &[i64]) -> Tensor {
@@ -49,7 +74,7 @@ pub(crate) fn total(output: &Tensor) -> Tensor {
 
 thread_local! {
     /// The meter of the run under way, and what it showed when backward first began.
-    static METER: Cell<Option<Meter>> = const { Cell::new(None) };
+    static METER: RefCell<Option<Meter>> = const { RefCell::new(None) };
     static HELD: Cell<Option<usize>> = const { Cell::new(None) };
 }
 
@@ -60,9 +85,8 @@ pub(crate) fn model_is_built() {
 
 /// Notes what forward left allocated.
 pub(crate) fn forward_is_done() {
-    if let Some(meter) = METER.take() {
-        HELD.set(Some(meter.held()));
-    }
+    let held = METER.with_borrow(|meter| meter.as_ref().map(Meter::held));
+    HELD.set(HELD.get().or(held));
 }
 
 /// Runs backward from `output`, and returns it with the gradients of `leaves`.
@@ -72,6 +96,16 @@ pub(crate) fn backward(output: &Tensor, leaves: &[&Tensor]) -> Vec<Tensor> {
     loss.backward();
     let gradients = leaves.iter().map(|leaf| leaf.grad());
     gradients.chain([output.detach()]).collect()
+}
+
+/// Like [`backward`], but nothing outside the regions holds more than the loss.
+pub(crate) fn backward_from_sum(output: Tensor, leaves: &[&Tensor]) -> Vec<Tensor> {
+    let loss = output.sum(Kind::Float);
+    drop(output);
+    forward_is_done();
+    loss.backward();
+    let gradients = leaves.iter().map(|leaf| leaf.grad());
+    gradients.chain([loss.detach()]).collect()
 }
 
 /// Every variable, trainable or not, and each gradient.
@@ -104,6 +138,7 @@ pub(crate) fn bits(tensor: &Tensor) -> Option<(Vec<i64>, Vec<u8>)> {
 pub(crate) struct Run {
     pub(crate) results: Vec<Option<(Vec<i64>, Vec<u8>)>>,
     pub(crate) held: usize,
+    pub(crate) peak: usize,
     pub(crate) report: Report,
 }
 
@@ -114,6 +149,7 @@ impl Run {
         HELD.set(None);
         model_is_built();
         let mut results = program();
+        let peak = METER.take().unwrap().peak();
         results.push(Tensor::randn([3], FLOAT));
         let held = HELD
             .get()
@@ -121,6 +157,7 @@ impl Run {
         Self {
             results: results.iter().map(bits).collect(),
             held,
+            peak,
             report: last_step(),
         }
     }
@@ -135,6 +172,16 @@ impl Run {
             .iter()
             .map(|site| site.replayed_operators)
             .sum()
+    }
+
+    /// The bytes held, by the report's account.
+    pub(crate) fn reported(&self) -> usize {
+        self.report.sites.iter().map(|site| site.held_bytes).sum()
+    }
+
+    pub(crate) fn warnings_with(&self, phrase: &str) -> Vec<&str> {
+        let warnings = self.report.warnings.iter().map(String::as_str);
+        warnings.filter(|text| text.contains(phrase)).collect()
     }
 
     pub(crate) fn replays_of(&self, operator: &str) -> usize {
@@ -157,16 +204,26 @@ impl Run {
     }
 }
 
-/// Checks that verified, first and later steps all equal the plain run, replay, and free memory.
-/// Returns the last of them.
+/// The plain run, and a first, a verified and a later step, each of which must equal it.
 #[track_caller]
-pub(crate) fn assert_same(program: impl Fn() -> Vec<Tensor>) -> Run {
+pub(crate) fn compare(program: impl Fn() -> Vec<Tensor>) -> (Run, [Run; 3]) {
     let _alone = alone();
     let plain = Run::plain(&program);
-    let [.., last] = [Mode::On, Mode::Verify, Mode::On].map(|mode| {
+    let runs = [Mode::On, Mode::Verify, Mode::On].map(|mode| {
         set_mode(mode);
-        let run = Run::of(&program);
+        Run::of(&program)
+    });
+    for run in &runs {
         run.assert_equals(&plain);
+    }
+    (plain, runs)
+}
+
+/// Like [`compare`], and each step must also replay and free memory. Returns the last of them.
+#[track_caller]
+pub(crate) fn assert_same(program: impl Fn() -> Vec<Tensor>) -> Run {
+    let (plain, runs) = compare(program);
+    for run in &runs {
         assert!(run.replayed() > 0, "nothing was replayed");
         assert!(
             run.held < plain.held,
@@ -174,8 +231,8 @@ pub(crate) fn assert_same(program: impl Fn() -> Vec<Tensor>) -> Run {
             run.held,
             plain.held
         );
-        run
-    });
+    }
+    let [.., last] = runs;
     last
 }
 

@@ -128,12 +128,24 @@ fn no_policy_makes_the_host_wait_after_the_first_step() {
         Policy::new().budget(Budget::Percent(50.0)),
     ];
     for policy in policies {
-        let model = Model::with(policy);
+        let model = Model::with(policy.clone());
         model.assert_same();
         let _alone = alone();
         // Enough regions that the CPU would have sampled a fingerprint.
         for _ in 0..8 {
-            assert_eq!(model.step(|| ()).host_waits(), 0, "{:?}", model.policy);
+            assert_eq!(model.step(|| ()).host_waits(), 0, "{policy:?}");
         }
     }
+}
+
+#[test]
+fn a_budget_plans_its_first_step_without_waiting_to_time_it() {
+    let _alone = alone();
+    let [default, budgeted] = [Policy::new(), Policy::new().budget(Budget::Percent(50.0))]
+        .map(|policy| Model::with(policy).step(|| ()));
+    assert!(budgeted.results == default.results);
+    assert!(budgeted.forward.host_waits <= default.forward.host_waits);
+    assert!(budgeted.host_waits() <= default.host_waits());
+    let replayed = |run: &Run| run.total(|site| site.replayed_operators);
+    assert!(replayed(&budgeted) < replayed(&default));
 }

@@ -1,12 +1,12 @@
 //! Runs a program on the simulated device, plain and checkpointed, and compares the two.
 
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use tch::{Device, Kind, Tensor};
-use tch_checkpoint::{
-    Config, Mode, Policy, Report, SiteReport, checkpoint_with, last_step, set_mode,
-};
+use tch_checkpoint::__private::Site;
+use tch_checkpoint::{Config, Mode, Policy, Report, SiteReport, last_step, set_mode};
 use tch_checkpoint_bridge::Stream;
 use tch_checkpoint_simulated_device::{self as simulated, Log, device, send, take_log};
 
@@ -54,9 +54,22 @@ pub(crate) fn other_stream(index: i8) -> Stream {
     }
 }
 
+/// A site that has yet to have its first step.
+fn fresh_site(policy: &Policy) -> Site {
+    static COUNT: AtomicUsize = AtomicUsize::new(0);
+    let number = COUNT.fetch_add(1, Ordering::Relaxed);
+    let entries = policy.entries();
+    let options = entries.map(|(option, value)| (option.name(), &*value.leak()));
+    Site::new(
+        format!("app{number}::forward::here").leak(),
+        "",
+        Vec::from_iter(options).leak(),
+    )
+}
+
 /// A stack of layers, whose second half is on the last of its devices.
 pub(crate) struct Model<'a> {
-    pub(crate) policy: Policy,
+    pub(crate) site: Site,
     pub(crate) block: &'a dyn Fn(&Tensor, &Tensor) -> Tensor,
     pub(crate) last_device: i8,
     pub(crate) backward_passes: usize,
@@ -78,7 +91,7 @@ pub(crate) struct Run {
 impl Model<'_> {
     pub(crate) fn with(policy: Policy) -> Self {
         Self {
-            policy,
+            site: fresh_site(&policy),
             block: &layer,
             last_device: 0,
             backward_passes: 1,
@@ -89,9 +102,8 @@ impl Model<'_> {
     fn forward(&self, input: &Tensor, weights: &[Tensor]) -> Tensor {
         let mut hidden = input * 1.0;
         for (index, weight) in weights.iter().enumerate() {
-            hidden = checkpoint_with(&self.policy, || {
-                (self.block)(&send(&hidden, self.device_of(index)), weight)
-            });
+            let guard = self.site.whole().begin();
+            hidden = guard.end((self.block)(&send(&hidden, self.device_of(index)), weight));
         }
         (&hidden * &hidden).sum(Kind::Float)
     }

@@ -1,0 +1,84 @@
+//! Random programs of factories, views, writes, aliases, random operators and regions.
+
+mod allowance;
+mod machine;
+mod operators;
+mod syntax;
+
+use std::cell::Cell;
+
+use proptest::prelude::*;
+use proptest::test_runner::{RngSeed, TestCaseResult, TestRunner};
+use tch_checkpoint::{Mode, Policy, set_mode};
+
+use self::allowance::allowance;
+use self::machine::{Outcome, Sites};
+use self::syntax::{Statement, policies, programs};
+use crate::support::*;
+
+/// Runs each program plain, and then as a first, a verified and a later step, which must equal the
+/// plain one. Those that backward accepts must also pass `check`.
+fn for_each_step(
+    seed: u64,
+    policies: &[Policy],
+    check: impl Fn(&[Statement], Mode, &Run) -> TestCaseResult,
+) {
+    let _alone = alone();
+    let config = ProptestConfig {
+        rng_seed: RngSeed::Fixed(seed),
+        failure_persistence: None,
+        ..ProptestConfig::default()
+    };
+    let (cases, replaying) = (config.cases, Cell::new(0));
+    let verdict = TestRunner::new(config).run(&programs(), |program| {
+        let sites = Sites::new(policies.to_vec());
+        set_mode(Mode::Off);
+        let plain = Outcome::of(&program, &sites);
+        for mode in [Mode::On, Mode::Verify, Mode::On] {
+            set_mode(mode);
+            let outcome = Outcome::of(&program, &sites);
+            prop_assert!(outcome.equals(&plain), "differs in mode {mode:?}");
+            if !outcome.is_refused {
+                check(&program, mode, &outcome.run)?;
+            }
+            let has_replayed = mode == Mode::Verify && outcome.run.replayed() > 0;
+            replaying.set(replaying.get() + u32::from(has_replayed));
+        }
+        Ok(())
+    });
+    verdict.unwrap();
+    assert!(
+        replaying.get() > cases / 2,
+        "only {} programs replayed anything",
+        replaying.get()
+    );
+}
+
+fn check_report(mode: Mode, run: &Run) -> TestCaseResult {
+    let (reported, allocated) = (run.reported(), run.held - LOSS_BYTES);
+    prop_assert_eq!(
+        reported,
+        allocated,
+        "the report is wrong in mode {:?}",
+        mode
+    );
+    Ok(())
+}
+
+#[test]
+fn they_equal_their_plain_run_and_the_report_equals_the_allocator() {
+    for_each_step(1, &policies(), |_, mode, run| check_report(mode, run));
+}
+
+#[test]
+fn by_default_they_hold_only_inputs_dropout_bits_and_what_cannot_be_replayed() {
+    for_each_step(2, &[Policy::new()], |program, mode, run| {
+        let (held, allowed) = (run.held - LOSS_BYTES, allowance(program));
+        // Verify mode also holds a region's saved results.
+        prop_assert!(
+            mode == Mode::Verify || held <= allowed,
+            "held {held} of {allowed}"
+        );
+        check_report(mode, run)
+    });
+}
