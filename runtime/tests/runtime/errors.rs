@@ -2,7 +2,7 @@
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
-use tch::Tensor;
+use tch::{Kind, Tensor};
 use tch_checkpoint::{Mode, checkpoint, last_step, set_mode};
 
 use crate::support::*;
@@ -33,25 +33,17 @@ fn assert_next_step_works() {
 }
 
 #[test]
-fn a_weight_changed_before_backward() {
+fn a_saved_weight_changed_before_backward_is_named_by_its_shape_and_operator() {
     let _alone = alone();
-    let (x, mut bias) = (input(), leaf(&[WIDTH]));
-    let (y, line) = (checkpoint(|| work(&(&x + &bias))), line!());
-    tch::no_grad(|| bias += 1.0);
-    assert_refused(
-        &y,
-        line,
-        &["changed in place before backward", "only after backward"],
-    );
-}
-
-#[test]
-fn adding_a_region_to_its_input_in_place() {
-    let _alone = alone();
-    let mut x = input() * 1.0;
-    let (y, line) = (checkpoint(|| work(&x)), line!());
-    x += y;
-    assert_refused(&x, line, &["write `x = x + ...`"]);
+    let (x, mut scale) = (input(), leaf(&[WIDTH]));
+    let forward = |scale: &Tensor| work(&work(&x).atan2(scale));
+    let (plain, y) = (forward(&scale), checkpoint(|| forward(&scale)));
+    tch::no_grad(|| scale += 1.0);
+    assert!(backward_error(&plain).contains("modified by an inplace operation"));
+    // The operator may go by the name of its node in the graph.
+    let error = backward_error(&y).to_lowercase();
+    assert!(error.contains("[32]") && error.contains("atan2"), "{error}");
+    assert_next_step_works();
 }
 
 #[test]
@@ -72,7 +64,7 @@ fn a_saved_tensor_changed_in_place_is_refused_as_in_the_plain_run() {
     let refusal = "modified by an inplace operation";
     assert!(backward_error(&broken()).contains(refusal));
     let (y, line) = (checkpoint(broken), line!());
-    assert_refused(&y, line, &[refusal]);
+    assert_refused(&y, line, &[refusal, "[64, 32]"]);
 }
 
 #[test]
@@ -95,8 +87,11 @@ fn a_panic_in_a_region_stops_the_recording() {
 fn an_operator_that_fails_in_replay() {
     let _alone = alone();
     let (x, rows) = (input(), Tensor::from_slice(&[1_i64, 2]));
-    let (y, line) = (checkpoint(|| work(&x.index_select(0, &rows))), line!());
-    let _ = rows.shallow_clone().data().fill_(1000);
+    let (forward, line) = (|| checkpoint(|| work(&x.index_select(0, &rows))), line!());
+    total(&forward()).backward();
+    let y = forward();
+    // The bits of 1.0 are a very large index.
+    write_through_pointer(&rows.view_dtype(Kind::Float));
     assert_refused(
         &y,
         line,
@@ -105,24 +100,12 @@ fn an_operator_that_fails_in_replay() {
 }
 
 #[test]
-fn the_first_step_catches_a_write_through_a_pointer() {
+fn the_first_step_catches_a_write_through_a_pointer_to_an_input() {
     let _alone = alone();
-    let x = input();
-    let before_use = || {
-        let hidden = x.tanh() * 2.0;
-        write_through_pointer(&hidden);
-        (hidden + 1.0).sin()
-    };
-    let (y, line) = (checkpoint(before_use), line!());
-    assert_refused(&y, line, &["replaying `add`", "`keep`", "reentrant"]);
-    let after_saving = || {
-        let hidden = x.tanh() * 2.0;
-        let y = hidden.sin();
-        write_through_pointer(&hidden);
-        y
-    };
-    let (y, line) = (checkpoint(after_saving), line!());
-    assert_refused(&y, line, &["replaying `mul`", "raw pointer"]);
+    let (x, bias) = (input(), leaf(&[WIDTH]));
+    let (y, line) = (checkpoint(|| (&x + &bias).sin()), line!());
+    write_through_pointer(&bias);
+    assert_refused(&y, line, &["`add`", "raw pointer"]);
 }
 
 #[test]
@@ -133,9 +116,8 @@ fn verify_mode_catches_untracked_writes_on_a_later_step() {
             .join()
             .unwrap();
     };
-    let writes: [&dyn Fn(&mut Tensor); 3] = [
+    let writes: [&dyn Fn(&mut Tensor); 2] = [
         &|tensor| write_through_pointer(tensor),
-        &|tensor| drop(tensor.data().neg_()),
         &from_another_thread,
     ];
     let _alone = alone();

@@ -44,7 +44,7 @@ fn forward_without_backward_leaks_nothing() {
 fn errors_leak_nothing() {
     assert_flat(|x, w| {
         let mut hidden = x * 1.0;
-        let y = checkpoint(|| work(&hidden));
+        let y = checkpoint(|| work(&hidden.sin()));
         hidden += 1.0;
         assert!(total(&checkpoint(|| layer(&y, w))).f_backward().is_err());
     });

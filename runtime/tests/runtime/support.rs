@@ -238,11 +238,12 @@ pub(crate) fn assert_same(program: impl Fn() -> Vec<Tensor>) -> Run {
 
 /// The first line of the error that backward returns.
 pub(crate) fn backward_error(output: &Tensor) -> String {
-    let error = total(output)
-        .f_backward()
-        .expect_err("backward should fail")
-        .to_string();
-    error.lines().next().unwrap().to_owned()
+    try_backward(&total(output)).expect_err("backward should fail")
+}
+
+pub(crate) fn try_backward(loss: &Tensor) -> Result<(), String> {
+    let first_line = |error: tch::TchError| error.to_string().lines().next().unwrap().to_owned();
+    loss.f_backward().map_err(first_line)
 }
 
 /// Runs `body` under bfloat16 autocast. `tch::autocast` does nothing on the CPU.
@@ -264,7 +265,18 @@ pub(crate) fn cpu_autocast<T>(body: impl FnOnce() -> T) -> T {
 
 /// Adds one to a float tensor's first element, behind libtorch's back.
 pub(crate) fn write_through_pointer(tensor: &Tensor) {
+    add_through_pointer(tensor, 1.0);
+}
+
+pub(crate) fn add_through_pointer(tensor: &Tensor, amount: f32) {
     assert!(tensor.kind() == Kind::Float && tensor.numel() > 0);
     // SAFETY: the tensor has a first element of this type, and nothing else is using it.
-    unsafe { *tensor.data_ptr().cast::<f32>() += 1.0 };
+    unsafe { *tensor.data_ptr().cast::<f32>() += amount };
+}
+
+/// Numbers that another thread draws from the shared generator, as a data loader does.
+pub(crate) fn drawn_by_another_thread(sizes: [i64; 2]) -> Tensor {
+    std::thread::spawn(move || Tensor::rand(sizes, FLOAT))
+        .join()
+        .unwrap()
 }

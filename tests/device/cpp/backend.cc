@@ -143,6 +143,11 @@ struct Guard final : c10::impl::DeviceGuardImplInterface {
     }
   }
 
+  // Work is done only once the host has waited for it, which is the slowest that a device can be.
+  bool queryEvent(void *event) const override {
+    return event == nullptr || covers(Locked()->host, *static_cast<Clock *>(event));
+  }
+
   void destroyEvent(void *event, DeviceIndex) const noexcept override {
     delete static_cast<Clock *>(event);
   }

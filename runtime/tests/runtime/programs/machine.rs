@@ -1,31 +1,27 @@
 //! Runs a random program.
 
-use std::cell::OnceCell;
-
-use tch::{Kind, Tensor};
-use tch_checkpoint::__private::Site;
+use tch::{Device, Kind, Tensor, nn};
+use tch_checkpoint::__private::{Counter, Site, Turn};
 use tch_checkpoint::Policy;
 
+use super::habits::{Conduct, Context, reentrant_site};
 use super::operators::SQUARE;
 use super::syntax::Statement;
 use crate::support::*;
 
-/// One program's sites: a fresh one for each policy that it uses.
-pub(super) struct Sites(Vec<(Policy, OnceCell<Site>)>);
+/// One program's sites, none of which another program has used.
+pub(super) struct Sites {
+    by_policy: Vec<(Policy, Site)>,
+    reentrant: Site,
+}
 
 impl Sites {
-    pub(super) fn new(policies: impl IntoIterator<Item = Policy>) -> Self {
-        Self(
-            policies
-                .into_iter()
-                .map(|policy| (policy, OnceCell::new()))
-                .collect(),
-        )
-    }
-
-    fn get(&self, policy: usize) -> Site {
-        let (policy, site) = &self.0[policy % self.0.len()];
-        *site.get_or_init(|| fresh_site(policy.clone()))
+    pub(super) fn new(policies: &[Policy]) -> Self {
+        let with_site = |policy: &Policy| (policy.clone(), fresh_site(policy.clone()));
+        Self {
+            by_policy: policies.iter().map(with_site).collect(),
+            reentrant: reentrant_site(),
+        }
     }
 }
 
@@ -39,35 +35,49 @@ pub(super) struct Outcome {
     /// Its results are the gradients.
     pub(super) run: Run,
     pub(super) registers: Vec<Option<(Vec<i64>, Vec<u8>)>>,
-    pub(super) is_refused: bool,
+    /// The first line of backward's error.
+    pub(super) refusal: Option<String>,
 }
 
 impl Outcome {
-    /// Outside the regions, forward leaves only the loss allocated.
-    pub(super) fn of(program: &[Statement], sites: &Sites) -> Self {
-        let (mut registers, mut is_refused) = (Vec::new(), false);
+    /// Where the program is all regions, the loss is all else that forward leaves allocated.
+    pub(super) fn of(program: &[Statement], sites: &Sites, conduct: Conduct, step: usize) -> Self {
+        let (mut registers, mut refusal) = (Vec::new(), None);
         let run = Run::of(|| {
-            let leaves = [(); 2].map(|()| leaf(&SQUARE));
-            let weights = Tensor::rand(SQUARE, FLOAT);
+            let store = nn::VarStore::new(Device::Cpu);
+            let leaves = ["0", "1"].map(|name| store.root().randn(name, &SQUARE, 0.0, 0.3));
+            let (weights, head) = (Tensor::rand(SQUARE, FLOAT), leaf(&[1]));
+            conduct.before_forward(&leaves);
             model_is_built();
             let mut machine = Machine {
                 sites,
+                counters: sites
+                    .by_policy
+                    .iter()
+                    .map(|(_, site)| site.counter(None))
+                    .collect(),
+                context: Context {
+                    parameters: &leaves,
+                    reentrant: sites.reentrant,
+                    step,
+                },
                 weights: &weights,
                 registers: leaves.iter().map(|leaf| leaf * 1.0).collect(),
-                terms: vec![leaves[0].sum(Kind::Float)],
+                terms: Vec::new(),
             };
             machine.execute(program);
             registers = machine.registers.iter().map(bits).collect();
-            let loss = machine.into_loss();
+            let loss =
+                conduct.after_forward(machine.into_loss(), &store, &leaves) + head.sum(Kind::Float);
             forward_is_done();
-            is_refused = loss.f_backward().is_err();
-            let reached = leaves.iter().filter(|_| !is_refused);
+            refusal = try_backward(&loss).err();
+            let reached = leaves.iter().filter(|_| refusal.is_none());
             reached.map(Tensor::grad).collect()
         });
         Self {
             run,
             registers,
-            is_refused,
+            refusal,
         }
     }
 
@@ -78,6 +88,8 @@ impl Outcome {
 
 struct Machine<'a> {
     sites: &'a Sites,
+    counters: Vec<Counter>,
+    context: Context<'a>,
     weights: &'a Tensor,
     registers: Vec<Tensor>,
     terms: Vec<Tensor>,
@@ -99,9 +111,23 @@ impl Machine<'_> {
                 Statement::Forget(register) if count > 2 => self.forget(place(register, count)),
                 Statement::Forget(_) => {}
                 Statement::Region(policy, ref body) => {
-                    region(self.sites.get(policy), || self.execute(body));
+                    let guard = self.turn(policy).begin();
+                    self.execute(body);
+                    guard.end(());
+                }
+                Statement::Habit(habit, one) => {
+                    self.registers.extend(habit.apply(&get(one), &self.context))
                 }
             }
+        }
+    }
+
+    /// A policy that picks among layers gets a loop's turns, and any other a whole method's.
+    fn turn(&mut self, policy: usize) -> Turn {
+        let index = policy % self.counters.len();
+        match &self.sites.by_policy[index] {
+            (policy, site) if policy.every.or(policy.first).is_none() => site.whole(),
+            _ => self.counters[index].next_turn(),
         }
     }
 

@@ -1,9 +1,11 @@
 //! Random programs of factories, views, writes, aliases, random operators and regions.
 
 mod allowance;
+mod habits;
 mod machine;
 mod operators;
 mod syntax;
+mod training;
 
 use std::cell::Cell;
 
@@ -12,9 +14,19 @@ use proptest::test_runner::{RngSeed, TestCaseResult, TestRunner};
 use tch_checkpoint::{Mode, Policy, set_mode};
 
 use self::allowance::allowance;
+use self::habits::Conduct;
 use self::machine::{Outcome, Sites};
 use self::syntax::{Statement, policies, programs};
 use crate::support::*;
+
+/// `PROPTEST_CASES` sets how many programs it runs.
+fn runner(seed: u64) -> TestRunner {
+    TestRunner::new(ProptestConfig {
+        rng_seed: RngSeed::Fixed(seed),
+        failure_persistence: None,
+        ..ProptestConfig::default()
+    })
+}
 
 /// Runs each program plain, and then as a first, a verified and a later step, which must equal the
 /// plain one. Those that backward accepts must also pass `check`.
@@ -24,21 +36,17 @@ fn for_each_step(
     check: impl Fn(&[Statement], Mode, &Run) -> TestCaseResult,
 ) {
     let _alone = alone();
-    let config = ProptestConfig {
-        rng_seed: RngSeed::Fixed(seed),
-        failure_persistence: None,
-        ..ProptestConfig::default()
-    };
-    let (cases, replaying) = (config.cases, Cell::new(0));
-    let verdict = TestRunner::new(config).run(&programs(), |program| {
-        let sites = Sites::new(policies.to_vec());
+    let mut runner = runner(seed);
+    let (cases, replaying) = (runner.config().cases, Cell::new(0));
+    let verdict = runner.run(&programs(), |program| {
+        let sites = Sites::new(policies);
         set_mode(Mode::Off);
-        let plain = Outcome::of(&program, &sites);
+        let plain = Outcome::of(&program, &sites, Conduct::default(), 0);
         for mode in [Mode::On, Mode::Verify, Mode::On] {
             set_mode(mode);
-            let outcome = Outcome::of(&program, &sites);
+            let outcome = Outcome::of(&program, &sites, Conduct::default(), 0);
             prop_assert!(outcome.equals(&plain), "differs in mode {mode:?}");
-            if !outcome.is_refused {
+            if outcome.refusal.is_none() {
                 check(&program, mode, &outcome.run)?;
             }
             let has_replayed = mode == Mode::Verify && outcome.run.replayed() > 0;

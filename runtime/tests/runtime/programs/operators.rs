@@ -27,7 +27,7 @@ choices!(View: Transpose, Same, Detach);
 choices!(Write: Add, Scale, CopyRow, AddToColumns, AddHalves, Copy, IndexAdd, Normal, AddItself);
 
 /// Most operators save only a temporary, so that later writes leave backward possible.
-fn copy(tensor: &Tensor) -> Tensor {
+pub(super) fn copy(tensor: &Tensor) -> Tensor {
     tensor * 0.75
 }
 

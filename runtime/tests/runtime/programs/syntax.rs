@@ -4,6 +4,7 @@ use proptest::prelude::*;
 use proptest::sample::select;
 use tch_checkpoint::{Budget, Group, Keep, Policy};
 
+use super::habits::Habit;
 use super::operators::{BYTES, Factory, Operator, View, Write};
 
 /// Registers hold square tensors, which may share storage. Each is counted from the newest.
@@ -17,6 +18,7 @@ pub(super) enum Statement {
     Forget(usize),
     /// The number of its policy, and its body.
     Region(usize, Vec<Statement>),
+    Habit(Habit, usize),
 }
 
 pub(super) fn policies() -> Vec<Policy> {
@@ -37,11 +39,11 @@ pub(super) fn policies() -> Vec<Policy> {
 }
 
 /// Mostly a new one, so that operators meet on one storage.
-fn register() -> impl Strategy<Value = usize> {
+pub(super) fn register() -> impl Strategy<Value = usize> {
     prop_oneof![3 => 0..2_usize, 1 => 0..16_usize]
 }
 
-fn simple() -> impl Strategy<Value = Statement> {
+pub(super) fn simple() -> impl Strategy<Value = Statement> {
     prop_oneof![
         4 => (select(Factory::ALL), register()).prop_map(|(kind, one)| Statement::Make(kind, one)),
         10 => (select(Operator::ALL), register(), register())
@@ -53,17 +55,23 @@ fn simple() -> impl Strategy<Value = Statement> {
     ]
 }
 
-fn region(depth: u32) -> BoxedStrategy<Statement> {
+/// A region of `simple` statements, with others nested up to `depth` deep.
+pub(super) fn region(
+    depth: u32,
+    simple: BoxedStrategy<Statement>,
+    policies: usize,
+) -> BoxedStrategy<Statement> {
     let statement = match depth {
-        0 => simple().boxed(),
-        _ => prop_oneof![12 => simple(), 1 => region(depth - 1)].boxed(),
+        0 => simple,
+        _ => prop_oneof![12 => simple.clone(), 1 => region(depth - 1, simple, policies)].boxed(),
     };
-    let policy = prop_oneof![Just(0), 0..policies().len()];
+    let policy = prop_oneof![Just(0), 0..policies];
     (policy, prop::collection::vec(statement, 3..16))
         .prop_map(|(policy, body)| Statement::Region(policy, body))
         .boxed()
 }
 
+/// Programs that are all regions.
 pub(super) fn programs() -> impl Strategy<Value = Vec<Statement>> {
-    prop::collection::vec(region(2), 1..3)
+    prop::collection::vec(region(2, simple().boxed(), policies().len()), 1..3)
 }

@@ -1,5 +1,6 @@
 //! Tests on the simulated device, and others that need C++.
 
+mod checks;
 mod extensions;
 mod offload;
 mod replay;

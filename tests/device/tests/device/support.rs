@@ -26,7 +26,7 @@ pub(crate) fn alone() -> MutexGuard<'static, ()> {
 }
 
 /// Autograd's threads let go of the last step's gradients a moment after backward has returned.
-fn wait_for_empty_devices() {
+pub(crate) fn wait_for_empty_devices() {
     for _ in 0..60_000 {
         if (0..2).all(|index| device(index).usage().unwrap().current == 0) {
             return;
@@ -55,7 +55,7 @@ pub(crate) fn other_stream(index: i8) -> Stream {
 }
 
 /// A site that has yet to have its first step.
-fn fresh_site(policy: &Policy) -> Site {
+pub(crate) fn fresh_site(policy: &Policy) -> Site {
     static COUNT: AtomicUsize = AtomicUsize::new(0);
     let number = COUNT.fetch_add(1, Ordering::Relaxed);
     let entries = policy.entries();

@@ -1,0 +1,191 @@
+//! Writes that libtorch does not see: a checked step finds them, or `foreign_write` declares them.
+
+use tch::{Kind, Tensor};
+use tch_checkpoint::{Budget, Group, Keep, Policy, foreign_write};
+
+use crate::heap::allocations_of_this_thread;
+use crate::steps::assert_steps_are_same;
+use crate::support::*;
+
+type Write<'a> = &'a dyn Fn(&Tensor);
+
+fn before_use(hidden: &Tensor, write: Write<'_>) -> Tensor {
+    write(hidden);
+    work(&(hidden + 1.0))
+}
+
+fn between_uses(hidden: &Tensor, write: Write<'_>) -> Tensor {
+    let before = work(hidden);
+    write(hidden);
+    before * work(hidden)
+}
+
+/// The plain run's backward sees the written bytes.
+fn after_saving(hidden: &Tensor, write: Write<'_>) -> Tensor {
+    let y = work(&hidden.sin());
+    write(hidden);
+    y
+}
+
+/// Two layers that each write to a tensor of their own, at one of the moments above.
+fn train(policy: Policy, write: impl Fn(&Tensor, usize)) -> [[Run; 3]; 3] {
+    [before_use, between_uses, after_saving].map(|rest| {
+        assert_steps_are_same(policy.clone(), |site, step| {
+            let (x, w) = (input(), weight());
+            model_is_built();
+            let y = (0..2).fold(&x * 1.0, |x, _| {
+                region(site, || {
+                    rest(&(work(&x).matmul(&w) + 0.5), &|hidden| write(hidden, step))
+                })
+            });
+            backward_from_sum(y, &[&x, &w])
+        })
+    })
+}
+
+fn policies() -> [Policy; 4] {
+    [
+        Policy::new(),
+        Policy::new().keep(Keep::Matmul),
+        Policy::new().group(Group::Layers(2)),
+        Policy::new().budget(Budget::Percent(60.0)),
+    ]
+}
+
+#[test]
+fn a_write_on_a_checked_step_heals_with_one_warning() {
+    for policy in policies() {
+        for [first, .., last] in train(policy, |hidden, _| write_through_pointer(hidden)) {
+            let (warnings, place) = (
+                first.warnings_with("foreign_write"),
+                first.report.sites[0].place,
+            );
+            assert!(
+                matches!(warnings[..], [one] if one.contains(place)),
+                "{warnings:?}"
+            );
+            assert!(last.replayed() > 0);
+        }
+    }
+}
+
+/// An all-reduce whose other ranks have only zeros on the first step, so that no check sees it.
+fn all_reduce(partial: &Tensor, step: usize) {
+    add_through_pointer(partial, step as f32);
+    foreign_write(&[partial]);
+}
+
+#[test]
+fn a_declared_write_needs_no_check_and_gives_no_warning() {
+    for policy in policies() {
+        for run in train(policy, all_reduce).iter().flatten() {
+            assert_eq!(run.warnings_with("foreign_write"), [""; 0]);
+        }
+    }
+}
+
+#[test]
+fn a_tensor_parallel_layer_holds_its_input_and_the_reduced_sum() {
+    let [.., last] = assert_steps_are_same(Policy::new(), |site, step| {
+        let (x, up, down) = (input(), weight(), weight());
+        model_is_built();
+        let y = (0..3).fold(&x * 1.0, |x, _| {
+            region(site, || {
+                let partial = work(&x.matmul(&up)).matmul(&down);
+                all_reduce(&partial, step);
+                work(&(&x + partial))
+            })
+        });
+        backward_from_sum(y, &[&x, &up, &down])
+    });
+    assert_eq!(last.held, 3 * 2 * BOUNDARY + LOSS_BYTES);
+    assert_eq!(last.replays_of("mm"), 3);
+}
+
+#[test]
+fn a_declared_write_between_the_layers_of_a_group() {
+    assert_steps_are_same(Policy::new().group(Group::Layers(3)), |site, step| {
+        let x = input();
+        let y = (0..3).fold(&x * 1.0, |x, _| {
+            let partial = region(site, || work(&x));
+            all_reduce(&partial, step);
+            partial
+        });
+        backward_from_sum(y, &[&x])
+    });
+}
+
+#[test]
+fn outside_a_region_a_declaration_does_nothing() {
+    let _alone = alone();
+    let x = input();
+    let hidden = &x * 2.0;
+    let (y, undefined) = (hidden.sin(), Tensor::new());
+    let before = allocations_of_this_thread();
+    foreign_write(&[&hidden, &x, &undefined]);
+    assert_eq!(allocations_of_this_thread(), before);
+    y.sum(Kind::Float).backward();
+    assert_eq!(bits(&x.grad()), bits(&(hidden.cos() * 2.0)));
+}
+
+fn generator(x: &Tensor, w: &Tensor) -> Tensor {
+    before_use(&work(&x.matmul(w)), &write_through_pointer)
+}
+
+#[test]
+fn a_first_forward_that_is_detached_is_no_check() {
+    for is_graph_kept in [false, true] {
+        assert_steps_are_same(Policy::new(), |site, step| {
+            let (noise, w, critic) = (input().detach(), weight(), weight());
+            let fake = region(site, || generator(&noise, &w));
+            let judged = if step == 0 {
+                fake.detach()
+            } else {
+                fake.shallow_clone()
+            };
+            let _graph = is_graph_kept.then_some(fake);
+            backward_from_sum(judged.matmul(&critic), &[&w, &critic])
+        });
+    }
+}
+
+#[test]
+fn a_first_step_with_frozen_weights_is_no_check() {
+    assert_steps_are_same(Policy::new(), |site, step| {
+        let (x, w, head) = (
+            input().detach(),
+            weight().set_requires_grad(step > 0),
+            weight(),
+        );
+        let features = region(site, || generator(&x, &w));
+        backward_from_sum(features.matmul(&head), &[&w, &head])
+    });
+}
+
+#[test]
+fn a_checked_step_peaks_like_a_later_one() {
+    let keep = |name: &str| Policy::new().keep(Keep::Operators(vec![name.into()]));
+    let group = Policy::new().group(Group::Layers(4));
+    let shapes = [
+        (Policy::new(), 12),
+        (group, 12),
+        (Policy::new(), 1),
+        (keep("add"), 1),
+    ];
+    let peaks = shapes.map(|(policy, regions)| {
+        let [first, .., later] = assert_steps_are_same(policy, |site, _| {
+            let (x, w) = (leaf(&[256, WIDTH]), weight());
+            model_is_built();
+            let blocks =
+                |x| (0..12 / regions).fold(x, |x: Tensor, _| (&x + work(&x.matmul(&w))).relu());
+            let y = (0..regions).fold(&x * 1.0, |x, _| region(site, || blocks(x)));
+            backward_from_sum(y, &[&x, &w])
+        });
+        (first.peak, later.peak)
+    });
+    let is_close = |(first, later): &(usize, usize)| first * 100 <= later * 105;
+    assert!(
+        peaks.iter().all(is_close),
+        "first and later peaks: {peaks:?}"
+    );
+}
