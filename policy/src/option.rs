@@ -17,10 +17,12 @@ pub enum PolicyOption {
     Offload,
     /// `budget`
     Budget,
+    /// `peak`
+    Peak,
 }
 
 /// The pairs that cannot hold together, and why.
-pub(crate) const CONFLICTS: [([PolicyOption; 2], &str); 3] = [
+pub(crate) const CONFLICTS: [([PolicyOption; 2], &str); 5] = [
     (
         [PolicyOption::Group, PolicyOption::Every],
         "a group is a run of layers that are all checkpointed",
@@ -33,17 +35,26 @@ pub(crate) const CONFLICTS: [([PolicyOption; 2], &str); 3] = [
         [PolicyOption::Budget, PolicyOption::First],
         "a layer that is left out would hold bytes beyond the budget",
     ),
+    (
+        [PolicyOption::Peak, PolicyOption::Budget],
+        "each chooses for itself what to keep",
+    ),
+    (
+        [PolicyOption::Peak, PolicyOption::Group],
+        "a peak chooses for itself which boundaries to free",
+    ),
 ];
 
 impl PolicyOption {
     /// Every option, in the order in which they are listed and written.
-    pub const ALL: [Self; 6] = [
+    pub const ALL: [Self; 7] = [
         Self::Every,
         Self::First,
         Self::Group,
         Self::Keep,
         Self::Offload,
         Self::Budget,
+        Self::Peak,
     ];
 
     /// The option with this name.
@@ -60,6 +71,7 @@ impl PolicyOption {
             Self::Keep => "keep",
             Self::Offload => "offload",
             Self::Budget => "budget",
+            Self::Peak => "peak",
         }
     }
 
@@ -71,6 +83,7 @@ impl PolicyOption {
             Self::Keep => "OPERATORS",
             Self::Offload => "none|host|disk",
             Self::Budget => "SIZE|PERCENT",
+            Self::Peak => "SIZE|auto",
         }
     }
 
@@ -88,6 +101,10 @@ impl PolicyOption {
             Self::Budget => {
                 "Hold at most this much until backward, and choose what to keep for the least time"
             }
+            Self::Peak => {
+                "Let a step add at most this much memory, or what the device has free, for the \
+                 least time"
+            }
         }
     }
 
@@ -95,7 +112,7 @@ impl PolicyOption {
     pub const fn needs_a_tape(self) -> bool {
         match self {
             Self::Every | Self::First => false,
-            Self::Group | Self::Keep | Self::Offload | Self::Budget => true,
+            Self::Group | Self::Keep | Self::Offload | Self::Budget | Self::Peak => true,
         }
     }
 
@@ -110,6 +127,7 @@ impl PolicyOption {
             }
             Self::Offload => r#""none", "host" or "disk""#,
             Self::Budget => r#"a size such as "2GiB", or a share of up to 100% such as "25%""#,
+            Self::Peak => r#"a size such as "6GiB", or "auto""#,
         }
     }
 }

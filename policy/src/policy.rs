@@ -4,7 +4,7 @@ use std::fmt::Display;
 
 use crate::error::PolicyError;
 use crate::option::{CONFLICTS, PolicyOption};
-use crate::values::{Budget, Group, Keep, Offload, parse_count};
+use crate::values::{Budget, Group, Keep, Offload, Peak, parse_count};
 
 /// Which layers become regions, and what a region keeps or offloads.
 ///
@@ -26,6 +26,8 @@ pub struct Policy {
     pub offload: Option<Offload>,
     /// See [`Policy::budget`].
     pub budget: Option<Budget>,
+    /// See [`Policy::peak`].
+    pub peak: Option<Peak>,
 }
 
 impl Policy {
@@ -70,6 +72,12 @@ impl Policy {
         self
     }
 
+    /// Bounds what forward and backward add to the memory in use, and leaves the rest to the runtime.
+    pub fn peak(mut self, peak: Peak) -> Self {
+        self.peak = Some(peak);
+        self
+    }
+
     /// Reads options from their names and their values as text, and checks them.
     pub fn parse<'a>(
         entries: impl IntoIterator<Item = (&'a str, &'a str)>,
@@ -109,6 +117,7 @@ impl Policy {
             PolicyOption::Keep => self.keep = Some(Keep::parse(text).ok_or_else(bad)?),
             PolicyOption::Offload => self.offload = Some(Offload::parse(text).ok_or_else(bad)?),
             PolicyOption::Budget => self.budget = Some(Budget::parse(text).ok_or_else(bad)?),
+            PolicyOption::Peak => self.peak = Some(Peak::parse(text).ok_or_else(bad)?),
         }
         Ok(())
     }
@@ -171,6 +180,7 @@ impl Policy {
             PolicyOption::Keep => self.keep.as_ref()?,
             PolicyOption::Offload => self.offload.as_ref()?,
             PolicyOption::Budget => self.budget.as_ref()?,
+            PolicyOption::Peak => self.peak.as_ref()?,
         })
     }
 
@@ -182,6 +192,7 @@ impl Policy {
             PolicyOption::Keep => self.keep.clone_from(&source.keep),
             PolicyOption::Offload => self.offload = source.offload,
             PolicyOption::Budget => self.budget = source.budget,
+            PolicyOption::Peak => self.peak = source.peak,
         }
     }
 
@@ -194,6 +205,7 @@ impl Policy {
             PolicyOption::Keep => self.keep.as_ref().is_none_or(Keep::is_well_formed),
             PolicyOption::Offload => true,
             PolicyOption::Budget => self.budget.is_none_or(Budget::is_in_range),
+            PolicyOption::Peak => self.peak != Some(Peak::Bytes(0)),
         }
     }
 
@@ -206,6 +218,7 @@ impl Policy {
             PolicyOption::Keep => self.keep.as_ref().is_some_and(|keep| *keep != Keep::None),
             PolicyOption::Offload => self.offloads(),
             PolicyOption::Budget => self.budget.is_some(),
+            PolicyOption::Peak => self.peak.is_some(),
         }
     }
 }

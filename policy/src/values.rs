@@ -52,6 +52,29 @@ pub enum Budget {
     Percent(f64),
 }
 
+/// A bound on what forward and backward add to the memory in use.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Peak {
+    /// This many bytes.
+    Bytes(u64),
+    /// What the device has free, less a margin.
+    Auto,
+}
+
+fn parse_size(text: &str) -> Option<u64> {
+    let bytes = text.parse::<bytesize::ByteSize>().ok()?.as_u64();
+    // The parser saturates where the size overflows.
+    (bytes > 0 && bytes < u64::MAX).then_some(bytes)
+}
+
+fn write_size(bytes: u64, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+    let units = [(30, "GiB"), (20, "MiB"), (10, "KiB")];
+    let exact = |(shift, _): &(u32, &str)| bytes.trailing_zeros() >= *shift;
+    let (shift, unit) = units.into_iter().find(exact).unwrap_or((0, "B"));
+    write!(f, "{}{unit}", bytes >> shift)
+}
+
 pub(crate) fn parse_count(text: &str) -> Option<usize> {
     text.parse().ok().filter(|count| *count > 0)
 }
@@ -119,16 +142,24 @@ impl Budget {
     pub(crate) fn parse(text: &str) -> Option<Self> {
         let budget = match text.strip_suffix('%') {
             Some(number) => Self::Percent(number.trim().parse().ok()?),
-            None => Self::Bytes(text.parse::<bytesize::ByteSize>().ok()?.as_u64()),
+            None => Self::Bytes(parse_size(text)?),
         };
-        // The parser saturates where the size overflows.
-        (budget.is_in_range() && budget != Self::Bytes(u64::MAX)).then_some(budget)
+        budget.is_in_range().then_some(budget)
     }
 
     pub(crate) fn is_in_range(self) -> bool {
         match self {
             Self::Bytes(bytes) => bytes > 0,
             Self::Percent(percent) => percent > 0.0 && percent <= 100.0,
+        }
+    }
+}
+
+impl Peak {
+    pub(crate) fn parse(text: &str) -> Option<Self> {
+        match text {
+            "auto" => Some(Self::Auto),
+            _ => parse_size(text).map(Self::Bytes),
         }
     }
 }
@@ -167,12 +198,16 @@ impl fmt::Display for Budget {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match *self {
             Self::Percent(percent) => write!(f, "{percent}%"),
-            Self::Bytes(bytes) => {
-                let units = [(30, "GiB"), (20, "MiB"), (10, "KiB")];
-                let exact = |(shift, _): &(u32, &str)| bytes.trailing_zeros() >= *shift;
-                let (shift, unit) = units.into_iter().find(exact).unwrap_or((0, "B"));
-                write!(f, "{}{unit}", bytes >> shift)
-            }
+            Self::Bytes(bytes) => write_size(bytes, f),
+        }
+    }
+}
+
+impl fmt::Display for Peak {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match *self {
+            Self::Auto => f.write_str("auto"),
+            Self::Bytes(bytes) => write_size(bytes, f),
         }
     }
 }

@@ -1,6 +1,6 @@
 //! Reading, checking and combining options.
 
-use tch_checkpoint_policy::{Budget, Group, Keep, Offload, Policy, PolicyOption};
+use tch_checkpoint_policy::{Budget, Group, Keep, Offload, Peak, Policy, PolicyOption};
 
 fn refusal(entries: &[(&str, &str)]) -> String {
     Policy::parse(entries.iter().copied())
@@ -22,6 +22,22 @@ fn text_and_builder_agree() {
         ("offload", "disk"),
     ];
     assert_eq!(Policy::parse(entries).unwrap(), built);
+}
+
+#[test]
+fn a_peak_is_a_size_or_auto_and_chooses_alone() {
+    for (text, peak) in [("6GiB", Peak::Bytes(6 << 30)), ("auto", Peak::Auto)] {
+        let policy = Policy::parse([("peak", text)]).unwrap();
+        assert_eq!(policy, Policy::new().peak(peak));
+        let entries = Vec::from_iter(policy.entries());
+        assert_eq!(entries, [(PolicyOption::Peak, text.to_owned())]);
+    }
+    for text in ["0", "25%", "automatic", ""] {
+        assert!(refusal(&[("peak", text)]).contains("such as \"6GiB\", or \"auto\""));
+    }
+    for other in [("budget", "25%"), ("group", "2")] {
+        assert!(refusal(&[("peak", "auto"), other]).starts_with("`peak` conflicts with"));
+    }
 }
 
 #[test]

@@ -28,7 +28,7 @@ mod replay;
 mod store;
 
 pub use tch_checkpoint_macros::{Tensors, checkpoint, counter, layers, recompute, rerun, whole};
-pub use tch_checkpoint_policy::{Budget, Group, Keep, Offload, Policy, PolicyError};
+pub use tch_checkpoint_policy::{Budget, Group, Keep, Offload, Peak, Policy, PolicyError};
 
 #[cfg(feature = "clap")]
 pub use crate::api::config::CheckpointArgs;

@@ -15,7 +15,7 @@ pub const fn check_reentrant(mut options: Options) {
     while let [(name, _), rest @ ..] = options {
         assert!(
             matches!(name.as_bytes(), b"every" | b"first"),
-            "`keep`, `group`, `budget` and `offload` on the struct conflict with \
+            "`keep`, `group`, `budget`, `peak` and `offload` on the struct conflict with \
              `impl = \"reentrant\"`; remove one of them"
         );
         options = rest;

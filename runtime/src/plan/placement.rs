@@ -51,6 +51,7 @@ pub(crate) fn inherit(outer: &Policy, own: &Policy) -> Option<Policy> {
     inherited.keep.clone_from(&outer.keep);
     inherited.offload = outer.offload;
     inherited.budget = outer.budget;
+    inherited.peak = outer.peak;
     (inherited != Policy::new()).then(|| inherited.overridden_by(own))
 }
 

@@ -38,6 +38,8 @@ pub struct CheckpointArgs {
     offload: Option<String>,
     #[arg(long, value_name = PolicyOption::Budget.value_name(), help = PolicyOption::Budget.summary())]
     budget: Option<String>,
+    #[arg(long, value_name = PolicyOption::Peak.value_name(), help = PolicyOption::Peak.summary())]
+    peak: Option<String>,
 
     /// Read defaults and rules from a TOML file; the other flags override its defaults
     #[arg(long, value_name = "FILE")]
@@ -89,6 +91,7 @@ impl CheckpointArgs {
                 PolicyOption::Keep => &self.keep,
                 PolicyOption::Offload => &self.offload,
                 PolicyOption::Budget => &self.budget,
+                PolicyOption::Peak => &self.peak,
             };
             Some((option.name(), value.as_deref()?))
         });
