@@ -19,7 +19,7 @@ pub fn load_cuda() -> bool {
         Ok(false) => return false,
         Err(error) => format!("libtorch_cuda.so did not load ({error})"),
         // libtorch decides once whether it has CUDA.
-        Ok(true) if !tch::utils::has_cuda() => {
+        Ok(true) if !tch::utils::has_cudart() => {
             "libtorch was asked about CUDA before `load_cuda`; call it first in `main`".to_owned()
         }
         Ok(true) => "CUDA finds no GPU; check `nvidia-smi` and CUDA_VISIBLE_DEVICES".to_owned(),

@@ -17,8 +17,6 @@ pub struct Case {
     pub cuda_operator: &'static str,
     /// A part of the name of a kernel that this operator launches.
     pub cuda_kernel: &'static str,
-    /// Whether running its code again draws the same numbers, as the reentrant scheme needs.
-    pub can_run_twice: bool,
     autocast: Option<Autocast>,
     attention: Option<Attention>,
     times_convolutions: bool,
@@ -29,7 +27,6 @@ const DROPOUT: Case = Case {
     layer: perceptron,
     cuda_operator: "native_dropout",
     cuda_kernel: "fused_dropout_kernel",
-    can_run_twice: true,
     autocast: None,
     attention: None,
     times_convolutions: false,
@@ -141,7 +138,6 @@ pub const CASES: [Case; 15] = [
     Case {
         name: "LSTM with dropout",
         layer: |path| lstm(path, 0.1),
-        can_run_twice: false,
         ..DROPOUT
     },
 ];

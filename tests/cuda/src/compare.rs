@@ -64,7 +64,7 @@ impl Baseline {
     }
 
     pub(crate) fn schemes(&self) -> Vec<(String, Scheme)> {
-        Scheme::all(self.case, self.device, &self.every_layer)
+        Scheme::all(self.device, &self.every_layer)
     }
 
     pub(crate) fn compare(&self, scheme: &Scheme) -> Row {

@@ -5,7 +5,7 @@ use tch_checkpoint::{
     Budget, Group, Keep, Offload, Policy, Report, Shared, checkpoint_with, reentrant,
 };
 
-use crate::{Case, Layer};
+use crate::Layer;
 
 /// A way to run a layer.
 #[derive(Clone, Debug, PartialEq)]
@@ -24,8 +24,8 @@ impl Scheme {
         Self::Replay(Policy::new())
     }
 
-    /// Each way to checkpoint a case, by name. `every_layer` is the report of a step under that one.
-    pub fn all(case: &Case, device: Device, every_layer: &Report) -> Vec<(String, Self)> {
+    /// Each way to checkpoint a model, by name. `every_layer` is the report of a step under that one.
+    pub fn all(device: Device, every_layer: &Report) -> Vec<(String, Self)> {
         // No fixed share suits every case: cuDNN's reserve is most of what an LSTM saves.
         let sites = every_layer.sites.iter();
         let halfway = sites.map(|site| site.held_bytes.midpoint(site.saved_bytes));
@@ -51,9 +51,7 @@ impl Scheme {
         let mut schemes: Vec<_> = schemes
             .map(|(name, policy)| (name, Self::Replay(policy)))
             .collect();
-        if case.can_run_twice {
-            schemes.push(("reentrant".to_owned(), Self::Reentrant));
-        }
+        schemes.push(("reentrant".to_owned(), Self::Reentrant));
         schemes
     }
 

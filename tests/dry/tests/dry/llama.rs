@@ -6,6 +6,7 @@ use tch_checkpoint_cuda_check::switches::Attention;
 use tch_checkpoint_dry_bench::{Figures, Llama, Tuning};
 use tch_checkpoint_dry_cuda::set_capacity;
 
+use crate::checksum::{LAUNCHES_OF_A_SAMPLE, remove_checksums};
 use crate::support::{GIB, GPU, on_dry_cuda};
 
 /// The model with flash attention, on a device that holds whatever it asks for.
@@ -36,8 +37,9 @@ fn every_layer_takes_a_quarter_of_the_plain_peak() {
         let plain = check(61.0, 368.9, || {
             Config::off().scope(|| llama.loss()).unwrap()
         });
-        let every_layer = check(14.0, 452.4, || llama.loss());
+        let mut every_layer = check(14.0, 452.4, || llama.loss());
         assert!(4 * every_layer.peak < plain.peak);
+        assert!(remove_checksums(&mut every_layer.log) <= LAUNCHES_OF_A_SAMPLE);
         assert!(every_layer.log.launches <= 4854);
         assert_eq!(every_layer.log.waits, ["cudaDeviceSynchronize"]);
     });

@@ -1,5 +1,6 @@
 //! The runtime in libtorch's real CUDA code. No kernel runs, so no test here looks at a value.
 
+mod checksum;
 mod counts;
 mod llama;
 mod offload;
@@ -8,5 +9,6 @@ mod out_of_memory;
 mod programs;
 mod replay;
 mod stack;
+mod start;
 mod stream;
 mod support;

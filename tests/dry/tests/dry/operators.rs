@@ -41,3 +41,28 @@ fn a_median_is_held_since_its_index_may_change() {
             .0));
     });
 }
+
+#[test]
+fn a_transposed_convolution_is_held_since_its_threads_may_race() {
+    on_dry_cuda(|| {
+        let filter = leaf(&[8, 8, 3, 3], Kind::Float);
+        for transposed in [false, true] {
+            let convolve = |input: &Tensor| {
+                input.convolution(
+                    &filter,
+                    None::<Tensor>,
+                    [1, 1],
+                    [0, 0],
+                    [1, 1],
+                    transposed,
+                    [0, 0],
+                    1,
+                )
+            };
+            assert_eq!(
+                is_replayed("convolution", &Policy::new(), convolve),
+                !transposed
+            );
+        }
+    });
+}

@@ -8,7 +8,7 @@ use tch_checkpoint::Offload;
 use tch_checkpoint_cuda_check::{CASES, Scheme};
 use tch_checkpoint_dry_cuda::{set_capacity, take_log};
 
-use crate::stack::{Stack, Step, beyond};
+use crate::stack::{Memory, Stack, Step, beyond};
 use crate::support::{GIB, GPU, MIB, SEED, on_dry_cuda};
 
 const OUT_OF_MEMORY: &str = "CUDA out of memory";
@@ -64,15 +64,28 @@ fn in_replay() {
 fn for_each_scheme(test: impl Fn(&Stack, &Scheme, &Step, &Step)) {
     for case in &CASES {
         let stack = Stack::new(case, &[GPU]);
+        // cuDNN may search for its algorithms in the first step of each size.
+        stack.train(&Scheme::every_layer(), SMALL).next();
         for (name, scheme) in stack.schemes(LARGE) {
             // A large batch would write gigabytes.
             if scheme.offload() != Some(Offload::Disk) {
                 println!("{}, {name}", case.name);
-                let large = stack.train(&scheme, LARGE, 1).remove(0);
-                test(&stack, &scheme, &large, &stack.train(&scheme, SMALL, 2)[1]);
+                let large = usual_step(&stack, &scheme, LARGE);
+                test(&stack, &scheme, &large, &usual_step(&stack, &scheme, SMALL));
             }
         }
     }
+}
+
+/// The next step that takes no checksum, from the seed.
+fn usual_step(stack: &Stack, scheme: &Scheme, batch: i64) -> Step {
+    // A budget begins a step with the plan of the one before.
+    let is_budget = matches!(scheme, Scheme::Replay(policy) if policy.budget.is_some());
+    let steps = (0..5).flat_map(|_| stack.train(scheme, batch).next());
+    let mut steps = steps.skip(is_budget.into());
+    steps
+        .find(|step| step.checksums == 0)
+        .expect("every step is checked")
 }
 
 /// Returns the tensors that fill what libtorch has cached.
@@ -86,9 +99,12 @@ fn leave_room(bytes: usize) -> Vec<Tensor> {
 
 fn check_recovery(stack: &Stack, scheme: &Scheme, before: &Step) {
     set_capacity(80 * GIB);
-    let after = &stack.train(scheme, SMALL, 2)[1];
+    let after = usual_step(stack, scheme, SMALL);
+    // A failed pass leaves a scalar or two in libtorch's queues, until the next.
+    let in_all = |memory: &Memory| [memory.start + memory.peak, memory.left];
     assert_eq!(
-        after.memory, before.memory,
+        in_all(&after.memory),
+        in_all(&before.memory),
         "the failure has left memory behind"
     );
     assert_eq!(after.generators, before.generators);

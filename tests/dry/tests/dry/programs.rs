@@ -62,3 +62,11 @@ fn the_benchmark_counts_the_same_llama_here_and_in_pytorch() {
         }
     }
 }
+
+#[test]
+fn the_check_for_gpus_runs_to_its_end_and_claims_no_value() {
+    let mut check = BUILT.program("exactness").unwrap();
+    use_dry_cuda(&mut check);
+    let [table, _] = succeed(&mut check);
+    assert!(table.contains("ran on dry CUDA") && !table.contains("identical"));
+}

@@ -1,18 +1,19 @@
 //! Each case under each scheme, against its plain run.
 
-use tch::{Device, Kind};
+use tch::{Cuda, Device, Kind, Tensor};
 use tch_checkpoint::{Offload, checkpoint};
 use tch_checkpoint_cuda_check::{CASES, Case, Scheme};
 use tch_checkpoint_dry_cuda::{Kernel, take_log};
 
+use crate::checksum::LAUNCHES_OF_A_SAMPLE;
 use crate::stack::{DEPTH, Stack, Step, beyond};
 use crate::stream::Stream;
 use crate::support::{GPU, leaf, on_dry_cuda};
 
 const BATCH: i64 = 8;
-/// In these a site compares its replay with forward, and a budget measures.
+/// In these a site compares all of its replay with forward, and libtorch fills its caches.
 const FIRST_STEPS: usize = 2;
-const STEPS: usize = FIRST_STEPS + 2;
+const MOST_STEPS: usize = FIRST_STEPS + 4;
 
 #[test]
 fn on_one_device() {
@@ -68,31 +69,74 @@ fn a_region_that_changes_its_stream_replays_on_each_kernels_own() {
     });
 }
 
+/// libtorch remembers the fastest algorithm for each thread, and two searches may disagree.
+#[test]
+fn replay_does_not_search_for_a_convolutions_algorithm_again() {
+    on_dry_cuda(|| {
+        Cuda::cudnn_set_benchmark(true);
+        let (image, filter) = (
+            leaf(&[4, 8, 16, 16], Kind::Float),
+            leaf(&[8, 8, 3, 3], Kind::Float),
+        );
+        let loss = checkpoint(|| image.conv2d(&filter, None::<Tensor>, 1, 1, 1, 1).sin()).sum(None);
+        let convolutions = || {
+            let kernels = take_log().kernels;
+            kernels
+                .iter()
+                .filter(|kernel| kernel.name == "cuDNN convolution")
+                .count()
+        };
+        assert!(convolutions() > 1, "forward did not search");
+        loss.backward();
+        assert_eq!(convolutions(), 1);
+    });
+}
+
 /// Returns a plain step.
 fn check(case: &'static Case, devices: &'static [Device]) -> Step {
     let stack = Stack::new(case, devices);
-    let schemes = stack.schemes(BATCH);
-    let mut plain = stack.train(&Scheme::Plain, BATCH, STEPS);
-    for (name, scheme) in schemes {
+    let mut plain: Vec<_> = stack
+        .train(&Scheme::Plain, BATCH)
+        .take(MOST_STEPS)
+        .collect();
+    for (name, scheme) in stack.schemes(BATCH) {
         println!("{}, {name}", case.name);
-        let steps = stack.train(&scheme, BATCH, STEPS);
-        for (step, plain) in steps.iter().zip(&plain) {
-            assert_eq!(step.generators, plain.generators, "a generator has moved");
+        let steps = plain.iter().zip(stack.train(&scheme, BATCH));
+        let mut steps = steps
+            .inspect(|(plain, step)| {
+                assert_eq!(step.generators, plain.generators, "a generator has moved")
+            })
+            .skip(FIRST_STEPS)
+            .map(|(plain, step)| {
+                check_kernels(case, &scheme, &step, plain);
+                check_waits(&scheme, &step, plain);
+                check_saving(&step, plain);
+                step
+            });
+        // A sample takes a little memory of its own, so two steps without one are compared.
+        let mut step = steps.next().unwrap();
+        loop {
+            let next = steps.next().expect("most steps take a sample");
+            assert_eq!(step.memory.left, next.memory.left, "memory grows");
+            if step.checksums + next.checksums == 0 {
+                check_flat(&scheme, &step, &next);
+                break;
+            }
+            step = next;
         }
-        for (step, plain) in steps.iter().zip(&plain).skip(FIRST_STEPS) {
-            check_kernels(case, &scheme, step, plain);
-            check_waits(&scheme, step, plain);
-            let (memory, plain) = (&step.memory, &plain.memory);
-            let falls = memory.held < plain.held && memory.peak < plain.peak;
-            assert!(falls, "memory does not fall: {memory:?} against {plain:?}");
-        }
-        check_flat(&scheme, &steps[STEPS - 2], &steps[STEPS - 1]);
     }
-    plain.remove(STEPS - 1)
+    plain.remove(0)
+}
+
+fn check_saving(step: &Step, plain: &Step) {
+    let (memory, plain) = (&step.memory, &plain.memory);
+    let falls = memory.held < plain.held && memory.peak < plain.peak;
+    assert!(falls, "memory does not fall: {memory:?} against {plain:?}");
 }
 
 /// Kernels are equal if they have the same name, grid, stream, seed and offset.
 fn check_kernels(case: &Case, scheme: &Scheme, step: &Step, plain: &Step) {
+    assert!(step.checksums <= LAUNCHES_OF_A_SAMPLE);
     let (forward, backward) = (&step.forward.kernels, &step.backward.kernels);
     assert!(
         *forward == plain.forward.kernels,
@@ -143,8 +187,7 @@ fn check_waits(scheme: &Scheme, step: &Step, plain: &Step) {
 }
 
 fn check_flat(scheme: &Scheme, step: &Step, next: &Step) {
-    assert_eq!(step.memory.left, next.memory.left, "memory grows");
-    // There, a thread of its own decides when bytes are freed.
+    // On the way to disk, a thread of its own decides when bytes are freed.
     if scheme.offload() != Some(Offload::Disk) {
         assert_eq!(step.memory, next.memory, "memory changes");
         let cached = |step: &Step| (step.backward.reserved, step.backward.pinned);

@@ -1,5 +1,7 @@
 //! A stack of one case's layers, and what its steps ask of the devices.
 
+use std::iter;
+
 use tch::nn::VarStore;
 use tch::{Cuda, Device, Kind, Tensor};
 use tch_checkpoint::memory::Meter;
@@ -7,6 +9,7 @@ use tch_checkpoint::{Shared, last_step};
 use tch_checkpoint_cuda_check::{Case, LENGTH, Layer, Scheme, WIDTH};
 use tch_checkpoint_dry_cuda::{Kernel, Log, take_log};
 
+use crate::checksum::remove_checksums;
 use crate::support::{GPU, SEED};
 
 pub(crate) const DEPTH: usize = 6;
@@ -14,7 +17,7 @@ pub(crate) const DEPTH: usize = 6;
 pub(crate) struct Stack {
     pub(crate) case: &'static Case,
     devices: &'static [Device],
-    layers: Vec<(Device, Shared<Layer>)>,
+    layers: Vec<Shared<Layer>>,
     /// From before the first step.
     meters: Vec<Meter>,
 }
@@ -25,11 +28,15 @@ pub(crate) struct Step {
     /// The offset of each device's next random number.
     pub(crate) generators: Vec<u64>,
     pub(crate) memory: Memory,
+    /// The launches that were for checksums, which the logs leave out.
+    pub(crate) checksums: usize,
 }
 
 /// Bytes, summed over the devices.
 #[derive(Debug, PartialEq)]
 pub(crate) struct Memory {
+    /// What earlier steps have left. `held` and `peak` are beyond it.
+    pub(crate) start: usize,
     pub(crate) held: usize,
     pub(crate) peak: usize,
     /// What all steps so far have left: the gradients and cuBLAS's workspaces.
@@ -43,7 +50,7 @@ impl Stack {
             let device = devices[index * devices.len() / DEPTH];
             let layer = (case.layer)(&VarStore::new(device).root());
             let layer: Layer = Box::new(move |input| layer(&input.to_device(device)));
-            (device, Shared::new(layer))
+            Shared::new(layer)
         };
         let layers = (0..DEPTH).map(layer).collect();
         Self {
@@ -57,44 +64,48 @@ impl Stack {
     /// Each way to checkpoint it, by name.
     pub(crate) fn schemes(&self, batch: i64) -> Vec<(String, Scheme)> {
         // A first step may also hold what cuDNN sets up in it.
-        self.train(&Scheme::every_layer(), batch, 2);
-        Scheme::all(self.case, GPU, &last_step())
+        self.train(&Scheme::every_layer(), batch).nth(1);
+        Scheme::all(GPU, &last_step())
     }
 
-    /// So many steps from one seed.
-    pub(crate) fn train(&self, scheme: &Scheme, batch: i64, steps: usize) -> Vec<Step> {
+    /// Step after step from one seed.
+    pub(crate) fn train(&self, scheme: &Scheme, batch: i64) -> impl Iterator<Item = Step> {
         tch::manual_seed(SEED);
-        (0..steps).map(|_| self.step(scheme, batch)).collect()
+        iter::repeat_with(move || self.step(scheme, batch))
     }
 
     pub(crate) fn loss(&self, scheme: &Scheme, batch: i64) -> Tensor {
         self.case.forward(GPU, || {
             let input = Tensor::randn([batch, LENGTH, WIDTH], (Kind::Float, self.devices[0]));
-            let forward = |hidden: Tensor, (device, layer): &(Device, _)| match scheme {
-                Scheme::Reentrant => scheme.forward(layer, hidden.to_device(*device)),
-                _ => scheme.forward(layer, hidden),
-            };
+            let forward = |hidden, layer| scheme.forward(layer, hidden);
             self.layers.iter().fold(input, forward).sum(None)
         })
     }
 
     fn step(&self, scheme: &Scheme, batch: i64) -> Step {
+        let start = self.meters.iter().map(Meter::held).sum();
         let meters = meters(self.devices);
         take_log();
         let loss = self.loss(scheme, batch);
-        let (forward, held) = (take_log(), meters.iter().map(Meter::held).sum());
+        let (mut forward, held) = (take_log(), meters.iter().map(Meter::held).sum());
         loss.backward();
         drop(loss);
-        let (backward, peak) = (take_log(), meters.iter().map(Meter::peak).sum());
+        let (mut backward, peak) = (take_log(), meters.iter().map(Meter::peak).sum());
         // As reading the loss would.
         (0..self.devices.len()).for_each(|index| Cuda::synchronize(index as i64));
         let generators = self.generators();
         let left = self.meters.iter().map(Meter::held).sum();
         Step {
+            checksums: remove_checksums(&mut forward) + remove_checksums(&mut backward),
             forward,
             backward,
             generators,
-            memory: Memory { held, peak, left },
+            memory: Memory {
+                start,
+                held,
+                peak,
+                left,
+            },
         }
     }
 

@@ -3,6 +3,8 @@
 use std::ffi::{CStr, c_void};
 use std::mem::transmute;
 
+use tch::Tensor;
+
 /// `c10::cuda::CUDAStream`.
 #[derive(Clone, Copy)]
 #[repr(C)]
@@ -32,6 +34,14 @@ impl Stream {
         // SAFETY: its name spells this signature, and it does not throw for a stream of libtorch's.
         let set_current: extern "C" fn(Self) = unsafe { transmute(address) };
         set_current(self);
+    }
+
+    /// Tells the allocator that this stream uses the tensor, as `Tensor.record_stream` does.
+    pub(crate) fn note_use_of(self, tensor: &Tensor) {
+        let address = find(c"_ZN2at4_ops13record_stream4callERNS_6TensorEN3c106StreamE");
+        // SAFETY: its name spells this signature, and it does not throw for a tensor on a GPU.
+        let record: extern "C" fn(*const c_void, Self) = unsafe { transmute(address) };
+        record(tensor.as_ptr().cast(), self);
     }
 }
 

@@ -56,6 +56,12 @@ extern "C" fn cudaGetDriverEntryPointByVersion(
     give(outcome, SUCCESS)
 }
 
+/// The compiler of kernels at run time asks for the driver's private functions, and does without.
+#[unsafe(no_mangle)]
+extern "C" fn cuGetExportTable() -> Status {
+    NOT_SUPPORTED
+}
+
 #[unsafe(no_mangle)]
 extern "C" fn cuGetErrorString(status: Status, text: Out<'_, *const c_char>) -> Status {
     give(text, cudaGetErrorString(status))

@@ -51,6 +51,9 @@ pub(crate) struct Memory {
     /// The parts of those that libtorch's allocator has given to tensors.
     pub(crate) tensors: Ranges,
     pub(crate) pinned: Ranges,
+    /// The one kind of value that is followed, through copies too: how often each of cuDNN's
+    /// dropout states has been drawn from, by its address.
+    pub(crate) draws: BTreeMap<usize, u64>,
     /// No address is used twice, so a stale one is never taken for a tensor's.
     used: usize,
 }
@@ -66,6 +69,7 @@ impl Default for Memory {
             reserved: Default::default(),
             tensors: Ranges::default(),
             pinned: Ranges::default(),
+            draws: BTreeMap::new(),
             used: 0,
         }
     }

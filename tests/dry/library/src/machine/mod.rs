@@ -116,6 +116,10 @@ impl Machine {
     }
 
     pub(crate) fn copy(&mut self, stream: Stream, target: usize, source: usize, bytes: usize) {
+        match self.memory.draws.get(&source).copied() {
+            Some(draws) => self.memory.draws.insert(target, draws),
+            None => self.memory.draws.remove(&target),
+        };
         let seconds = bytes as f64 / LINK_BYTES_PER_SECOND;
         match (device_of(source), device_of(target)) {
             (Some(from), Some(to)) if from == to => self.touch(stream, 2 * bytes),

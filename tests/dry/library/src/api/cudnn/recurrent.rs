@@ -1,17 +1,11 @@
 //! cuDNN's recurrent layers.
 
-use std::collections::BTreeMap;
-use std::sync::Mutex;
-
 use super::{Tensor, element_bytes};
 use crate::api::cublas::Handle;
 use crate::api::{Address, Out, SUCCESS, Status, give};
-use crate::machine::{Launch, Work};
+use crate::machine::{Launch, Work, machine};
 
 const TRAINING: i32 = 1;
-
-/// How often each dropout state has been drawn from since it was seeded, by its address.
-static DRAWS: Mutex<BTreeMap<Address, u64>> = Mutex::new(BTreeMap::new());
 
 #[derive(Clone, Copy, Default)]
 struct Dropout {
@@ -108,10 +102,7 @@ extern "C" fn cudnnSetDropoutDescriptor(
     bytes: usize,
 ) -> Status {
     if state != 0 {
-        DRAWS
-            .lock()
-            .expect("a panic here ends the process")
-            .remove(&state);
+        machine().memory.draws.insert(state, 0);
         handle.stream.launch(&Launch::of_library(
             "cuDNN dropout, seeding",
             Work::Bytes(bytes),
@@ -228,11 +219,10 @@ extern "C" fn cudnnRNNForward(
     input: &Sequences,
 ) -> Status {
     let draw = |state| {
-        let mut draws = DRAWS.lock().expect("a panic here ends the process");
-        *draws
-            .entry(state)
-            .and_modify(|count| *count += 1)
-            .or_default()
+        let mut machine = machine();
+        let draws = machine.memory.draws.entry(state).or_default();
+        *draws += 1;
+        *draws - 1
     };
     let offset = network.dropout.state.filter(|_| mode == TRAINING).map(draw);
     network.launch(handle, "cudnnRNNForward", input, offset)
