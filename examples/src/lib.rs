@@ -8,3 +8,4 @@ pub mod side_by_side;
 pub mod step;
 pub mod synthetic;
 pub mod transformer;
+pub mod whole;

@@ -38,7 +38,7 @@ pub use crate::api::foreign::foreign_write;
 #[cfg(feature = "meter")]
 pub use crate::api::memory;
 pub use crate::api::reentrant::{Shared, Tensors, is_recomputing, reentrant};
-pub use crate::api::report::{Report, SiteReport};
+pub use crate::api::report::{PeakReport, Report, SiteReport};
 pub use crate::api::sequential::SequentialExt;
 pub use crate::api::step::last_step;
 pub use crate::api::survey::{BudgetCost, BudgetCosts, budget_costs};

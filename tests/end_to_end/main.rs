@@ -16,3 +16,4 @@ mod reentrant;
 mod rules;
 mod shapes;
 mod support;
+mod whole_models;

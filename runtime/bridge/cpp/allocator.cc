@@ -14,13 +14,17 @@ struct CountingAllocator final : c10::Allocator {
   static inline c10::Allocator *inner = nullptr;
 
   static void release(void *address) {
-    note_release(reinterpret_cast<size_t>(address));
-    inner->raw_deallocate(address);
+    if (!give_block(reinterpret_cast<size_t>(address))) {
+      inner->raw_deallocate(address);
+    }
   }
 
   c10::DataPtr allocate(size_t bytes) override {
-    void *address = inner->raw_allocate(bytes);
-    note_allocation(reinterpret_cast<size_t>(address), bytes);
+    auto *address = reinterpret_cast<void *>(take_block(bytes));
+    if (address == nullptr) {
+      address = inner->raw_allocate(bytes);
+      note_allocation(reinterpret_cast<size_t>(address), bytes);
+    }
     return {address, address, release, c10::kCPU};
   }
 
@@ -58,6 +62,20 @@ Usage device_usage(Device) {
   throw std::runtime_error("device memory needs libtorch 2.9 or later");
 }
 void reset_device_peak(Device device) { device_usage(device); }
+#endif
+
+#if TORCH_VERSION_MINOR >= 10
+size_t device_free_bytes(Device device) {
+  const auto in_use = device_usage(device).current;
+  auto *allocator = c10::getDeviceAllocator(to_torch(device).type());
+  const auto reserved = allocator->getDeviceStats(device.index).reserved_bytes[0].current;
+  const auto cached = static_cast<size_t>(std::max<int64_t>(reserved - in_use, 0));
+  return allocator->getMemoryInfo(device.index).first + cached;
+}
+#else
+size_t device_free_bytes(Device) {
+  throw std::runtime_error("a device's free memory needs libtorch 2.10 or later");
+}
 #endif
 
 } // namespace tch_checkpoint

@@ -1,6 +1,6 @@
 // What the allocators hand out.
 #pragma once
-#include <cstdint>
+#include <cstddef>
 
 namespace tch_checkpoint {
 
@@ -9,6 +9,7 @@ struct Usage;
 
 void count_cpu_allocations();
 Usage device_usage(Device device);
+size_t device_free_bytes(Device device);
 void reset_device_peak(Device device);
 
 } // namespace tch_checkpoint

@@ -1,6 +1,7 @@
 #include "call.h"
 #include "device.h"
 #include <ATen/Context.h>
+#include <ATen/EmptyTensor.h>
 #include <c10/core/GradMode.h>
 #include <c10/core/impl/VirtualGuardImpl.h>
 
@@ -76,6 +77,34 @@ Device Call::device() const {
   const auto *off_cpu = std::find_if(operands_.begin(), operands_.end(),
                                      [](const at::Tensor &tensor) { return !tensor.is_cpu(); });
   return from_torch(off_cpu == operands_.end() ? c10::Device(c10::kCPU) : off_cpu->device());
+}
+
+size_t Call::result_bytes_on_meta() const {
+  if (!op_.hasComputedKernelForDispatchKey(c10::DispatchKey::Meta)) {
+    return 0;
+  }
+  c10::Stack stack;
+  for (size_t index = base_; index < stack_.size(); ++index) {
+    const auto &value = stack_[index];
+    stack.push_back(value.isDevice()      ? c10::IValue(c10::Device(c10::kMeta))
+                    : value.isGenerator() ? c10::IValue()
+                                          : own_copy(value));
+  }
+  for (size_t index = 0; index < operands_.size(); ++index) {
+    const auto &tensor = operands_[index];
+    if (!tensor.is_cpu() || tensor.dim() > 0) {
+      place(stack.data(), positions_[index],
+            at::detail::empty_strided_meta(tensor.sizes(), tensor.strides(), tensor.scalar_type()));
+    }
+  }
+  op_.callBoxed(&stack);
+  Tensors results;
+  collect_results(stack, 0, results);
+  size_t bytes = 0;
+  for (const auto &result : results) {
+    bytes += result.nbytes();
+  }
+  return bytes;
 }
 
 std::unique_ptr<Captured> Call::capture() const {

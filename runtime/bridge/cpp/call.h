@@ -39,6 +39,7 @@ public:
   double number_argument(size_t index) const { return argument(index).toScalar().toDouble(); }
   Device device() const;
 
+  size_t result_bytes_on_meta() const;
   std::unique_ptr<Captured> capture() const;
   bool run();
   std::unique_ptr<Generator> run_on_private_generator(size_t generator_argument);

@@ -76,6 +76,14 @@ impl<'a> Call<'a> {
         Ok(self.inner.device()?)
     }
 
+    /// The size of its results, from a run on shapes alone, if the operator can do that.
+    pub fn result_bytes(&self) -> Option<usize> {
+        let is_plain = self.operands().all(|(_, tensor)| tensor.dense().is_some());
+        let can_run = is_plain && !self.has_run && self.inner.is_capturable();
+        let bytes = can_run.then(|| crate::unobserved(|| self.inner.result_bytes_on_meta()));
+        bytes?.ok().filter(|bytes| *bytes > 0)
+    }
+
     /// Stores the call, unless it has run or an argument could hide a tensor.
     pub fn capture(&self) -> Option<Captured> {
         (!self.has_run && self.inner.is_capturable()).then(|| Captured {

@@ -1,6 +1,6 @@
 //! The declarations that Rust and C++ share. A function that may throw returns a `Result`.
 
-use crate::allocator::{note_allocation, note_release};
+use crate::allocator::{give_block, note_allocation, take_block};
 use crate::observer::{
     BoxedBackward, BoxedKernel, BoxedSaved, begin_backward, end_backward, is_packing,
     is_transparent, new_kernel, observe_call, observe_set_data, observe_write, pack, sees_writes,
@@ -164,6 +164,7 @@ mod shared {
 
         fn count_cpu_allocations();
         fn device_usage(device: Device) -> Result<Usage>;
+        fn device_free_bytes(device: Device) -> Result<usize>;
         fn reset_device_peak(device: Device) -> Result<()>;
     }
 
@@ -186,6 +187,7 @@ mod shared {
         fn is_capturable(self: &Call) -> bool;
         fn number_argument(self: &Call, index: usize) -> Result<f64>;
         fn device(self: &Call) -> Result<Device>;
+        fn result_bytes_on_meta(self: &Call) -> Result<usize>;
         fn capture(self: &Call) -> UniquePtr<Captured>;
         fn run(self: Pin<&mut Call>) -> bool;
         fn run_on_private_generator(
@@ -273,6 +275,7 @@ mod shared {
         fn release_rerun(rerun: &BoxedRerun);
         fn rerun_refusal(rerun: &BoxedRerun) -> String;
         fn note_allocation(address: usize, bytes: usize);
-        fn note_release(address: usize);
+        fn take_block(bytes: usize) -> usize;
+        fn give_block(address: usize) -> bool;
     }
 }

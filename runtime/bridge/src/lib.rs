@@ -10,11 +10,13 @@ mod error;
 mod ffi;
 mod handle;
 mod layout;
+mod mapped;
 mod observer;
 mod rerun;
 mod storage;
 mod tensor;
 
+pub use allocator::{manage_cpu_allocations, pooled_cpu_bytes, take_recent_cpu_peak};
 pub use call::{Call, Captured, Generator, Replay};
 pub use device::{Event, RandomState, benchmarks_convolutions, load_library_beside_libtorch};
 pub use error::{Error, Result};

@@ -1,5 +1,6 @@
 //! Sites, configuration, the reentrant scheme and the report: all that users and generated code call.
 
+mod advice;
 pub(crate) mod config;
 pub(crate) mod cuda;
 pub(crate) mod foreign;

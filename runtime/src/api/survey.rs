@@ -7,6 +7,7 @@ use std::time::Duration;
 use tch_checkpoint_policy::{Budget, Policy};
 
 use super::config::Config;
+use super::step::last_step;
 use crate::base::fault::{ConfigError, size};
 use crate::engine::context;
 use crate::store::pool::{Pool, Survey};
@@ -27,6 +28,8 @@ pub struct BudgetCosts {
 pub struct BudgetCost {
     /// The bytes held between forward and backward.
     pub bytes: usize,
+    /// The step's peak, estimated as if all that the budget keeps were still held at that time.
+    pub peak_bytes: usize,
     /// The time that replay would add to a step, modelled from the operators' shapes.
     pub replay_time: Duration,
 }
@@ -68,8 +71,10 @@ pub fn budget_costs(step: impl FnOnce()) -> Result<BudgetCosts, ConfigError> {
         let problem = "backward reached no region; run a checkpointed forward and its backward";
         return Err(ConfigError::new("budget_costs", problem));
     }
+    let (least, peak) = (prices[0].0, last_step().peak.unwrap_or_default().bytes);
     let budgets = prices.into_iter().map(|(bytes, nanoseconds)| BudgetCost {
         bytes,
+        peak_bytes: peak + bytes - least,
         replay_time: Duration::from_nanos(nanoseconds),
     });
     Ok(BudgetCosts {
@@ -91,7 +96,7 @@ impl BudgetCosts {
 
 impl fmt::Display for BudgetCosts {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        writeln!(f, "budget        held  replay time")?;
+        writeln!(f, "budget        held        peak  replay time")?;
         let least = self.budgets.first().map(|cost| ("least".to_owned(), *cost));
         let shares = [5, 10, 15, 20, 25, 30, 40, 50, 60, 75, 100].into_iter();
         let shares = shares.filter_map(|share| {
@@ -104,8 +109,9 @@ impl fmt::Display for BudgetCosts {
             let milliseconds = cost.replay_time.as_secs_f64() * 1e3;
             writeln!(
                 f,
-                "{name:>6}  {:>10}  {milliseconds:>8.1} ms",
-                size(cost.bytes)
+                "{name:>6}  {:>10}  {:>10}  {milliseconds:>8.1} ms",
+                size(cost.bytes),
+                size(cost.peak_bytes)
             )?;
         }
         Ok(())

@@ -1,6 +1,7 @@
 //! What every layer needs: errors, the mode, a site's identity, and what each operator does.
 
 pub(crate) mod fault;
+pub(crate) mod host;
 pub(crate) mod mode;
 mod names;
 pub(crate) mod operator;

@@ -35,10 +35,11 @@ pub fn mode() -> Mode {
 }
 
 /// What `TCH_CHECKPOINT` asks for.
-#[derive(Default)]
 pub(crate) struct Switches {
     mode: Mode,
     pub(crate) report: bool,
+    /// Whether the CPU's large blocks come from a pool.
+    pub(crate) pool: bool,
 }
 
 pub(crate) fn switches() -> Result<&'static Switches, &'static ConfigError> {
@@ -56,16 +57,17 @@ fn parse(text: &str) -> Result<Switches, ConfigError> {
         .collect();
     let mut words: Vec<_> = words.iter().map(String::as_str).collect();
     let report = words.contains(&"report");
-    words.retain(|word| !matches!(*word, "" | "report"));
+    let pool = !words.contains(&"no_pool");
+    words.retain(|word| !matches!(*word, "" | "report" | "no_pool"));
     let mode = match words[..] {
         [] | ["on"] => Mode::On,
         ["off"] if !report => Mode::Off,
         ["verify"] => Mode::Verify,
         _ => {
-            let advice = "write `off`, `on`, `verify`, `report` or `verify,report`";
+            let advice = "write `off`, `on`, `verify`, `report` or `verify,report`, and add `no_pool` to any";
             let problem = format!("`{text}` is not a mode; {advice}");
             return Err(ConfigError::new("TCH_CHECKPOINT", problem));
         }
     };
-    Ok(Switches { mode, report })
+    Ok(Switches { mode, report, pool })
 }

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::panic::Location;
-use std::sync::atomic::AtomicBool;
+use std::sync::atomic::{AtomicBool, AtomicUsize};
 
 use parking_lot::Mutex;
 
@@ -25,6 +25,10 @@ pub(crate) struct SiteInfo {
     pub(crate) place: String,
     /// It has filled an `empty` tensor piece by piece.
     pub(crate) fills_buffers: AtomicBool,
+    /// In its last step, each of its regions saved less than half of all.
+    pub(crate) is_a_small_part: AtomicBool,
+    /// What code outside the regions took of its bound, in its last step.
+    pub(crate) needed_outside: AtomicUsize,
     trust: Mutex<Trust>,
     printed: Mutex<BTreeSet<Warning>>,
 }
@@ -64,7 +68,12 @@ impl Check {
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Warning {
     BudgetUnmet,
+    FreesNothing,
+    KeepUnused,
+    NoRegion,
     NothingToOffload,
+    PeakUnknown,
+    PeakUnmet,
     UnseenWrite,
 }
 
@@ -89,6 +98,8 @@ impl SiteInfo {
                 layer_type,
                 place: format!("{}:{}", location.file(), location.line()),
                 fills_buffers: AtomicBool::new(false),
+                is_a_small_part: AtomicBool::new(false),
+                needed_outside: AtomicUsize::new(0),
                 trust: Mutex::new(Trust::Unchecked),
                 printed: Mutex::default(),
             }))

@@ -8,6 +8,7 @@ use tch_checkpoint_bridge::{self as bridge, benchmarks_convolutions, current_bac
 use super::context::{self, Activity, Guard, activity, with_context};
 use super::forward::{Forward, State};
 use crate::store::ledger::Ledger;
+use crate::store::usage::Stage;
 
 /// Gets the calling thread's ledger, the ledgers that backward reached, and whether it succeeded.
 pub(crate) type StepEnd = fn(&Arc<Ledger>, &[Arc<Ledger>], bool);
@@ -27,6 +28,9 @@ pub(super) fn reach(forward: &Arc<Forward>, state: &mut State) {
     let id = current_backward_id();
     if state.backward.replace(id) != Some(id) {
         forward.begin_backward(&mut state.tape);
+        if !state.tape.is_recording() {
+            forward.ledger.read_usage(0, Stage::Outside);
+        }
         note(&forward.ledger, Some(forward));
     }
 }
@@ -111,6 +115,7 @@ impl bridge::Backward for Backward {
             return Ok(());
         };
         on_step_end(&own, &ledgers, succeeded);
+        with_context(|context| context.observe_if_busy());
         let mut ledgers = ledgers.iter().filter(|_| succeeded);
         ledgers.try_for_each(|ledger| ledger.verdicts.poll())
     }

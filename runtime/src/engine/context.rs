@@ -10,7 +10,8 @@ use tch_checkpoint_policy::{Budget, Policy};
 use super::forward::Forward;
 use crate::base::operator::Operator;
 use crate::base::site::Check;
-use crate::plan::placement::{GroupId, inherit};
+use crate::plan::placement::{Position, inherit};
+use crate::store::bound::binds_an_accelerator;
 use crate::store::ledger::{Account, Ledger, Row};
 use crate::store::pool::Pool;
 
@@ -54,7 +55,7 @@ pub(crate) struct Region {
     pub(crate) ledger: Arc<Ledger>,
     pub(crate) row: Arc<Row>,
     pub(crate) policy: Arc<Policy>,
-    pub(crate) group: Option<GroupId>,
+    pub(crate) position: Option<Position>,
     pub(crate) check: Check,
 }
 
@@ -92,8 +93,10 @@ impl Context {
         pool
     }
 
-    fn observe_if_busy(&self) {
-        bridge::set_observing(!matches!(self.activity(), None | Some(Activity::Paused)));
+    /// Under a bound on an accelerator, the operators outside regions need room too.
+    pub(super) fn observe_if_busy(&self) {
+        let is_idle = matches!(self.activity(), None | Some(Activity::Paused));
+        bridge::set_observing(!is_idle || binds_an_accelerator());
     }
 }
 
@@ -133,7 +136,7 @@ pub(crate) fn open(region: Region) -> Guard {
     let pool = (policy.budget).and_then(|budget| with_context(|context| context.pool(budget)));
     let budget = pool.as_ref().map(|pool| pool.bytes.clone());
     let account = Account::open(region.ledger, region.row, budget);
-    (state.tape).begin_region((account, pool), policy, region.check, region.group);
+    (state.tape).begin_region((account, pool), policy, region.check, region.position);
     drop(state);
     begin(Activity::Recording(forward))
 }

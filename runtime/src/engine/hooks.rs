@@ -4,6 +4,7 @@ use tch_checkpoint_bridge::{self as bridge, Call, Kernel, RawTensor, Saved, Sche
 
 use super::backward::{Backward, StepEnd};
 use super::context::{Activity, activity, with_context};
+use super::foresight::make_room_for;
 use super::saved;
 use crate::base::fault::Fault;
 use crate::base::operator::{Operator, Role};
@@ -54,6 +55,7 @@ impl Kernel for Operator {
         if self.role == Role::Convolves && !call.device()?.is_cpu() {
             with_context(|context| context.has_convolved = true);
         }
+        make_room_for(self, call);
         let forward = match activity() {
             Some(Activity::Recording(forward)) => forward,
             Some(Activity::Intercepted(interceptor)) => return interceptor.observe(self, call),

@@ -2,6 +2,7 @@
 
 pub(crate) mod backward;
 pub(crate) mod context;
+mod foresight;
 mod forward;
 pub(crate) mod hooks;
 pub(crate) mod saved;

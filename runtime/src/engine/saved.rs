@@ -93,8 +93,8 @@ impl SavedValue {
         let state = &mut *self.forward.state.lock();
         backward::reach(&self.forward, state);
         let State { tape, replayer, .. } = state;
-        if let (account, true) = &tape.accounts[&self.id.0] {
-            account.row.figures.lock().is_compared = true;
+        if let Some(region) = tape.regions.get(&self.id.0).filter(|it| it.is_checked) {
+            region.account.row.figures.lock().is_compared = true;
         }
         let held = self.saver.0.held_for_savers();
         let is_replayed = held.is_none() && moved.is_none();

@@ -24,6 +24,8 @@ pub(crate) struct Value {
     /// Without one, the value comes from the store.
     pub(crate) producer: Option<OpId>,
     pub(crate) fate: Fate,
+    /// The first output of the last operator that read it.
+    pub(crate) last_read: ValueId,
     /// How many saved tensors stand for it.
     pub(crate) saved: u32,
     /// How many saved tensors, needed operators and other holders of its id depend on it.
@@ -64,6 +66,8 @@ pub(crate) struct Graph {
     pub(crate) spans: Spans,
     /// The value of each saved tensor that autograd still has, unless its storage is held for it.
     pub(crate) saved: IndexVec<SavedId, Option<ValueId>>,
+    /// The first value that was made after each was saved.
+    pub(crate) made_after: IndexVec<SavedId, ValueId>,
     /// For the owner of the values' bytes to drain.
     pub(crate) unneeded: Vec<Unneeded>,
     operands: Vec<ValueId>,
@@ -81,6 +85,7 @@ impl Graph {
             span,
             producer: None,
             fate: Fate::Unread,
+            last_read: self.values.next_idx(),
             saved: 0,
             needs: 1,
         })
@@ -98,6 +103,7 @@ impl Graph {
         for &operand in operands {
             self.retain(operand);
             self.note(operand, Fate::Read);
+            self.values[operand].last_read = self.values.next_idx();
             self.operands.push(operand);
         }
         let first_output = self.values.len();
@@ -117,6 +123,7 @@ impl Graph {
 
     pub(crate) fn add_saved(&mut self, span: SpanId, value: Option<ValueId>) -> SavedId {
         let saved = self.saved.push(None);
+        self.made_after.push(self.values.next_idx());
         self.spans[span].saved.push(saved);
         self.set_saved(saved, value);
         saved
@@ -151,6 +158,14 @@ impl Graph {
 
     pub(crate) fn outputs_of(&self, op: OpId) -> impl Iterator<Item = ValueId> + use<> {
         self.ops[op].outputs.clone().map(ValueId::new)
+    }
+
+    pub(crate) fn first_output(&self, op: OpId) -> ValueId {
+        ValueId::new(self.ops[op].outputs.start)
+    }
+
+    pub(crate) fn needs(&self, value: ValueId) -> u32 {
+        self.values[value].needs
     }
 
     pub(crate) fn is_needed(&self, value: ValueId) -> bool {

@@ -12,6 +12,8 @@ pub(crate) enum Run {
     Loop(u64),
     /// A whole method's calls since the last backward.
     Calls(SiteId),
+    /// All the regions of a forward that have a `peak`.
+    Bounded,
 }
 
 /// A layer's place in a run.
@@ -24,6 +26,13 @@ pub(crate) struct Position {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct GroupId(Run, usize);
+
+impl GroupId {
+    /// A `peak` chooses its own cuts, so it holds no boundary unless that is to be moved.
+    pub(crate) fn of_peak(policy: &Policy) -> Option<Self> {
+        (policy.peak.is_some() && !policy.offloads()).then_some(Self(Run::Bounded, 0))
+    }
+}
 
 impl Position {
     pub(crate) fn is_picked_by(self, policy: &Policy) -> bool {

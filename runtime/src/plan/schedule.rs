@@ -23,6 +23,8 @@ pub(crate) enum Action {
         frees: Values,
         /// The outputs that have a use.
         keeps: Values,
+        /// The outputs that something needs which the schedule has not counted.
+        wanted_later: Values,
     },
     /// Gives autograd the value that it asked for, fetching it if it comes from the store.
     Yield(ValueId),
@@ -63,8 +65,6 @@ impl Schedule {
         device: Device,
         reuse: Reuse<'_>,
     ) {
-        self.demands.resize(graph.values.len(), Demand::default());
-        self.is_due.resize(graph.ops.len(), false);
         let is_behind = |(span, by): &mut _| *by == device && graph.spans[*span].start > saved;
         let passed: SmallVec<[_; 4]> = self.entered.extract_if(.., is_behind).collect();
         let ancestry: SmallVec<[_; 4]> = graph.spans.ancestry(span).collect();
@@ -77,7 +77,7 @@ impl Schedule {
         (passed.into_iter()).for_each(|(span, _)| self.leave(graph, span));
     }
 
-    /// Makes the value of a saved tensor that backward has reached.
+    /// Makes the value of a saved tensor. Unless backward has reached it, nothing is kept on the way.
     pub(crate) fn request(&mut self, graph: &mut Graph, saved: SavedId, reuse: Reuse<'_>) {
         let value = match (self.claims.remove(&saved), graph.saved[saved]) {
             (Some(claimed), _) => claimed,
@@ -95,7 +95,15 @@ impl Schedule {
             let is_kept = |output: &ValueId| self.is_missing(*output);
             let keeps: Values = graph.outputs_of(op).filter(is_kept).collect();
             (keeps.iter()).for_each(|output| self.demands[*output].is_ready = true);
-            self.actions.push(Action::Run { op, frees, keeps });
+            let is_wanted_later =
+                |output: &ValueId| graph.needs(*output) > self.demands[*output].uses;
+            let wanted_later = graph.outputs_of(op).filter(is_wanted_later).collect();
+            self.actions.push(Action::Run {
+                op,
+                frees,
+                keeps,
+                wanted_later,
+            });
         }
         self.actions.push(Action::Yield(value));
         self.give_up(graph, value);
@@ -158,6 +166,8 @@ impl Schedule {
 
     /// Counts a use of a value, and of all that must be replayed for it.
     fn claim(&mut self, graph: &mut Graph, root: ValueId, reuse: Reuse<'_>) -> ValueId {
+        self.demands.resize(graph.values.len(), Demand::default());
+        self.is_due.resize(graph.ops.len(), false);
         graph.retain(root);
         let mut wanted = SmallVec::<[_; 16]>::from_slice(&[root]);
         while let Some(value) = wanted.pop() {

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use tch_checkpoint_bridge::Storage;
+use tch_checkpoint_policy::Budget;
 
 use super::tape::{Region, Source, Tape};
 use crate::base::fault::size;
@@ -118,7 +119,7 @@ impl Tape {
             let saved = budgeted
                 .regions
                 .iter()
-                .map(|span| &self.accounts[span].0.bytes);
+                .map(|span| &self.regions[span].account.bytes);
             let saved = saved.map(|bytes| bytes.of(Column::Saved)).sum();
             let forward = Forward::new(region.account.site().id, saved);
             budgeted.plan = budgeted.pool.plans.lock().visit(forward);
@@ -134,11 +135,11 @@ impl Tape {
             let first = regions
                 .first()
                 .filter(|_| least > pool.limit() && pool.survey.is_none());
-            let Some((account, _)) = first.map(|span| &self.accounts[span]) else {
+            let Some(account) = first.map(|span| &self.regions[span].account) else {
                 continue;
             };
             let saved = pool.bytes.of(Column::Saved).max(1);
-            let warning = format!(
+            let mut warning = format!(
                 "a budget of {} cannot be met at {}, so the step runs with the least: {} ({least} \
                  bytes, {}% of what the plain run saves), for the regions' inputs and what cannot \
                  be replayed; raise the budget, or add `group` or `offload`",
@@ -147,8 +148,10 @@ impl Tape {
                 size(least),
                 (1000.0 * least as f64 / saved as f64).ceil() / 10.0,
             );
-            account.site().warn_once(Warning::BudgetUnmet, &warning);
-            account.ledger.note(warning);
+            if let Budget::Bytes(number @ ..=100) = pool.budget {
+                warning += &format!("; a bare number is bytes, so did you mean \"{number}%\"?");
+            }
+            (account.ledger).warn(account.site(), Warning::BudgetUnmet, warning);
         }
     }
 
@@ -170,7 +173,7 @@ impl Tape {
             } else if pool.plans.lock().is_due(forward, &rooms) {
                 let models = models();
                 pool.plans.lock().make(forward, &models, rooms);
-                (self.accounts[first].0.ledger).note_planning(start.elapsed());
+                (self.regions[first].account.ledger).note_planning(start.elapsed());
             }
         }
     }
@@ -179,7 +182,7 @@ impl Tape {
     fn rooms(&self, budgeted: &Budgeted) -> (Vec<usize>, usize, usize) {
         let (mut rooms, mut saved, mut held) = (Vec::new(), 0, 0);
         for span in &budgeted.regions {
-            let bytes = &self.accounts[span].0.bytes;
+            let bytes = &self.regions[span].account.bytes;
             (saved, held) = (
                 saved + bytes.of(Column::Saved),
                 held + bytes.of(Column::Held),
@@ -187,7 +190,7 @@ impl Tape {
             // A percentage is enforced as forward goes, so early layers may not borrow from later
             // ones. An inner region's is enforced only with its outer one's.
             let is_inner = (self.graph.spans.ancestry(*span).skip(1))
-                .any(|outer| self.accounts.contains_key(&outer));
+                .any(|outer| self.regions.contains_key(&outer));
             let room = budgeted.pool.budget.limit(saved).saturating_sub(held);
             rooms.push(if is_inner && Some(span) != budgeted.regions.last() {
                 usize::MAX
@@ -208,6 +211,6 @@ impl Tape {
             _ => false,
         };
         let model = Model::of(&self.graph, span, is_held);
-        (turn(&self.accounts[&span].0), model)
+        (turn(&self.regions[&span].account), model)
     }
 }

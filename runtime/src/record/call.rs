@@ -41,8 +41,13 @@ impl Tape {
         if region.policy.offloads() {
             self.traffic.poll();
         }
+        self.cut();
         // A device that does not exist is for the operator to complain about.
-        let Some(device) = call.device().ok().filter(|_| !is_kept) else {
+        let device = call
+            .device()
+            .ok()
+            .inspect(|device| self.see_device(*device, call));
+        let Some(device) = device.filter(|_| !is_kept) else {
             return self.protect(operator, call, &[]).map(|()| Outcome::Skipped);
         };
         if operator.hides_draws_on(device) {
@@ -196,11 +201,13 @@ impl Tape {
             return Ok(());
         }
         let sizes = || outputs.iter().map(|(storage, _)| storage.bytes());
+        let cutter = self.cutter(device);
         let region = self.region();
-        let nanoseconds = region.keeping.as_ref().map_or(0, |_| {
+        let mut nanoseconds = 0;
+        if region.keeping.is_some() || cutter.is_some() {
             let layouts: SmallVec<[_; 4]> = recorded.layouts.iter().collect();
-            operator.nanoseconds(device, &layouts, sizes().sum())
-        });
+            nanoseconds = operator.nanoseconds(device, &layouts, sizes().sum());
+        }
         let span = region.span;
         let op = self.graph.add_op(span, nanoseconds, operands, sizes());
         self.calls.push(Some(recorded));
@@ -211,6 +218,9 @@ impl Tape {
                 has_gaps: *has_gaps,
                 ..Replayable::default()
             }));
+        }
+        if let Some(cutter) = cutter {
+            self.add_to_window(cutter, op, sizes().skip(writes.len()).sum());
         }
         let is_constant = operator.role == Role::Constant && !operator.writes && device.is_cpu();
         let constant = is_constant

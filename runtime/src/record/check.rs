@@ -94,7 +94,7 @@ impl Tape {
             Source::Replay(replayable) => Some(replayable.moment.as_ref()?.buffer.clone()),
             _ => None,
         });
-        if self.accounts.values().any(|(_, is_checked)| *is_checked) {
+        if self.regions.values().any(|region| region.is_checked) {
             (self.watched.held.drain().chain(alive)).for_each(|buffer| drop(buffer.verify()));
         }
     }

@@ -5,6 +5,7 @@ mod call;
 mod check;
 mod dropout;
 mod factory;
+mod peak;
 pub(crate) mod random;
 mod regions;
 mod repeats;
@@ -14,3 +15,4 @@ pub(crate) mod tape;
 mod writes;
 
 pub(crate) use self::call::Outcome;
+pub(crate) use self::peak::Cutter;

@@ -2,16 +2,17 @@
 
 use std::sync::Arc;
 
-use tch_checkpoint_policy::Policy;
+use tch_checkpoint_policy::{Keep, Policy};
 
-use super::tape::{Region, Source, Tape};
+use super::tape::{Recorded, Region, Source, Tape};
 use crate::base::operator::Keeper;
 use crate::base::site::Check;
 use crate::base::work;
 use crate::graph::{Fate, Kind};
-use crate::plan::placement::GroupId;
+use crate::plan::placement::{GroupId, Position, Run};
 use crate::store::ledger::Account;
 use crate::store::pool::Pool;
+use crate::store::usage::Stage;
 
 /// A tape with more saved tensors than this is left, once autograd has dropped most of them.
 const FEW_SAVED: usize = 256;
@@ -41,10 +42,19 @@ impl Tape {
         (account, pool): (Arc<Account>, Option<Arc<Pool>>),
         policy: Arc<Policy>,
         check: Check,
-        group: Option<GroupId>,
+        position: Option<Position>,
     ) {
         self.poll_watched();
         let parent = self.open.last().map(|region| region.span);
+        let is_bounded_already = self.policy().is_some_and(|outer| outer.peak.is_some());
+        let group = position.and_then(|position| position.group(&policy));
+        let group = group.or(GroupId::of_peak(&policy).filter(|_| !is_bounded_already));
+        if pool.is_some() || policy.peak.is_some() || policy.keep == Some(Keep::All) {
+            account.row.figures.lock().is_chosen = true;
+        }
+        if parent.is_none() {
+            account.ledger.read_usage(0, Stage::Forward(account.site()));
+        }
         let last = self.open.last().map_or(self.group, |region| region.group);
         let joined = last.filter(|(last, _)| Some(*last) == group);
         if parent.is_none() && joined.is_none() {
@@ -57,13 +67,22 @@ impl Tape {
 
         let parent = group.map(|(_, span)| span).or(parent);
         let span = self.graph.begin_span(parent, Kind::Region);
-        (self.accounts).insert(span, (account.clone(), check.is_full()));
+        let recorded = Recorded {
+            account: account.clone(),
+            is_checked: check.is_full(),
+            is_cut: false,
+        };
+        self.regions.insert(span, recorded);
+        let is_a_layer = position.is_some_and(|position| matches!(position.run, Run::Loop(_)));
+        let may_be_cut = parent.is_none() && !is_a_layer && pool.is_none() && !policy.offloads();
         let keeping = pool.map(|pool| self.begin_budgeted(pool, &account));
         self.open.push(Region {
             span,
             account,
             policy,
             check,
+            may_be_cut,
+            device: None,
             keeper: Keeper::default(),
             keeping,
             group: None,
@@ -84,6 +103,14 @@ impl Tape {
         }
         (self.traffic).end_region(&region.account, self.open.is_empty());
         self.end_budgeted(&region);
+        let kept = &region.keeper.matched;
+        if !kept.is_empty() {
+            region.account.row.figures.lock().kept.extend(kept);
+        }
+        match self.open.last_mut() {
+            Some(outer) => outer.keeper.matched.extend(kept),
+            None => region.account.ledger.read_usage(0, Stage::Outside),
+        }
     }
 
     /// Ends recording. `take_figures` runs when all is counted, and before anything is freed.
@@ -112,7 +139,7 @@ impl Tape {
                 && moment.buffer.stored().is_none()
                 && moment.storage().is_some()
             {
-                let (account, _) = &self.accounts[&value.span];
+                let account = &self.regions[&value.span].account;
                 account.row.figures.lock().retained_bytes += value.bytes;
             }
         }

@@ -101,6 +101,7 @@ impl Tape {
         if let Some(replayable) = self.replayable(old).filter(|_| is_overwritten) {
             (replayable.kept, replayable.moment) = (None, None);
             self.graph.note(old, Fate::Overwritten);
+            (self.cutters.iter()).for_each(|cutter| cutter.cache.lock().remove(old));
         }
         self.release(old);
     }
@@ -159,6 +160,7 @@ impl Tape {
 
     /// The outermost region or group has ended, and later ones will hold what they read of it.
     pub(super) fn forget_slots(&mut self) {
+        self.finish_windows();
         self.release_slots(|_| true);
         self.streams.clear();
         // A small region must not pay for clearing a large one's table.

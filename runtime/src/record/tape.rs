@@ -10,6 +10,7 @@ use tch_checkpoint_policy::Policy;
 
 use super::budget::{Budgeted, Keeping};
 use super::check::Watched;
+use super::peak::Cutter;
 use super::random::Randomness;
 use super::slots::Slot;
 use crate::base::operator::{Keeper, Operator};
@@ -31,8 +32,8 @@ pub(crate) struct Tape {
     pub(crate) sources: IndexVec<ValueId, Source>,
     /// Dropped when nothing needs the operator.
     pub(crate) calls: IndexVec<OpId, Option<Box<RecordedCall>>>,
-    /// With whether the region was checked.
-    pub(crate) accounts: FxHashMap<SpanId, (Arc<Account>, bool)>,
+    pub(crate) regions: FxHashMap<SpanId, Recorded>,
+    pub(crate) cutters: SmallVec<[Cutter; 1]>,
     pub(crate) traffic: Traffic,
     /// Outermost first.
     pub(super) open: Vec<Region>,
@@ -50,12 +51,24 @@ pub(crate) struct Tape {
     pub(super) is_closed: bool,
 }
 
+/// What backward knows of a region.
+pub(crate) struct Recorded {
+    pub(crate) account: Arc<Account>,
+    pub(crate) is_checked: bool,
+    /// It is replayed one segment at a time, from what a cache has.
+    pub(crate) is_cut: bool,
+}
+
 /// A region that is being recorded.
 pub(super) struct Region {
     pub(super) span: SpanId,
     pub(super) account: Arc<Account>,
     pub(super) policy: Arc<Policy>,
     pub(super) check: Check,
+    /// It may get cuts that no option asks for.
+    pub(super) may_be_cut: bool,
+    /// That of its last operator.
+    pub(super) device: Option<Device>,
     pub(super) keeper: Keeper,
     pub(super) keeping: Option<Keeping>,
     /// The group of the last region right inside it.
@@ -106,7 +119,10 @@ impl Tape {
     pub(crate) fn drop_unneeded(&mut self) {
         for unneeded in self.graph.unneeded.drain(..) {
             match unneeded {
-                Unneeded::Value(value) => self.sources[value] = Source::Unneeded,
+                Unneeded::Value(value) => {
+                    self.sources[value] = Source::Unneeded;
+                    (self.cutters.iter()).for_each(|cutter| cutter.cache.lock().remove(value));
+                }
                 Unneeded::Op(op) => self.calls[op] = None,
             }
         }

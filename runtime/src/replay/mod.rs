@@ -1,21 +1,21 @@
 //! Runs a schedule: gets each saved tensor's value from the store, from a survivor, or by replay.
 
+mod ready;
 mod run;
 
 use std::time::Instant;
 
 use index_vec::IndexSlice;
-use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 use tch_checkpoint_bridge::{Device, Storage};
 
+use self::ready::Ready;
 use crate::base::fault::Result;
 use crate::graph::{Graph, SavedId, SpanId, ValueId};
 use crate::plan::schedule::{Action, Schedule};
+use crate::record::Cutter;
 use crate::record::tape::{Source, Tape};
-
-/// The values that are made or fetched, and still have a use.
-type Ready = FxHashMap<ValueId, Storage>;
+use crate::store::usage::Stage;
 
 /// Backward's progress through one tape.
 #[derive(Default)]
@@ -33,10 +33,18 @@ impl Replayer {
         device: Device,
         is_replayed: bool,
     ) -> Result<Option<Storage>> {
+        let is_cut = tape.regions[&span].is_cut;
+        if is_cut {
+            tape.pass(saved);
+        }
         tape.traffic.prefetch(saved);
-        let (graph, sources, ready) = (&mut tape.graph, &tape.sources, &mut self.ready);
-        let reuse = &mut |graph: &Graph, value| reuse(graph, sources, value, ready);
-        self.schedule.reach(graph, (span, saved), device, reuse);
+        let (graph, ready) = (&mut tape.graph, &mut self.ready);
+        let stores = (&*tape.sources, &*tape.cutters);
+        let reuse = &mut |graph: &Graph, value| reuse(graph, stores, value, ready);
+        // A cache, unlike the schedule, can let go of what was replayed on the way.
+        if !is_cut {
+            self.schedule.reach(graph, (span, saved), device, reuse);
+        }
         match is_replayed {
             true => self.schedule.request(graph, saved, reuse),
             false => self.schedule.cancel(graph, saved),
@@ -46,6 +54,20 @@ impl Replayer {
             self.end(tape);
         }
         tape.drop_unneeded();
+        if !tape.is_recording() {
+            let cached = tape
+                .cutters
+                .iter()
+                .map(|cutter| cutter.cache.lock().replayed_bytes);
+            let account = &tape.regions[&span].account;
+            let yielded = outcome
+                .iter()
+                .flatten()
+                .filter(|storage| storage.is_unique());
+            let replayed =
+                cached.chain(yielded.map(Storage::bytes)).sum::<usize>() + self.ready.bytes();
+            (account.ledger).read_usage(replayed, Stage::Backward(account.site()));
+        }
         outcome
     }
 
@@ -61,7 +83,8 @@ impl Replayer {
     pub(crate) fn end(&mut self, tape: &mut Tape) {
         self.schedule.end(&mut tape.graph);
         self.schedule.actions.clear();
-        self.ready.clear();
+        self.ready = Ready::default();
+        tape.end_replay();
         tape.traffic.end_backward();
         tape.drop_unneeded();
     }
@@ -72,19 +95,34 @@ impl Replayer {
         let mut replayed = SmallVec::<[_; 16]>::new();
         for action in self.schedule.actions.drain(..) {
             match action {
-                Action::Run { op, frees, keeps } => {
+                Action::Run {
+                    op,
+                    frees,
+                    keeps,
+                    wanted_later,
+                } => {
                     let (runner, _) =
                         runner.get_or_insert_with(|| (run::Runner::default(), Instant::now()));
-                    let name = runner.run(tape, &mut self.ready, op, &frees, &keeps)?;
+                    let (name, outputs) = runner.run(tape, &mut self.ready, op, &frees)?;
+                    for (value, storage) in tape.graph.outputs_of(op).zip(outputs) {
+                        if tape.regions[&span].is_cut {
+                            tape.keep_replayed(value, &storage, wanted_later.contains(&value));
+                        }
+                        if keeps.contains(&value) {
+                            self.ready
+                                .insert(value, storage, tape.graph.values[value].bytes);
+                        }
+                    }
                     replayed.push((tape.graph.ops[op].span, name));
                 }
                 Action::Yield(value) => {
                     yielded = Some(run::hand_out(tape, &mut self.ready, value)?)
                 }
-                Action::Free(value) => drop(self.ready.remove(&value)),
+                Action::Free(value) => self.ready.remove(value),
             }
         }
-        let figures = |span| tape.accounts[&span].0.row.figures.lock();
+        tape.count_replayed(replayed.len());
+        let figures = |span| tape.regions[&span].account.row.figures.lock();
         if let Some((_, start)) = runner {
             figures(span).replay_time += start.elapsed();
         }
@@ -99,7 +137,7 @@ impl Replayer {
 /// Makes a value ready if its storage is alive and unchanged.
 fn reuse(
     graph: &Graph,
-    sources: &IndexSlice<ValueId, [Source]>,
+    (sources, cutters): (&IndexSlice<ValueId, [Source]>, &[Cutter]),
     value: ValueId,
     ready: &mut Ready,
 ) -> bool {
@@ -111,5 +149,9 @@ fn reuse(
         .as_ref()
         .and_then(|moment| moment.storage());
     let alive = alive.filter(|storage| storage.bytes() == graph.values[value].bytes);
-    alive.map(|storage| ready.insert(value, storage)).is_some()
+    // It is counted where it is kept.
+    let alive = alive.or_else(|| Tape::replayed(cutters, value));
+    alive
+        .map(|storage| ready.insert(value, storage, 0))
+        .is_some()
 }

@@ -6,7 +6,8 @@ use tch_checkpoint_bridge::{RawTensor, Replay, Storage};
 use super::Ready;
 use crate::base::fault::{Fault, Result};
 use crate::graph::{OpId, ValueId};
-use crate::record::tape::{Origin, RecordedCall, Source, Tape};
+use crate::record::tape::{Origin, Recorded, RecordedCall, Source, Tape};
+use crate::store::bound::{binds_an_accelerator, make_room_on_accelerator};
 use crate::store::buffer::Buffer;
 
 type Storages = SmallVec<[Storage; 4]>;
@@ -15,27 +16,36 @@ type Storages = SmallVec<[Storage; 4]>;
 pub(super) struct Runner(Replay);
 
 impl Runner {
-    /// Returns the operator's name.
+    /// Returns the operator's name, and its outputs.
     pub(super) fn run(
         &mut self,
         tape: &Tape,
         ready: &mut Ready,
         op: OpId,
         frees: &[ValueId],
-        keeps: &[ValueId],
-    ) -> Result<&'static str> {
+    ) -> Result<(&'static str, Storages)> {
         let call = (tape.calls[op].as_ref()).expect("a needed operator keeps its call");
         let mut run = || {
             let operands = operands(tape, ready, op, call)?;
-            frees.iter().for_each(|value| drop(ready.remove(value)));
-            let outputs = self.call(call, tape.graph.operands_of(op), operands)?;
-            for (value, storage) in tape.graph.outputs_of(op).zip(outputs) {
-                if keeps.contains(&value) {
-                    compare(tape, value, &storage, call.operator.name)?;
-                    ready.insert(value, storage);
-                }
+            frees.iter().for_each(|value| ready.remove(*value));
+            if let Some(stream) = call.stream.filter(|_| binds_an_accelerator()) {
+                let made = tape
+                    .graph
+                    .outputs_of(op)
+                    .map(|value| tape.graph.values[value].bytes);
+                let (layouts, made) = (Vec::from_iter(&call.layouts), made.sum());
+                let bytes = call.operator.most_bytes(&layouts, Some(made));
+                make_room_on_accelerator(
+                    stream.device,
+                    bytes,
+                    if call.operator.writes { 0 } else { made },
+                );
             }
-            Ok(call.operator.name)
+            let outputs = self.call(call, tape.graph.operands_of(op), operands)?;
+            for (value, storage) in tape.graph.outputs_of(op).zip(&outputs) {
+                compare(tape, value, storage, call.operator.name)?;
+            }
+            Ok((call.operator.name, outputs))
         };
         match call.stream {
             Some(stream) => stream.scope(run)?,
@@ -92,7 +102,7 @@ fn operands(tape: &Tape, ready: &mut Ready, op: OpId, call: &RecordedCall) -> Re
 
 /// A value that needs no operator to run, unless it is lost.
 fn fetch(tape: &Tape, ready: &mut Ready, value: ValueId) -> Result<Option<Storage>> {
-    if let Some(storage) = ready.get(&value) {
+    if let Some(storage) = ready.get(value) {
         return Ok(Some(storage.clone()));
     }
     let bytes = tape.graph.values[value].bytes;
@@ -107,7 +117,12 @@ fn fetch(tape: &Tape, ready: &mut Ready, value: ValueId) -> Result<Option<Storag
         }
         Source::Replay(_) | Source::Unneeded => unreachable!("the schedule counts every use"),
     };
-    Ok(storage.inspect(|storage| drop(ready.insert(value, storage.clone()))))
+    let added = if matches!(tape.sources[value], Source::Held(_)) {
+        0
+    } else {
+        bytes
+    };
+    Ok(storage.inspect(|storage| ready.insert(value, storage.clone(), added)))
 }
 
 /// A saved tensor's value, ready for this thread's stream.
@@ -131,7 +146,11 @@ fn compare(tape: &Tape, value: ValueId, storage: &Storage, operator: &'static st
     let Some(fingerprint) = &replayable.fingerprint else {
         return Ok(());
     };
-    let (account, is_checked) = &tape.accounts[&tape.graph.values[value].span];
+    let Recorded {
+        account,
+        is_checked,
+        ..
+    } = &tape.regions[&tape.graph.values[value].span];
     let blame = (account.site(), Fault::Differs { operator });
     fingerprint.compare(storage, blame, (*is_checked, &account.ledger.verdicts))
 }

@@ -1,14 +1,16 @@
 //! The ledger of a step: bytes are counted by charges, which live as long as the bytes do.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use parking_lot::Mutex;
+use tch_checkpoint_policy::Policy;
 
 use super::fingerprint::Verdicts;
-use crate::base::site::SiteInfo;
+use super::usage::{Known, Stage, Usage};
+use crate::base::site::{SiteInfo, Warning};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Column {
@@ -52,6 +54,13 @@ pub(crate) struct Figures {
     pub(crate) retained_bytes: usize,
     pub(crate) replayed: BTreeMap<&'static str, usize>,
     pub(crate) replay_time: Duration,
+    pub(crate) policy: Option<Arc<Policy>>,
+    /// The operators that `keep` matched.
+    pub(crate) kept: BTreeSet<&'static str>,
+    /// What it holds is the choice of `peak`, `budget` or `keep = "all"`, its own or inherited.
+    pub(crate) is_chosen: bool,
+    /// It was to move to the host what is there already.
+    pub(crate) is_on_host: bool,
     pub(crate) has_saved: bool,
     /// Backward has come through a region that was checked.
     pub(crate) is_compared: bool,
@@ -62,6 +71,8 @@ pub(crate) struct Figures {
 pub(crate) struct Ledger {
     /// Shared by all of the thread's steps.
     pub(crate) verdicts: Arc<Verdicts>,
+    pub(crate) bytes: Bytes,
+    pub(crate) usage: Mutex<Usage>,
     state: Mutex<State>,
 }
 
@@ -97,7 +108,7 @@ impl Ledger {
             Phase::Forward => self.clone(),
             _ => Arc::new(Self {
                 verdicts: self.verdicts.clone(),
-                state: Mutex::default(),
+                ..Self::default()
             }),
         }
     }
@@ -107,6 +118,7 @@ impl Ledger {
         let state = &mut *self.state.lock();
         // A forward whose graph was dropped leaves no trace.
         if (state.graphs.take_if(|graphs| graphs.strong_count() == 0)).is_some() {
+            *self.usage.lock() = Usage::default();
             for row in &state.rows {
                 let figures = &mut *row.figures.lock();
                 (figures.calls, figures.regions) = (0, 0);
@@ -143,6 +155,24 @@ impl Ledger {
         }
     }
 
+    /// Each step's report says it, and the terminal hears it once.
+    pub(crate) fn warn(&self, site: &SiteInfo, kind: Warning, warning: String) {
+        site.warn_once(kind, &warning);
+        self.note(warning);
+    }
+
+    /// Reads the device's memory, of which replay has `replayed` bytes, as the step enters `stage`.
+    pub(crate) fn read_usage(&self, replayed: usize, stage: Stage) {
+        let kept = self.bytes.of(Column::Kept);
+        let known = Known {
+            held: self.bytes.of(Column::Held) + kept,
+            kept,
+            replayed,
+            saved: self.bytes.of(Column::Saved),
+        };
+        self.usage.lock().read(known, stage);
+    }
+
     pub(crate) fn note_planning(&self, time: Duration) {
         self.state.lock().notes.planning_time += time;
     }
@@ -153,6 +183,7 @@ impl Ledger {
         if std::mem::replace(&mut state.phase, Phase::Backward) == Phase::Backward {
             return;
         }
+        self.usage.lock().set_in_force(true);
         for row in &state.rows {
             let figures = &mut *row.figures.lock();
             figures.saved_bytes = row.bytes.of(Column::Saved);
@@ -165,6 +196,8 @@ impl Ledger {
     pub(crate) fn end_backward(&self) -> (Vec<(&'static SiteInfo, Figures)>, Notes) {
         let state = &mut *self.state.lock();
         state.phase = Phase::Ended;
+        self.read_usage(0, Stage::Outside);
+        self.usage.lock().set_in_force(false);
         let rows = state.rows.iter().map(|row| {
             let figures = &mut *row.figures.lock();
             let taken = Figures {
@@ -223,7 +256,7 @@ impl Account {
     }
 
     fn totals(&self, column: Column) -> impl Iterator<Item = &AtomicUsize> {
-        let totals = [&self.bytes, &self.row.bytes].into_iter();
+        let totals = [&self.bytes, &self.row.bytes, &self.ledger.bytes].into_iter();
         (totals.chain(self.budget.as_deref())).map(move |bytes| &bytes.0[column as usize])
     }
 }

@@ -1,7 +1,10 @@
 //! Where held values live, and the one ledger that counts them.
 
+pub(crate) mod bound;
 pub(crate) mod buffer;
+pub(crate) mod cache;
 pub(crate) mod fingerprint;
+mod gauge;
 mod held;
 pub(crate) mod ledger;
 pub(crate) mod mask;
@@ -10,4 +13,7 @@ mod place;
 pub(crate) mod pool;
 pub(crate) mod stored;
 pub(crate) mod traffic;
+pub(crate) mod usage;
 pub(crate) mod writes;
+
+pub(crate) use self::place::spill_folder;

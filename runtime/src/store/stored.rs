@@ -68,6 +68,12 @@ impl Stored {
         matches!(&*self.state.lock(), State::Here(storage, _) if !storage.is_unique())
     }
 
+    /// As `is_shared`, for an allocation that this thread may be making under the lock.
+    pub(super) fn is_in_use(&self) -> bool {
+        let state = self.state.try_lock();
+        state.is_none_or(|state| matches!(&*state, State::Here(it, _) if !it.is_unique()))
+    }
+
     pub(crate) fn is_away(&self) -> bool {
         matches!(*self.state.lock(), State::Away(_))
     }
@@ -115,10 +121,12 @@ impl Stored {
         }
     }
 
-    pub(super) fn prefetch(&self) {
+    /// `before` runs if there is anything to fetch.
+    pub(super) fn prefetch(&self, before: impl FnOnce()) {
         if let State::Away(away) = &mut *self.state.lock()
             && away.resident.is_none()
         {
+            before();
             let charge = away.charge.account.charge(Column::Held, self.bytes);
             away.resident = Some((away.fetch(), charge));
         }

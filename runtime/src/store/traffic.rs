@@ -9,6 +9,7 @@ use std::sync::{Arc, Weak};
 use rustc_hash::FxHashMap;
 use tch_checkpoint_policy::Offload;
 
+use super::bound::make_room;
 use super::ledger::{Account, Column};
 use super::place::Route;
 use super::stored::Stored;
@@ -172,7 +173,9 @@ impl Traffic {
         let passed = before.into_iter().chain(departed).filter(is_passed);
         (passed.filter_map(|old| old.upgrade())).for_each(|old| old.vacate());
         self.departures.bytes_in_flight = 0;
-        (wanted.iter().filter_map(Weak::upgrade)).for_each(|stored| stored.prefetch());
+        for stored in wanted.iter().filter_map(Weak::upgrade) {
+            stored.prefetch(|| make_room(stored.device, stored.bytes));
+        }
     }
 }
 
@@ -232,8 +235,10 @@ fn route(stored: &Stored, account: &Account, place: Offload) -> Option<Route> {
              use `offload = \"disk\"`",
             site.place
         );
-        site.warn_once(Warning::NothingToOffload, &warning);
-        account.ledger.note(warning);
+        account
+            .ledger
+            .warn(site, Warning::NothingToOffload, warning);
+        account.row.figures.lock().is_on_host = true;
     }
     Route::new(place, stored.device.current_stream().ok()?)
 }

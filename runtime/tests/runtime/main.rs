@@ -1,5 +1,6 @@
 //! The runtime's tests, in one binary because each one links libtorch.
 
+mod advice;
 mod aliasing;
 mod budget;
 
@@ -13,6 +14,7 @@ mod late_writes;
 mod lifetime;
 mod nesting;
 mod offload;
+mod peak;
 mod policies;
 mod programs;
 mod raw_writes;

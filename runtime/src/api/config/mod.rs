@@ -9,20 +9,21 @@ mod rule;
 mod unmatched;
 
 use std::fmt::Display;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::{Arc, Once};
 
 use tch_checkpoint_bridge as bridge;
-use tch_checkpoint_policy::{Keep, Policy, PolicyOption};
+use tch_checkpoint_policy::{Keep, Offload, Policy, PolicyOption};
 
 pub(crate) use self::active::{Stamp, apply, stamp};
 #[cfg(feature = "clap")]
 pub use self::args::CheckpointArgs;
 pub use self::rule::Rule;
 pub(crate) use self::unmatched::unmatched_rules;
-use crate::base::fault::ConfigError;
+use crate::base::fault::{ConfigError, warn};
 use crate::base::operator::{Operator, check_operator_names};
 use crate::base::site::SiteInfo;
+use crate::store::spill_folder;
 
 /// Defaults for every site, and ordered rules for some. It overrides the options in the source.
 ///
@@ -131,6 +132,13 @@ pub(crate) fn check_policy(origin: impl Display, policy: &Policy) -> Result<(), 
     policy
         .check()
         .map_err(|error| ConfigError::new(&origin, error))?;
+    if policy.offload == Some(Offload::Disk) && !spill_folder().is_dir() {
+        static WARNING: Once = Once::new();
+        let folder = spill_folder();
+        WARNING.call_once(|| warn(&format!(
+            "{origin}: `offload = \"disk\"` will fail, as there is no folder {}; make it, or set \
+             TCH_CHECKPOINT_SPILL_DIR to another", folder.display())));
+    }
     let Some(Keep::Operators(names)) = &policy.keep else {
         return Ok(());
     };

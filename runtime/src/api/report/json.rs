@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::{Report, SiteReport};
+use super::{PeakReport, Report, SiteReport};
 
 impl Report {
     /// One line of JSON with the same field names, but `_seconds` for `_time`.
@@ -10,11 +10,24 @@ impl Report {
         let sites: Vec<_> = self.sites.iter().map(site).collect();
         let report = json!({
             "sites": sites,
+            "peak": self.peak.as_ref().map(peak),
             "planning_seconds": self.planning_time.as_secs_f64(),
             "warnings": self.warnings,
         });
         report.to_string()
     }
+}
+
+fn peak(peak: &PeakReport) -> Value {
+    json!({
+        "bytes": peak.bytes,
+        "when": peak.when,
+        "held_bytes": peak.held_bytes,
+        "replay_bytes": peak.replay_bytes,
+        "gradient_bytes": peak.gradient_bytes,
+        "outside_bytes": peak.outside_bytes,
+        "plain_bytes": peak.plain_bytes,
+    })
 }
 
 fn site(site: &SiteReport) -> Value {

@@ -1,11 +1,13 @@
 //! Where a step's memory went, and what its replay cost.
 
 mod json;
+mod peak;
 mod table;
 
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+pub use self::peak::PeakReport;
 use crate::base::site::SiteInfo;
 use crate::store::ledger::{Figures, Notes};
 
@@ -15,6 +17,8 @@ use crate::store::ledger::{Figures, Notes};
 pub struct Report {
     /// The sites, in the order that forward first reached them.
     pub sites: Vec<SiteReport>,
+    /// The most memory that the step added, unless its device keeps no figures.
+    pub peak: Option<PeakReport>,
     /// The time that budgets spent on planning, which most steps do not do.
     pub planning_time: Duration,
     /// What deserves the user's attention.
@@ -53,7 +57,18 @@ pub struct SiteReport {
 
 impl Report {
     /// Adds one thread's step.
-    pub(super) fn add(&mut self, rows: Vec<(&'static SiteInfo, Figures)>, notes: Notes) {
+    pub(super) fn add(
+        &mut self,
+        rows: Vec<(&'static SiteInfo, Figures)>,
+        notes: Notes,
+        peak: Option<PeakReport>,
+    ) {
+        self.peak = self
+            .peak
+            .take()
+            .into_iter()
+            .chain(peak)
+            .max_by_key(|peak| peak.bytes);
         self.planning_time += notes.planning_time;
         self.warnings.extend(notes.warnings);
         for (site, figures) in rows.into_iter().filter(|(_, figures)| figures.calls > 0) {

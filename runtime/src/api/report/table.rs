@@ -9,7 +9,7 @@ const HEADINGS: [&str; 8] = [
     "site",
     "type",
     "regions",
-    "saved",
+    "plain holds",
     "held",
     "offloaded",
     "replayed",
@@ -49,6 +49,21 @@ impl fmt::Display for Report {
                     false => format!("{cell:>0$}", width(column)),
                 });
             writeln!(f, "{}", cells.collect::<Vec<_>>().join("  "))?;
+        }
+        for site in self.sites.iter().filter(|site| site.replayed_operators > 0) {
+            let mut counts = Vec::from_iter(&site.replayed_by_name);
+            counts.sort_by_key(|(_, count)| std::cmp::Reverse(**count));
+            let counts =
+                Vec::from_iter(counts.iter().map(|(name, count)| format!("{count} {name}")));
+            writeln!(f, "{} replayed: {}", site.name, counts.join(", "))?;
+        }
+        if let Some(peak) = &self.peak {
+            writeln!(f, "peak: {peak}")?;
+            writeln!(
+                f,
+                "the plain run's would be about {}",
+                size(peak.plain_bytes)
+            )?;
         }
         self.warnings
             .iter()

@@ -83,6 +83,9 @@ impl Turn {
         let (site, policy) = policy::resolve(&self.site, self.layer_type, given)?;
         let ledger = context::ledger();
         let (row, calls) = ledger.enter(site);
+        if calls == 0 {
+            row.figures.lock().policy = policy.as_ref().ok().cloned();
+        }
         let position = match self.counting {
             Counting::Lone => None,
             Counting::SinceBackward => Some(Position {
@@ -100,7 +103,7 @@ impl Turn {
         Some(policy.map(|policy| Region {
             ledger,
             row,
-            group: position.and_then(|position| position.group(&policy)),
+            position,
             policy,
             check: match mode() {
                 Mode::Verify => Check::Verify,

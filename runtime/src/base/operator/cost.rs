@@ -52,6 +52,24 @@ impl Arithmetic {
         }
     }
 
+    pub(super) fn most_bytes(self, operands: &[&Layout], results: Option<usize>) -> usize {
+        let read = operands.iter().map(|layout| layout.bytes());
+        let read = read.fold(0, usize::saturating_add);
+        let channels =
+            |operand: usize, dim| Some(*operands.get(operand)?.sizes().get(dim)? as usize);
+        let results = results.unwrap_or_else(|| match (self, channels(0, 1), channels(1, 0)) {
+            (Self::Convolution, Some(inputs @ 1..), Some(outputs)) => {
+                (operands[0].bytes() / inputs * outputs).max(read)
+            }
+            _ => read,
+        });
+        // These kernels take workspaces, or copies of their operands in another layout.
+        match self {
+            Self::Convolution | Self::Attention | Self::Recurrence => results.saturating_add(read),
+            Self::Product(_) | Self::Elementwise(_) => results,
+        }
+    }
+
     pub(super) fn nanoseconds(self, device: Device, operands: &[&Layout], made: usize) -> u64 {
         let mut rates = if device.is_cpu() { CPU } else { ACCELERATOR };
         let item_size = operands.first().map_or(4, |layout| layout.item_size());

@@ -1,6 +1,6 @@
 //! Which operators the `keep` option names.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use parking_lot::Mutex;
 use tch_checkpoint_policy::{Keep, closest};
@@ -72,12 +72,14 @@ impl Class {
 #[derive(Default)]
 pub(crate) struct Keeper {
     matmuls: usize,
+    pub(crate) matched: BTreeSet<&'static str>,
 }
 
 impl Keeper {
     pub(crate) fn keeps(&mut self, keep: &Keep, operator: &Operator) -> bool {
-        match (keep, operator.class) {
-            (Keep::All, _) | (Keep::Matmul, Class::Matmul) => true,
+        let is_kept = match (keep, operator.class) {
+            (Keep::All, _) => return true,
+            (Keep::Matmul, Class::Matmul) => true,
             (Keep::AlternateMatmul, Class::Costly) => true,
             (Keep::AlternateMatmul, Class::Matmul) => {
                 self.matmuls += 1;
@@ -85,6 +87,10 @@ impl Keeper {
             }
             (Keep::Operators(names), _) => names.iter().any(|name| name == operator.name),
             _ => false,
+        };
+        if is_kept {
+            self.matched.insert(operator.name);
         }
+        is_kept
     }
 }

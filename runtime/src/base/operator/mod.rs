@@ -174,6 +174,11 @@ impl Operator {
             && device.is_cpu()
     }
 
+    /// A generous guess at what a call allocates, given its results' size if that is known.
+    pub(crate) fn most_bytes(&self, operands: &[&Layout], results: Option<usize>) -> usize {
+        self.arithmetic.most_bytes(operands, results)
+    }
+
     /// The modelled time of a call that makes `made` bytes.
     pub(crate) fn nanoseconds(&self, device: Device, operands: &[&Layout], made: usize) -> u64 {
         self.arithmetic.nanoseconds(device, operands, made)

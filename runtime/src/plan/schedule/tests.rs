@@ -32,7 +32,9 @@ impl Follower {
         let is_stored = |value: &ValueId| graph.values[*value].producer.is_none();
         for action in self.schedule.actions.drain(..) {
             let (reads, frees, keeps) = match action {
-                Action::Run { op, frees, keeps } => {
+                Action::Run {
+                    op, frees, keeps, ..
+                } => {
                     self.runs.push(op);
                     (
                         graph.operands_of(op).to_vec(),

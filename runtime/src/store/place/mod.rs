@@ -9,6 +9,7 @@ mod worker;
 use tch_checkpoint_bridge::{Storage, Stream};
 use tch_checkpoint_policy::Offload;
 
+pub(crate) use self::spill::spill_folder;
 pub(super) use self::transfer::Transfer;
 pub(super) use self::worker::Job;
 use crate::base::fault::Result;

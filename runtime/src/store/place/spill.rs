@@ -108,10 +108,14 @@ fn reserve(bytes: u64) -> Result<(Arc<SpillFile>, u64)> {
     Ok((file, start))
 }
 
+pub(crate) fn spill_folder() -> PathBuf {
+    let chosen = env::var_os("TCH_CHECKPOINT_SPILL_DIR").filter(|folder| !folder.is_empty());
+    chosen.map_or_else(env::temp_dir, PathBuf::from)
+}
+
 impl SpillFile {
     fn create() -> Result<Self> {
-        let chosen = env::var_os("TCH_CHECKPOINT_SPILL_DIR").filter(|folder| !folder.is_empty());
-        let folder = chosen.map_or_else(env::temp_dir, PathBuf::from);
+        let folder = spill_folder();
         let file =
             tempfile::tempfile_in(&folder).map_err(|error| cannot_write(folder.clone(), &error))?;
         // Some file systems have no permissions, and the lack of a name protects it there too.

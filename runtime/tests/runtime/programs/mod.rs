@@ -11,11 +11,12 @@ use std::cell::Cell;
 
 use proptest::prelude::*;
 use proptest::test_runner::{RngSeed, TestCaseResult, TestRunner};
-use tch_checkpoint::{Mode, Policy, set_mode};
+use tch_checkpoint::{Mode, Peak, Policy, set_mode};
 
 use self::allowance::allowance;
 use self::habits::Conduct;
 use self::machine::{Outcome, Sites};
+use self::operators::BYTES;
 use self::syntax::{Statement, policies, programs};
 use crate::support::*;
 
@@ -76,6 +77,32 @@ fn check_report(mode: Mode, run: &Run) -> TestCaseResult {
 #[test]
 fn they_equal_their_plain_run_and_the_report_equals_the_allocator() {
     for_each_step(1, &policies(), |_, mode, run| check_report(mode, run));
+}
+
+#[test]
+fn a_peak_is_exceeded_only_with_a_warning() {
+    let (met, unmet) = (Cell::new(0), Cell::new(0));
+    for (seed, tensors) in [(3, 8), (4, 11)] {
+        let limit = tensors * BYTES;
+        let policy = Policy::new().peak(Peak::Bytes(limit as u64));
+        for_each_step(seed, &[policy], |_, _, run| {
+            let Some(peak) = &run.report.peak else {
+                return Ok(());
+            };
+            let is_met = run.warnings_with("cannot be met").is_empty();
+            prop_assert_eq!(is_met, peak.bytes <= limit);
+            // The meter also counts the two registers that come before the first region.
+            prop_assert!(
+                !is_met || run.peak <= limit + 2 * BYTES,
+                "{} of {limit}",
+                run.peak
+            );
+            let count = if is_met { &met } else { &unmet };
+            count.set(count.get() + 1);
+            Ok(())
+        });
+    }
+    assert!(met.get() > 100 && unmet.get() > 100, "{met:?}, {unmet:?}");
 }
 
 #[test]

@@ -2,7 +2,7 @@
 
 use proptest::prelude::*;
 use proptest::sample::select;
-use tch_checkpoint::{Budget, Group, Keep, Policy};
+use tch_checkpoint::{Budget, Group, Keep, Peak, Policy};
 
 use super::habits::Habit;
 use super::operators::{BYTES, Factory, Operator, View, Write};
@@ -35,6 +35,8 @@ pub(super) fn policies() -> Vec<Policy> {
         budget(Budget::Percent(60.0))
             .group(Group::Layers(2))
             .keep(Keep::Matmul),
+        Policy::new().peak(Peak::Bytes(1 << 30)),
+        Policy::new().peak(Peak::Bytes(16 * BYTES as u64)),
     ]
 }
 

@@ -68,10 +68,10 @@ fn the_loss_head_is_most_of_that_peak_unless_it_is_tiled() {
 }
 
 #[test]
-fn one_region_around_all_layers_saves_little() {
+fn one_region_around_all_layers_gets_cuts() {
     on_dry_cuda(|| {
         let llama = llama(8192);
-        check(49.6, 456.4, || {
+        check(8.6, 423.0, || {
             let (input, blocks) = (llama.embed(), llama.blocks.iter());
             checkpoint(|| blocks.fold(input, |hidden, block| block.forward(&hidden)))
                 .sum(Kind::Float)

@@ -6,6 +6,7 @@ mod llama;
 mod offload;
 mod operators;
 mod out_of_memory;
+mod peak;
 mod programs;
 mod replay;
 mod stack;

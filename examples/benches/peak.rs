@@ -1,0 +1,129 @@
+//! What `peak` costs on models with one region, and what the process takes from the system.
+//!
+//! `cargo bench --workspace --bench peak -- [NAME]`
+
+use std::process::Command;
+use std::time::Duration;
+use std::{env, fs};
+
+use anyhow::{Context, Result, ensure};
+use tch::nn::{ModuleT, VarStore};
+use tch::{Device, Kind, Tensor};
+use tch_checkpoint::{Config, Peak, Policy, checkpoint, checkpoint_with};
+use tch_checkpoint_examples::step::{Cost, mebibytes};
+use tch_checkpoint_examples::transformer::Block;
+use tch_checkpoint_examples::whole::{CASES, Case};
+
+const ROUNDS: usize = 7;
+const CHILD: &str = "--one-process";
+
+fn main() -> Result<()> {
+    let arguments: Vec<_> = env::args().skip(1).filter(|it| it != "--bench").collect();
+    if arguments.iter().any(|argument| argument == CHILD) {
+        return one_process();
+    }
+    let is_wanted = |name: &str| arguments.iter().all(|part| name.contains(part));
+    println!("| Model | Plain peak, MiB | `peak` | Measured | Time | Target | No option | Time |");
+    for case in CASES.iter().filter(|case| is_wanted(case.name)) {
+        one_region(case)?;
+    }
+    if is_wanted("process") {
+        processes()?;
+    }
+    Ok(())
+}
+
+fn median(mut values: Vec<f64>) -> f64 {
+    values.sort_by(f64::total_cmp);
+    values[values.len() / 2]
+}
+
+/// Each round times the three variants in turn, each with a model of its own.
+fn one_region(case: &Case) -> Result<()> {
+    let [plain, bounded, unbounded] = [case.build()?, case.build()?, case.build()?];
+    let plain_step = || Cost::of_training(&plain.0, &plain.1).1;
+    let plain_peak = plain_step().peak;
+    let policy = Policy::new().peak(Peak::Bytes((plain_peak * case.percent / 100) as u64));
+    let round = |_| {
+        let bounded = Cost::of_training(&bounded.0, || checkpoint_with(&policy, &bounded.1));
+        let plain = plain_step();
+        let unbounded = Cost::of_training(&unbounded.0, || checkpoint(&unbounded.1));
+        [bounded.1, unbounded.1].map(|cost| (cost.peak, cost.time.div_duration_f64(plain.time)))
+    };
+    let rounds: Vec<_> = (0..=ROUNDS).map(round).collect();
+    let [bounded, unbounded] = [0, 1].map(|variant| {
+        let peak = rounds
+            .iter()
+            .map(|round| round[variant].0)
+            .max()
+            .unwrap_or(0);
+        let time = median(rounds[1..].iter().map(|round| round[variant].1).collect());
+        format!(
+            "{:.1}% | {time:.2}",
+            100.0 * peak as f64 / plain_peak as f64
+        )
+    });
+    let (name, plain_peak, percent) = (case.name, mebibytes(plain_peak), case.percent);
+    println!(
+        "| {name} | {plain_peak:.0} | {percent}% | {bounded} | {} | {unbounded} |",
+        case.most_time
+    );
+    Ok(())
+}
+
+fn processes() -> Result<()> {
+    const VARIANTS: [(&str, &str); 3] = [
+        ("Plain", "off"),
+        ("Every layer, without the pool", "no_pool"),
+        ("Every layer", "on"),
+    ];
+    let mut samples = VARIANTS.map(|_| (Vec::new(), Vec::new()));
+    for _ in 0..3 {
+        for ((_, switch), (peaks, times)) in VARIANTS.iter().zip(&mut samples) {
+            let mut child = Command::new(env::current_exe()?);
+            let output = child.arg(CHILD).env("TCH_CHECKPOINT", switch).output()?;
+            ensure!(output.status.success(), "the process for `{switch}` failed");
+            let (peak, time): (f64, f64) = serde_json::from_slice(&output.stdout)?;
+            peaks.push(peak);
+            times.push(time);
+        }
+    }
+    let medians = samples.map(|(peaks, times)| (median(peaks), median(times)));
+    println!("\n| 24 transformer layers | Process peak, MiB | Time |");
+    for ((name, _), (peak, time)) in VARIANTS.iter().zip(medians) {
+        println!("| {name} | {peak:.0} | {:.2} |", time / medians[0].1);
+    }
+    Ok(())
+}
+
+/// Prints what four steps add to the resident size, and the time of the fastest.
+fn one_process() -> Result<()> {
+    let variables = VarStore::new(Device::Cpu);
+    let layers =
+        Vec::from_iter((0..24).map(|index| Block::new(&(variables.root() / index), 256, 4)));
+    let input = Tensor::randn([8, 256, 256], (Kind::Float, Device::Cpu));
+    let step = |input: &Tensor| {
+        let forward = || {
+            let layer = |x: Tensor, layer: &Block| checkpoint(|| layer.forward_t(&x, true));
+            layers.iter().fold(input.shallow_clone(), layer).mean(None)
+        };
+        Cost::of_training(&variables, forward).1.time
+    };
+    // This allocates the gradients, and loads the kernels' code.
+    Config::off().scope(|| step(&input.narrow(0, 0, 1).narrow(1, 0, 8)))?;
+    let before = resident_mebibytes("VmRSS:")?;
+    let time = (0..4).map(|_| step(&input)).min().unwrap_or(Duration::ZERO);
+    println!(
+        "[{}, {}]",
+        resident_mebibytes("VmHWM:")? - before,
+        time.as_secs_f64()
+    );
+    Ok(())
+}
+
+fn resident_mebibytes(name: &str) -> Result<f64> {
+    let status = fs::read_to_string("/proc/self/status")?;
+    let line = status.lines().find_map(|line| line.strip_prefix(name));
+    let kibibytes = line.context("no resident size")?.trim_end_matches("kB");
+    Ok(kibibytes.trim().parse::<f64>()? / 1024.0)
+}

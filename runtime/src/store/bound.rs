@@ -1,0 +1,185 @@
+//! A bound on a step's peak, which holds by evicting before each allocation.
+
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
+use std::sync::{Arc, Weak};
+
+use parking_lot::Mutex;
+use smallvec::SmallVec;
+use tch_checkpoint_bridge::{Device, Storage, unobserved};
+
+use super::cache::Cache;
+use super::gauge::Gauge;
+
+/// An accelerator's allocations are foreseen, and this share of the bound is left for the misses.
+const UNFORESEEN_SHARE: usize = 64;
+
+/// A smaller result fits into the margin, or into any hole.
+const SMALLEST_TRIAL: usize = 1 << 20;
+
+/// How many bounds are in force on the CPU, and how many elsewhere.
+static IN_FORCE: [AtomicUsize; 2] = [AtomicUsize::new(0), AtomicUsize::new(0)];
+static BOUNDS: Mutex<Vec<Weak<Bound>>> = Mutex::new(Vec::new());
+/// Oldest first. Any step may evict from any of them.
+static CACHES: Mutex<Vec<(Device, Weak<Mutex<Cache>>)>> = Mutex::new(Vec::new());
+
+pub(crate) struct Bound {
+    pub(crate) device: Device,
+    /// What the step may add.
+    pub(crate) limit: usize,
+    /// The limit, or more once that has proved too little.
+    room: AtomicUsize,
+    highest: AtomicUsize,
+    /// The most that an accelerator needed beside its caches, since this was last taken.
+    foreseen: AtomicUsize,
+    gauge: Mutex<Gauge>,
+    is_in_force: AtomicBool,
+}
+
+impl Bound {
+    pub(super) fn new(gauge: Gauge, limit: usize) -> Arc<Self> {
+        let bound = Arc::new(Self {
+            device: gauge.device,
+            limit,
+            room: AtomicUsize::new(limit),
+            highest: AtomicUsize::new(0),
+            foreseen: AtomicUsize::new(0),
+            gauge: Mutex::new(gauge),
+            is_in_force: AtomicBool::new(false),
+        });
+        bound.set_in_force(true);
+        let bounds = &mut *BOUNDS.lock();
+        bounds.retain(|bound| bound.strong_count() > 0);
+        bounds.push(Arc::downgrade(&bound));
+        bound
+    }
+
+    pub(super) fn set_in_force(&self, is_in_force: bool) {
+        let count = &IN_FORCE[usize::from(!self.device.is_cpu())];
+        match (self.is_in_force.swap(is_in_force, Relaxed), is_in_force) {
+            (false, true) => count.fetch_add(1, Relaxed),
+            (true, false) => count.fetch_sub(1, Relaxed),
+            _ => 0,
+        };
+    }
+
+    pub(crate) fn room(&self) -> usize {
+        self.room.load(Relaxed)
+    }
+
+    /// The most that the step has added.
+    pub(crate) fn highest(&self) -> usize {
+        self.observe(0);
+        self.highest.load(Relaxed)
+    }
+
+    pub(super) fn take_foreseen(&self) -> usize {
+        self.foreseen.swap(0, Relaxed)
+    }
+
+    /// Evicts what only saves time until `bytes` are left for later.
+    pub(crate) fn leave_room(&self, bytes: usize) {
+        while self.is_short_of(bytes) && evict_spare(self.device) {}
+    }
+
+    /// Replay has run in circles for lack of memory, so the step takes more.
+    pub(crate) fn widen(&self) {
+        let room = self.room();
+        self.room.store(room.saturating_add(room / 4 + 1), Relaxed);
+    }
+
+    /// Whether `bytes` more would not fit.
+    fn is_short_of(&self, bytes: usize) -> bool {
+        let margin = if self.device.is_cpu() {
+            0
+        } else {
+            self.limit / UNFORESEEN_SHARE
+        };
+        self.gauge.lock().added(bytes + margin) > self.room()
+    }
+
+    /// A peak that could not be avoided is room for the rest of the step.
+    fn observe(&self, coming: usize) {
+        let mut gauge = self.gauge.lock();
+        let added = if self.device.is_cpu() {
+            gauge.added(coming)
+        } else {
+            gauge.read()
+        };
+        if !self.device.is_cpu() {
+            let cached = caches(self.device)
+                .iter()
+                .map(|cache| cache.lock().bytes)
+                .sum();
+            self.foreseen
+                .fetch_max(gauge.added(coming).saturating_sub(cached), Relaxed);
+        }
+        self.highest.fetch_max(added, Relaxed);
+        self.room.fetch_max(added, Relaxed);
+    }
+}
+
+impl Drop for Bound {
+    fn drop(&mut self) {
+        self.set_in_force(false);
+    }
+}
+
+/// A cache from which allocations on `device` evict.
+pub(crate) fn new_cache(device: Device) -> Arc<Mutex<Cache>> {
+    let (cache, caches) = (Arc::default(), &mut *CACHES.lock());
+    caches.retain(|(_, cache)| cache.strong_count() > 0);
+    caches.push((device, Arc::downgrade(&cache)));
+    cache
+}
+
+/// Whether each operator must first [make room](make_room), as only the CPU's allocator does itself.
+pub(crate) fn binds_an_accelerator() -> bool {
+    IN_FORCE[1].load(Relaxed) > 0
+}
+
+/// Evicts until `bytes` more fit within every bound on `device`, or nothing is left to evict.
+pub(crate) fn make_room(device: Device, bytes: usize) {
+    if IN_FORCE[usize::from(!device.is_cpu())].load(Relaxed) == 0 {
+        return;
+    }
+    for bound in BOUNDS.lock().iter().filter_map(Weak::upgrade) {
+        if bound.device == device && bound.is_in_force.load(Relaxed) {
+            while bound.is_short_of(bytes) && evict(device) {}
+            bound.observe(bytes);
+        }
+    }
+}
+
+/// The same, and then evicts until the allocator has a block of `result_bytes`, which the holes
+/// that eviction left may be too small for.
+pub(crate) fn make_room_on_accelerator(device: Device, bytes: usize, result_bytes: usize) {
+    make_room(device, bytes);
+    let in_use = || device.usage().unwrap_or_default().current;
+    while result_bytes >= SMALLEST_TRIAL
+        && unobserved(|| Storage::allocate(device, result_bytes)).is_err()
+    {
+        // A failed trial waits for the device, so there should be few.
+        let target = in_use().saturating_sub(result_bytes);
+        if !evict(device) {
+            return;
+        }
+        while in_use() > target && evict(device) {}
+    }
+}
+
+fn evict(device: Device) -> bool {
+    evict_spare(device) || caches(device).iter().any(|cache| cache.lock().evict())
+}
+
+fn evict_spare(device: Device) -> bool {
+    caches(device).iter().any(|cache| {
+        let cache = &mut *cache.lock();
+        cache.ranking.has_spare() && cache.evict()
+    })
+}
+
+fn caches(device: Device) -> SmallVec<[Arc<Mutex<Cache>>; 2]> {
+    let caches = CACHES.lock();
+    let caches = caches.iter().filter(|(own, _)| *own == device);
+    caches.filter_map(|(_, cache)| cache.upgrade()).collect()
+}

@@ -1,0 +1,190 @@
+//! `peak` bounds what the allocator sees, whatever the loop around it does.
+
+use tch::{Kind, Tensor};
+use tch_checkpoint::__private::Site;
+use tch_checkpoint::{Keep, Offload, Peak, Policy};
+
+use crate::support::*;
+
+const DEPTH: usize = 24;
+const ROWS: i64 = 512;
+const HIDDEN: usize = (ROWS * WIDTH * 4) as usize;
+/// The plain run takes about five of these for each layer.
+const LIMIT: usize = 30 * HIDDEN;
+
+fn bounded(bytes: usize) -> Policy {
+    Policy::new().peak(Peak::Bytes(bytes as u64))
+}
+
+fn one_region(site: Site, x: &Tensor, w: &Tensor) -> Tensor {
+    region(site, || (0..DEPTH).fold(x * 1.0, |x, _| layer(&x, w)))
+}
+
+fn each_layer(site: Site, x: &Tensor, w: &Tensor) -> Tensor {
+    let layers = site.layers(0..DEPTH);
+    layers.fold(x.shallow_clone(), |x, (turn, _)| {
+        turn.begin().end(layer(&x, w))
+    })
+}
+
+fn nested(site: Site, x: &Tensor, w: &Tensor) -> Tensor {
+    let inner = |x: Tensor, _| tch_checkpoint::checkpoint(|| layer(&x, w));
+    region(site, || (0..DEPTH).fold(x * 1.0, inner))
+}
+
+type Model = fn(Site, &Tensor, &Tensor) -> Tensor;
+const MODELS: [Model; 3] = [one_region, each_layer, nested];
+
+/// Runs a program plain and then checkpointed, with an input of so many rows.
+#[track_caller]
+fn step(rows: i64, program: impl Fn(&Tensor, &Tensor)) -> (Run, Run) {
+    let program = || {
+        let (x, w) = (leaf(&[rows, WIDTH]), weight());
+        model_is_built();
+        program(&x, &w);
+        forward_is_done();
+        vec![x.grad(), w.grad()]
+    };
+    let (plain, run) = (Run::plain(program), Run::of(program));
+    run.assert_equals(&plain);
+    (plain, run)
+}
+
+#[track_caller]
+fn assert_within((plain, run): &(Run, Run), limit: usize) {
+    assert!(
+        run.peak <= limit && limit < plain.peak,
+        "{} of {limit}",
+        run.peak
+    );
+    assert_eq!(run.report.warnings, [""; 0]);
+}
+
+#[test]
+fn it_holds_from_the_first_step_and_when_the_length_changes() {
+    let _alone = alone();
+    for model in MODELS {
+        let site = fresh_site(bounded(LIMIT));
+        for rows in [ROWS, ROWS / 2, ROWS + 100, ROWS] {
+            let runs = step(rows, |x, w| model(site, x, w).sum(Kind::Float).backward());
+            assert_within(&runs, LIMIT);
+        }
+    }
+}
+
+#[test]
+fn more_memory_replays_less_and_enough_replays_nothing() {
+    let _alone = alone();
+    for model in MODELS {
+        let products = [
+            bounded(18 * HIDDEN),
+            bounded(LIMIT),
+            bounded(2 * LIMIT),
+            Policy::new().peak(Peak::Auto),
+        ]
+        .map(|policy| {
+            let site = fresh_site(policy);
+            let (_, run) = step(ROWS, |x, w| model(site, x, w).sum(Kind::Float).backward());
+            assert_eq!(run.report.warnings, [""; 0]);
+            run.replayed()
+        });
+        assert!(
+            products.is_sorted_by(|one, next| one > next),
+            "{products:?}"
+        );
+        assert_eq!(products[3], 0);
+    }
+}
+
+#[test]
+fn it_holds_over_several_forwards_evaluation_and_a_second_backward() {
+    let _alone = alone();
+    for model in MODELS {
+        let site = fresh_site(bounded(LIMIT));
+        let runs = step(ROWS, |x, w| {
+            drop(model(site, x, w));
+            drop(tch::no_grad(|| model(site, x, w)));
+            let losses = [(); 3].map(|()| model(site, x, w).sum(Kind::Float));
+            drop(Tensor::run_backward(&[&losses[1]], &[w], true, false));
+            losses.into_iter().sum::<Tensor>().backward();
+        });
+        assert_within(&runs, LIMIT);
+    }
+}
+
+#[test]
+fn code_after_the_regions_counts() {
+    let _alone = alone();
+    let site = fresh_site(bounded(2 * LIMIT));
+    let runs = step(ROWS, |x, w| {
+        let hidden = each_layer(site, x, w);
+        hidden.repeat([1, 12]).sin().sum(Kind::Float).backward();
+    });
+    assert_within(&runs, 2 * LIMIT);
+    assert!(runs.1.reported() < 2 * LIMIT - 12 * HIDDEN);
+}
+
+#[test]
+fn it_goes_with_keep_and_offload() {
+    let _alone = alone();
+    let policy = bounded(LIMIT).keep(Keep::Matmul).offload(Offload::Disk);
+    let site = fresh_site(policy);
+    let runs = step(ROWS, |x, w| {
+        each_layer(site, x, w).sum(Kind::Float).backward()
+    });
+    assert_within(&runs, LIMIT);
+    assert_eq!(runs.1.replays_of("mm"), 0);
+    assert!(runs.1.report.sites[0].offloaded_bytes >= DEPTH * HIDDEN);
+}
+
+#[test]
+fn one_that_cannot_be_met_runs_with_little_and_says_how_much() {
+    let _alone = alone();
+    for model in MODELS {
+        let site = fresh_site(bounded(1));
+        let (plain, run) = step(ROWS, |x, w| model(site, x, w).sum(Kind::Float).backward());
+        assert!(run.peak < plain.peak / 5 && run.replays_of("mm") < 12 * DEPTH);
+        let [warning] = &run.report.warnings[..] else {
+            panic!("{}", run.report);
+        };
+        let least = run.report.peak.as_ref().unwrap().bytes;
+        assert!(least.abs_diff(run.peak) <= HIDDEN);
+        assert!(warning.contains("cannot be met") && warning.contains(&format!("({least} bytes)")));
+    }
+}
+
+#[test]
+fn the_report_gives_the_peak_its_parts_and_the_plain_runs() {
+    let _alone = alone();
+    let site = fresh_site(Policy::new());
+    for (head, when) in [
+        (1, "in backward, at `forward`"),
+        (20, "outside the regions"),
+    ] {
+        let (plain, run) = step(ROWS, |x, w| {
+            let loss = each_layer(site, x, w)
+                .repeat([1, head])
+                .sin()
+                .sum(Kind::Float);
+            loss.backward();
+        });
+        let peak = run.report.peak.as_ref().unwrap();
+        assert_eq!((peak.bytes, &*peak.when), (run.peak, when));
+        let parts = [
+            peak.held_bytes,
+            peak.replay_bytes,
+            peak.gradient_bytes,
+            peak.outside_bytes,
+        ];
+        assert_eq!(parts.iter().sum::<usize>(), peak.bytes);
+        assert!(peak.held_bytes.abs_diff(DEPTH * HIDDEN) < 2 * HIDDEN);
+        assert!(
+            peak.plain_bytes.abs_diff(plain.peak) < plain.peak / 20,
+            "{peak:?} {}",
+            plain.peak
+        );
+        let json: serde_json::Value = serde_json::from_str(&run.report.to_json()).unwrap();
+        assert_eq!(json["peak"]["bytes"], peak.bytes);
+        assert!(run.report.to_string().contains("24 mm"));
+    }
+}

@@ -1,0 +1,108 @@
+//! `peak` on Llama-3-8B's shape, where allocations give no notice.
+
+use tch::{Kind, Tensor};
+use tch_checkpoint::{Config, Peak, Policy, checkpoint, last_step};
+use tch_checkpoint_dry_bench::{Figures, Llama, Tuning};
+use tch_checkpoint_dry_cuda::set_capacity;
+
+use crate::llama::llama;
+use crate::support::{GIB, GPU, on_dry_cuda};
+
+fn gibibytes(count: usize) -> Peak {
+    Peak::Bytes((count * GIB) as u64)
+}
+
+/// A step that must meet its bound. Returns its products in TFLOP too.
+#[track_caller]
+fn step(peak: Peak, loss: impl Fn() -> Tensor) -> (Figures, f64) {
+    let config = Config::new(Policy::new().peak(peak));
+    let figures = Figures::of_step(GPU, || config.scope(loss).unwrap());
+    let (report, products) = (last_step(), figures.log.operations.products as f64 / 1e12);
+    println!(
+        "{:.2} GiB, {products:.1} TFLOP\n{report}",
+        figures.peak as f64 / GIB as f64
+    );
+    assert_eq!(report.warnings, [""; 0]);
+    if let Peak::Bytes(limit) = peak {
+        assert!(figures.peak as u64 <= limit, "{} bytes", figures.peak);
+    }
+    (figures, products)
+}
+
+#[test]
+fn a_bound_holds_from_the_first_step_and_buys_back_products() {
+    on_dry_cuda(|| {
+        let llama = llama(8192);
+        // The first step also allocates 15 GiB of gradients.
+        step(gibibytes(24), || llama.loss());
+        let (later, products) = step(gibibytes(24), || llama.loss());
+        assert!(products <= 430.0);
+        assert_eq!(later.log.waits, ["cudaDeviceSynchronize"]);
+    });
+}
+
+#[test]
+fn auto_fits_a_card_that_the_plain_run_does_not() {
+    on_dry_cuda(|| {
+        let llama = llama(8192);
+        set_capacity(80 * GIB);
+        for _ in 0..5 {
+            assert!(step(Peak::Auto, || llama.loss()).1 <= 376.0);
+        }
+        let plain = || Config::off().scope(|| llama.loss().backward());
+        assert!(std::panic::catch_unwind(std::panic::AssertUnwindSafe(plain)).is_err());
+    });
+}
+
+#[test]
+fn one_region_around_all_layers_with_adapters_fits_five_gibibytes() {
+    on_dry_cuda(|| {
+        drop(llama(8));
+        let llama = Llama::new(GPU, Tuning::Lora, 8192);
+        let embedded = llama.embed();
+        for _ in 0..2 {
+            step(gibibytes(5), || {
+                let (input, blocks) = (embedded.shallow_clone(), llama.blocks.iter());
+                checkpoint(|| blocks.fold(input, |hidden, block| block.forward(&hidden)))
+                    .sum(Kind::Float)
+            });
+        }
+    });
+}
+
+#[test]
+fn a_loss_head_that_exceeds_the_bound_is_named() {
+    on_dry_cuda(|| {
+        let (llama, config) = (llama(8192), Config::new(Policy::new().peak(gibibytes(8))));
+        let figures = Figures::of_training(GPU, || config.scope(|| llama.loss()).unwrap());
+        let (report, peak) = (last_step(), last_step().peak.unwrap());
+        println!("{report}");
+        assert!(figures.peak < 14 * GIB && peak.bytes.abs_diff(figures.peak) < GIB / 8);
+        assert!(peak.outside_bytes > 10 * GIB && peak.plain_bytes.abs_diff(61 * GIB) < 2 * GIB);
+        assert!(matches!(&report.warnings[..], [one] if one.contains("cannot be met")));
+    });
+}
+
+/// At the peaks of PyTorch's variants, as `cargo xtask bench --device dry` gives them.
+#[test]
+fn it_takes_less_modelled_time_than_keeping_products_or_every_second_layer() {
+    on_dry_cuda(|| {
+        let llama = llama(8192);
+        let under =
+            |config: Config| Figures::of_training(GPU, || config.scope(|| llama.loss()).unwrap());
+        let plain = under(Config::off()).log.modelled_seconds;
+        for rival in [
+            Policy::new().keep(tch_checkpoint::Keep::Matmul),
+            Policy::new().every(2),
+        ] {
+            let rival = under(Config::new(rival));
+            let (ours, _) = step(Peak::Bytes(rival.peak as u64), || llama.loss());
+            let [ours, theirs] = [&ours, &rival].map(|it| it.log.modelled_seconds - plain);
+            println!(
+                "{ours:.3} s against {theirs:.3} s, modelled, at {} bytes",
+                rival.peak
+            );
+            assert!(ours < theirs);
+        }
+    });
+}
