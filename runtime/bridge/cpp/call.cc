@@ -108,12 +108,8 @@ size_t Call::result_bytes_on_meta() const {
 }
 
 std::unique_ptr<Captured> Call::capture() const {
-  std::unique_ptr<Captured> call(new Captured{op_,
-                                              keys_,
-                                              c10::impl::tls_local_dispatch_key_set(),
-                                              c10::GradMode::is_enabled(),
-                                              {},
-                                              {}});
+  std::unique_ptr<Captured> call(new Captured{
+      op_, keys_, c10::impl::tls_local_dispatch_key_set(), c10::GradMode::is_enabled(), {}, {}});
   for (size_t index = base_; index < stack_.size(); ++index) {
     call->arguments.push_back(own_copy(stack_[index]));
   }

@@ -18,7 +18,7 @@ pub(crate) fn free_bytes(root: &Path) -> Option<usize> {
     let read = |file: &Path| fs::read_to_string(file).unwrap_or_default();
     let mut free = 1024 * field(&read(&root.join("proc/meminfo")), "MemAvailable:")?;
     for line in read(&root.join("proc/self/cgroup")).lines() {
-        let [folder, limit, usage] = match line.splitn(3, ':').nth(1) {
+        let [folder, limit, usage] = match line.split(':').nth(1) {
             Some("") => CGROUPS[0],
             Some(controllers) if controllers.contains("memory") => CGROUPS[1],
             _ => continue,

@@ -1,5 +1,6 @@
 //! A layer's second run, which finds all as the first did, and leaves all as it found it.
 
+use std::collections::hash_map::Entry;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
@@ -140,9 +141,11 @@ impl State {
     }
 
     fn back_up(&mut self, storage: &Storage) -> Result<()> {
-        if !self.storages.contains_key(&storage.id()) {
-            let old = unobserved(|| storage.duplicate())?;
-            (self.storages).insert(storage.id(), (storage.downgrade(), Some(old)));
+        if let Entry::Vacant(vacant) = self.storages.entry(storage.id()) {
+            vacant.insert((
+                storage.downgrade(),
+                Some(unobserved(|| storage.duplicate())?),
+            ));
         }
         Ok(())
     }

@@ -62,7 +62,8 @@ impl Plans {
     /// Whether to plan from a forward that has ended. One whose shapes keep changing plans rarely.
     pub(crate) fn is_due(&self, forward: Forward, rooms: &[usize]) -> bool {
         let is_due = |known: &Known| {
-            known.rooms != rooms && (known.visits.is_power_of_two() || known.visits % 256 == 0)
+            known.rooms != rooms
+                && (known.visits.is_power_of_two() || known.visits.is_multiple_of(256))
         };
         rooms.len() <= MOST_REGIONS && self.known.get(&forward).is_some_and(is_due)
     }
