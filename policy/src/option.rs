@@ -19,6 +19,8 @@ pub enum PolicyOption {
     Budget,
     /// `peak`
     Peak,
+    /// `tile`
+    Tile,
 }
 
 /// The pairs that cannot hold together, and why.
@@ -47,7 +49,7 @@ pub(crate) const CONFLICTS: [([PolicyOption; 2], &str); 5] = [
 
 impl PolicyOption {
     /// Every option, in the order in which they are listed and written.
-    pub const ALL: [Self; 7] = [
+    pub const ALL: [Self; 8] = [
         Self::Every,
         Self::First,
         Self::Group,
@@ -55,6 +57,7 @@ impl PolicyOption {
         Self::Offload,
         Self::Budget,
         Self::Peak,
+        Self::Tile,
     ];
 
     /// The option with this name.
@@ -72,6 +75,7 @@ impl PolicyOption {
             Self::Offload => "offload",
             Self::Budget => "budget",
             Self::Peak => "peak",
+            Self::Tile => "tile",
         }
     }
 
@@ -84,6 +88,7 @@ impl PolicyOption {
             Self::Offload => "none|host|disk",
             Self::Budget => "SIZE|PERCENT",
             Self::Peak => "SIZE|auto",
+            Self::Tile => "ROWS",
         }
     }
 
@@ -105,13 +110,14 @@ impl PolicyOption {
                 "Let a step add at most this much memory, or what the device has free, for the \
                  least time"
             }
+            Self::Tile => "Give each tile this many rows, where the source asks for tiles",
         }
     }
 
     /// Whether the reentrant scheme cannot follow it, since that records no operators.
     pub const fn needs_a_tape(self) -> bool {
         match self {
-            Self::Every | Self::First => false,
+            Self::Every | Self::First | Self::Tile => false,
             Self::Group | Self::Keep | Self::Offload | Self::Budget | Self::Peak => true,
         }
     }
@@ -120,7 +126,7 @@ impl PolicyOption {
     pub(crate) const fn expected(self) -> &'static str {
         match self {
             Self::Every => "a whole number from 1 up, where 1 means every layer",
-            Self::First => "a whole number from 1 up",
+            Self::First | Self::Tile => "a whole number from 1 up",
             Self::Group => r#"a whole number from 1 up, or "sqrt""#,
             Self::Keep => {
                 r#""none", "matmul", "alternate_matmul", "all", or operator names such as "mm, bmm""#

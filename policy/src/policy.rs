@@ -28,6 +28,8 @@ pub struct Policy {
     pub budget: Option<Budget>,
     /// See [`Policy::peak`].
     pub peak: Option<Peak>,
+    /// See [`Policy::tile`].
+    pub tile: Option<usize>,
 }
 
 impl Policy {
@@ -78,6 +80,12 @@ impl Policy {
         self
     }
 
+    /// Gives each tile this many rows. It makes no tiles where the source asks for none.
+    pub fn tile(mut self, rows: usize) -> Self {
+        self.tile = Some(rows);
+        self
+    }
+
     /// Reads options from their names and their values as text, and checks them.
     pub fn parse<'a>(
         entries: impl IntoIterator<Item = (&'a str, &'a str)>,
@@ -118,6 +126,7 @@ impl Policy {
             PolicyOption::Offload => self.offload = Some(Offload::parse(text).ok_or_else(bad)?),
             PolicyOption::Budget => self.budget = Some(Budget::parse(text).ok_or_else(bad)?),
             PolicyOption::Peak => self.peak = Some(Peak::parse(text).ok_or_else(bad)?),
+            PolicyOption::Tile => self.tile = Some(parse_count(text).ok_or_else(bad)?),
         }
         Ok(())
     }
@@ -181,6 +190,7 @@ impl Policy {
             PolicyOption::Offload => self.offload.as_ref()?,
             PolicyOption::Budget => self.budget.as_ref()?,
             PolicyOption::Peak => self.peak.as_ref()?,
+            PolicyOption::Tile => self.tile.as_ref()?,
         })
     }
 
@@ -193,6 +203,7 @@ impl Policy {
             PolicyOption::Offload => self.offload = source.offload,
             PolicyOption::Budget => self.budget = source.budget,
             PolicyOption::Peak => self.peak = source.peak,
+            PolicyOption::Tile => self.tile = source.tile,
         }
     }
 
@@ -206,6 +217,7 @@ impl Policy {
             PolicyOption::Offload => true,
             PolicyOption::Budget => self.budget.is_none_or(Budget::is_in_range),
             PolicyOption::Peak => self.peak != Some(Peak::Bytes(0)),
+            PolicyOption::Tile => self.tile != Some(0),
         }
     }
 
@@ -219,6 +231,7 @@ impl Policy {
             PolicyOption::Offload => self.offloads(),
             PolicyOption::Budget => self.budget.is_some(),
             PolicyOption::Peak => self.peak.is_some(),
+            PolicyOption::Tile => self.tile.is_some(),
         }
     }
 }

@@ -14,12 +14,14 @@ fn text_and_builder_agree() {
         .first(6)
         .group(Group::Sqrt)
         .keep(Keep::Operators(vec!["mm".into(), "bmm".into()]))
-        .offload(Offload::Disk);
+        .offload(Offload::Disk)
+        .tile(2048);
     let entries = [
         ("first", "6"),
         ("group", "sqrt"),
         ("keep", "aten::mm, torch.ops.aten.bmm.default"),
         ("offload", "disk"),
+        ("tile", "2048"),
     ];
     assert_eq!(Policy::parse(entries).unwrap(), built);
 }
@@ -82,6 +84,7 @@ fn the_builder_is_refused_in_the_same_words_as_text() {
     for (built, entry) in [
         (Policy::new().every(0), ("every", "0")),
         (Policy::new().first(0), ("first", "0")),
+        (Policy::new().tile(0), ("tile", "0")),
         (Policy::new().group(Group::Layers(0)), ("group", "0")),
         (Policy::new().keep(operators(&[])), ("keep", "")),
         (Policy::new().keep(operators(&["m m"])), ("keep", "m m")),

@@ -14,7 +14,7 @@ impl<T: ?Sized> WithoutAttribute for T {}
 pub const fn check_reentrant(mut options: Options) {
     while let [(name, _), rest @ ..] = options {
         assert!(
-            matches!(name.as_bytes(), b"every" | b"first"),
+            matches!(name.as_bytes(), b"every" | b"first" | b"tile"),
             "`keep`, `group`, `budget`, `peak` and `offload` on the struct conflict with \
              `impl = \"reentrant\"`; remove one of them"
         );

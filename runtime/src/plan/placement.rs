@@ -54,13 +54,14 @@ impl Position {
     }
 }
 
-/// A nested region keeps, offloads and budgets as the outer one does, unless it says otherwise.
+/// A nested region keeps, offloads, budgets and tiles as the outer one does, unless it says otherwise.
 pub(crate) fn inherit(outer: &Policy, own: &Policy) -> Option<Policy> {
     let mut inherited = Policy::new();
     inherited.keep.clone_from(&outer.keep);
     inherited.offload = outer.offload;
     inherited.budget = outer.budget;
     inherited.peak = outer.peak;
+    inherited.tile = outer.tile;
     (inherited != Policy::new()).then(|| inherited.overridden_by(own))
 }
 

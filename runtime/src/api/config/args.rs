@@ -40,6 +40,8 @@ pub struct CheckpointArgs {
     budget: Option<String>,
     #[arg(long, value_name = PolicyOption::Peak.value_name(), help = PolicyOption::Peak.summary())]
     peak: Option<String>,
+    #[arg(long, value_name = PolicyOption::Tile.value_name(), help = PolicyOption::Tile.summary())]
+    tile: Option<String>,
 
     /// Read defaults and rules from a TOML file; the other flags override its defaults
     #[arg(long, value_name = "FILE")]
@@ -92,6 +94,7 @@ impl CheckpointArgs {
                 PolicyOption::Offload => &self.offload,
                 PolicyOption::Budget => &self.budget,
                 PolicyOption::Peak => &self.peak,
+                PolicyOption::Tile => &self.tile,
             };
             Some((option.name(), value.as_deref()?))
         });
