@@ -17,7 +17,7 @@ use proc_macro::TokenStream;
 ///
 /// | Option | Meaning |
 /// | --- | --- |
-/// | `every`, `first`, `group`, `keep`, `offload`, `budget`, `peak`, `tile` | the sites' policy |
+/// | `every`, `first`, `group`, `keep`, `offload`, `budget`, `peak`, `tile`, `distribute_saved_activations` | the sites' policy |
 /// | `impl = "non_reentrant"` or `"reentrant"` | replay operators, or run the Rust code again |
 /// | `modules = "attention, mlp"` | wrap the calls of these fields instead of the loops |
 /// | `loops` | wrap the loops as well as `modules` |

@@ -21,6 +21,8 @@ pub enum PolicyOption {
     Peak,
     /// `tile`
     Tile,
+    /// `distribute_saved_activations`
+    Distribute,
 }
 
 /// The pairs that cannot hold together, and why.
@@ -49,7 +51,7 @@ pub(crate) const CONFLICTS: [([PolicyOption; 2], &str); 5] = [
 
 impl PolicyOption {
     /// Every option, in the order in which they are listed and written.
-    pub const ALL: [Self; 8] = [
+    pub const ALL: [Self; 9] = [
         Self::Every,
         Self::First,
         Self::Group,
@@ -58,6 +60,7 @@ impl PolicyOption {
         Self::Budget,
         Self::Peak,
         Self::Tile,
+        Self::Distribute,
     ];
 
     /// The option with this name.
@@ -65,7 +68,7 @@ impl PolicyOption {
         Self::ALL.into_iter().find(|option| option.name() == name)
     }
 
-    /// The option's name, and its flag's.
+    /// The option's name.
     pub const fn name(self) -> &'static str {
         match self {
             Self::Every => "every",
@@ -76,7 +79,21 @@ impl PolicyOption {
             Self::Budget => "budget",
             Self::Peak => "peak",
             Self::Tile => "tile",
+            Self::Distribute => "distribute_saved_activations",
         }
+    }
+
+    /// Its flag, without the leading dashes.
+    pub const fn flag(self) -> &'static str {
+        match self {
+            Self::Distribute => "distribute-saved-activations",
+            _ => self.name(),
+        }
+    }
+
+    /// Whether its name alone means `true`.
+    pub const fn is_switch(self) -> bool {
+        matches!(self, Self::Distribute)
     }
 
     /// A placeholder for its value.
@@ -89,6 +106,7 @@ impl PolicyOption {
             Self::Budget => "SIZE|PERCENT",
             Self::Peak => "SIZE|auto",
             Self::Tile => "ROWS",
+            Self::Distribute => "true|false",
         }
     }
 
@@ -111,6 +129,7 @@ impl PolicyOption {
                  least time"
             }
             Self::Tile => "Give each tile this many rows, where the source asks for tiles",
+            Self::Distribute => "Split each region's inputs over the tensor-parallel ranks",
         }
     }
 
@@ -118,7 +137,12 @@ impl PolicyOption {
     pub const fn needs_a_tape(self) -> bool {
         match self {
             Self::Every | Self::First | Self::Tile => false,
-            Self::Group | Self::Keep | Self::Offload | Self::Budget | Self::Peak => true,
+            Self::Group
+            | Self::Keep
+            | Self::Offload
+            | Self::Budget
+            | Self::Peak
+            | Self::Distribute => true,
         }
     }
 
@@ -134,6 +158,7 @@ impl PolicyOption {
             Self::Offload => r#""none", "host" or "disk""#,
             Self::Budget => r#"a size such as "2GiB", or a share of up to 100% such as "25%""#,
             Self::Peak => r#"a size such as "6GiB", or "auto""#,
+            Self::Distribute => "true or false",
         }
     }
 }

@@ -30,6 +30,8 @@ pub struct Policy {
     pub peak: Option<Peak>,
     /// See [`Policy::tile`].
     pub tile: Option<usize>,
+    /// See [`Policy::distribute_saved_activations`].
+    pub distribute_saved_activations: Option<bool>,
 }
 
 impl Policy {
@@ -86,6 +88,12 @@ impl Policy {
         self
     }
 
+    /// Has each rank of a tensor-parallel group hold only its share of a region's inputs.
+    pub fn distribute_saved_activations(mut self, distribute: bool) -> Self {
+        self.distribute_saved_activations = Some(distribute);
+        self
+    }
+
     /// Reads options from their names and their values as text, and checks them.
     pub fn parse<'a>(
         entries: impl IntoIterator<Item = (&'a str, &'a str)>,
@@ -127,6 +135,9 @@ impl Policy {
             PolicyOption::Budget => self.budget = Some(Budget::parse(text).ok_or_else(bad)?),
             PolicyOption::Peak => self.peak = Some(Peak::parse(text).ok_or_else(bad)?),
             PolicyOption::Tile => self.tile = Some(parse_count(text).ok_or_else(bad)?),
+            PolicyOption::Distribute => {
+                self.distribute_saved_activations = Some(text.parse().map_err(|_| bad())?)
+            }
         }
         Ok(())
     }
@@ -147,6 +158,11 @@ impl Policy {
     /// Whether regions move what they hold off their device.
     pub fn offloads(&self) -> bool {
         self.offload.is_some_and(|place| place != Offload::None)
+    }
+
+    /// Whether regions split their inputs over ranks.
+    pub fn distributes(&self) -> bool {
+        self.distribute_saved_activations == Some(true)
     }
 
     /// Whether a group has more than one layer.
@@ -191,6 +207,7 @@ impl Policy {
             PolicyOption::Budget => self.budget.as_ref()?,
             PolicyOption::Peak => self.peak.as_ref()?,
             PolicyOption::Tile => self.tile.as_ref()?,
+            PolicyOption::Distribute => self.distribute_saved_activations.as_ref()?,
         })
     }
 
@@ -204,6 +221,9 @@ impl Policy {
             PolicyOption::Budget => self.budget = source.budget,
             PolicyOption::Peak => self.peak = source.peak,
             PolicyOption::Tile => self.tile = source.tile,
+            PolicyOption::Distribute => {
+                self.distribute_saved_activations = source.distribute_saved_activations
+            }
         }
     }
 
@@ -214,7 +234,7 @@ impl Policy {
             PolicyOption::First => self.first != Some(0),
             PolicyOption::Group => self.group != Some(Group::Layers(0)),
             PolicyOption::Keep => self.keep.as_ref().is_none_or(Keep::is_well_formed),
-            PolicyOption::Offload => true,
+            PolicyOption::Offload | PolicyOption::Distribute => true,
             PolicyOption::Budget => self.budget.is_none_or(Budget::is_in_range),
             PolicyOption::Peak => self.peak != Some(Peak::Bytes(0)),
             PolicyOption::Tile => self.tile != Some(0),
@@ -232,6 +252,7 @@ impl Policy {
             PolicyOption::Budget => self.budget.is_some(),
             PolicyOption::Peak => self.peak.is_some(),
             PolicyOption::Tile => self.tile.is_some(),
+            PolicyOption::Distribute => self.distributes(),
         }
     }
 }

@@ -15,13 +15,15 @@ fn text_and_builder_agree() {
         .group(Group::Sqrt)
         .keep(Keep::Operators(vec!["mm".into(), "bmm".into()]))
         .offload(Offload::Disk)
-        .tile(2048);
+        .tile(2048)
+        .distribute_saved_activations(true);
     let entries = [
         ("first", "6"),
         ("group", "sqrt"),
         ("keep", "aten::mm, torch.ops.aten.bmm.default"),
         ("offload", "disk"),
         ("tile", "2048"),
+        ("distribute_saved_activations", "true"),
     ];
     assert_eq!(Policy::parse(entries).unwrap(), built);
 }

@@ -170,13 +170,18 @@ struct PolicyFlags(Vec<(&'static str, String)>);
 impl clap::Args for PolicyFlags {
     fn augment_args(command: Command) -> Command {
         command.args(PolicyOption::ALL.map(|option| {
-            Arg::new(option.name())
-                .long(option.name())
+            let flag = Arg::new(option.name())
+                .long(option.flag())
                 .value_name(option.value_name())
                 .allow_negative_numbers(true)
                 .conflicts_with("undo")
                 .help(option.summary())
-                .help_heading("Policy")
+                .help_heading("Policy");
+            match option.is_switch() {
+                // Without the `=`, it would take a path that follows for its value.
+                true => (flag.num_args(0..=1).require_equals(true)).default_missing_value("true"),
+                false => flag,
+            }
         }))
     }
 

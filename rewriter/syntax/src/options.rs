@@ -82,7 +82,8 @@ impl Options {
             "modules" => self.modules = parse_names(name, text()?)?,
             _ => {
                 let option = PolicyOption::named(name).ok_or_else(|| unknown_option(name))?;
-                let outcome = self.policy.set(option, text()?);
+                let is_alone = value.is_none() && option.is_switch();
+                let outcome = (self.policy).set(option, if is_alone { "true" } else { text()? });
                 outcome.map_err(|error| error.to_string())?;
             }
         }
@@ -218,9 +219,10 @@ impl Options {
         if !self.modules.is_empty() {
             entries.push(("modules", self.modules.join(", ")));
         }
-        let valued = entries
-            .iter()
-            .map(|(name, text)| (*name, Some(literal(text))));
+        let valued = entries.into_iter().map(|(name, text)| {
+            let is_switch = PolicyOption::named(name).is_some_and(PolicyOption::is_switch);
+            (name, Some(if is_switch { text } else { literal(&text) }))
+        });
         let flags = [
             ("loops", self.loops),
             ("whole", self.whole),

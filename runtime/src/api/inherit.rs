@@ -15,8 +15,8 @@ pub const fn check_reentrant(mut options: Options) {
     while let [(name, _), rest @ ..] = options {
         assert!(
             matches!(name.as_bytes(), b"every" | b"first" | b"tile"),
-            "`keep`, `group`, `budget`, `peak` and `offload` on the struct conflict with \
-             `impl = \"reentrant\"`; remove one of them"
+            "`keep`, `group`, `budget`, `peak`, `offload` and `distribute_saved_activations` on the \
+             struct conflict with `impl = \"reentrant\"`; remove one of them"
         );
         options = rest;
     }

@@ -42,6 +42,9 @@ pub struct CheckpointArgs {
     peak: Option<String>,
     #[arg(long, value_name = PolicyOption::Tile.value_name(), help = PolicyOption::Tile.summary())]
     tile: Option<String>,
+    #[arg(long, value_name = PolicyOption::Distribute.value_name(), help = PolicyOption::Distribute.summary())]
+    #[arg(num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    distribute_saved_activations: Option<String>,
 
     /// Read defaults and rules from a TOML file; the other flags override its defaults
     #[arg(long, value_name = "FILE")]
@@ -95,6 +98,7 @@ impl CheckpointArgs {
                 PolicyOption::Budget => &self.budget,
                 PolicyOption::Peak => &self.peak,
                 PolicyOption::Tile => &self.tile,
+                PolicyOption::Distribute => &self.distribute_saved_activations,
             };
             Some((option.name(), value.as_deref()?))
         });
@@ -137,7 +141,8 @@ impl CheckpointArgs {
         let file = self.checkpoint_config.as_ref().map(|_| "checkpoint-config");
         match policy_flag.or(swap).or(file) {
             Some(flag) => Err(format!(
-                "`--ac-mode none` conflicts with `--{flag}`; remove one of them"
+                "`--ac-mode none` conflicts with `--{}`; remove one of them",
+                flag.replace('_', "-")
             )),
             None => Ok(Config::off()),
         }
