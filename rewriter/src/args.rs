@@ -3,11 +3,13 @@
 use std::path::PathBuf;
 
 use anyhow::{Error, Result};
-use clap::{Arg, ArgMatches, Command, FromArgMatches, Parser, ValueEnum};
+use clap::{Arg, ArgAction, ArgMatches, ColorChoice, Command, FromArgMatches, Parser, ValueEnum};
 use tch_checkpoint_policy::PolicyOption;
 use tch_checkpoint_syntax::names::parse_names;
 use tch_checkpoint_syntax::options::Options;
 use tch_checkpoint_syntax::source::{Emit, Job};
+
+use crate::check_flags::CheckFlags;
 
 const SUBCOMMAND: &str = "checkpoint-rewrite";
 const SELECTION: &str = "Selection";
@@ -16,8 +18,8 @@ const SAFETY: &str = "Safety";
 const FLAGS_OF_A_REWRITE: [&str; 7] = [
     "scheme", "modules", "types", "loops", "emit", "list", "runtime",
 ];
-const FLAGS_OF_PACKAGES: [&str; 4] = ["package", "workspace", "exclude", "manifest_path"];
 const FLAGS_OF_THE_CHECK: [&str; 3] = ["features", "all_features", "no_default_features"];
+const FLAGS_OF_PACKAGES: [&str; 4] = ["package", "workspace", "exclude", "manifest_path"];
 
 /// Writes activation checkpointing into the sources of a tch project
 #[derive(Debug, Parser)]
@@ -53,6 +55,12 @@ pub(crate) struct Args {
     /// Print no progress
     #[arg(short, long)]
     pub(crate) quiet: bool,
+    /// Also list the loops passed over, and show what cargo does
+    #[arg(short, long, action = ArgAction::Count, conflicts_with = "quiet")]
+    pub(crate) verbose: u8,
+    /// When to use colour [default: CARGO_TERM_COLOR, or else auto]
+    #[arg(long, value_enum, value_name = "WHEN")]
+    color: Option<ColorChoice>,
 
     /// Only these functions, each as NAME or TYPE::NAME, with commas between
     #[arg(long, value_name = "NAMES", value_delimiter = ',', help_heading = SELECTION)]
@@ -93,14 +101,17 @@ pub(crate) struct Args {
     /// Edit files that have uncommitted changes
     #[arg(long, help_heading = SAFETY)]
     pub(crate) allow_dirty: bool,
+    /// Edit files whose changes are all staged
+    #[arg(long, help_heading = SAFETY)]
+    pub(crate) allow_staged: bool,
     /// Edit files that are not under version control
     #[arg(long, help_heading = SAFETY)]
     pub(crate) allow_no_vcs: bool,
     /// Do not run `cargo check` before and after
     #[arg(long, conflicts_with_all = FLAGS_OF_THE_CHECK, help_heading = SAFETY)]
     pub(crate) no_verify: bool,
-    #[command(flatten, next_help_heading = "Features for `cargo check`")]
-    pub(crate) features: clap_cargo::Features,
+    #[command(flatten, next_help_heading = "Passed on to `cargo check`")]
+    pub(crate) cargo: CheckFlags,
 }
 
 #[derive(Clone, Copy, Debug, ValueEnum)]
@@ -125,6 +136,15 @@ impl Args {
             words.remove(1);
         }
         Self::parse_from(words)
+    }
+
+    pub(crate) fn color(&self) -> anstream::ColorChoice {
+        let of_cargo = || std::env::var("CARGO_TERM_COLOR").ok()?.parse().ok();
+        match self.color.or_else(of_cargo).unwrap_or_default() {
+            ColorChoice::Auto => anstream::ColorChoice::Auto,
+            ColorChoice::Always => anstream::ColorChoice::Always,
+            ColorChoice::Never => anstream::ColorChoice::Never,
+        }
     }
 
     /// What the flags ask of every file.

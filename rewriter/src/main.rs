@@ -4,6 +4,7 @@
 
 mod args;
 mod change;
+mod check_flags;
 mod dependency;
 mod files;
 mod layout;
@@ -25,6 +26,7 @@ use report::Reporter;
 
 fn main() -> ExitCode {
     let args = Args::from_command_line();
+    args.color().write_global();
     let reporter = Reporter::new(&args);
     match run::run(&args, &reporter) {
         Ok(run::Status::Fine) => ExitCode::SUCCESS,

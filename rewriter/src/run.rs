@@ -152,7 +152,7 @@ fn write(changes: &[Change], sources: &[Source], args: &Args, reporter: &Reporte
     if args.no_verify {
         change::apply(changes)?;
     } else {
-        verify::apply_checked(changes, &edited, &args.features, reporter)?;
+        verify::apply_checked(changes, &edited, &args.cargo.features, reporter)?;
     }
     for change in changes {
         reporter.change(change, true);

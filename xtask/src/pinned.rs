@@ -27,10 +27,10 @@ impl Pinned {
         Ok(Self { folder, release })
     }
 
-    /// Cargo in the copy, with the release's libtorch.
+    /// Cargo in the copy, with the release's libtorch. The copies share what does not depend on tch.
     pub(crate) fn cargo(&self) -> Result<Command> {
         let cargo = Wheel::of(self.release)?.cargo();
-        Ok(self.enter(cargo, "target"))
+        Ok(self.enter(cargo, "../target"))
     }
 
     /// Cargo in the copy, for tch's `doc-only` feature. The copies share what it compiles.
