@@ -42,6 +42,9 @@ pub use crate::api::report::{PeakReport, Report, SiteReport};
 pub use crate::api::sequential::SequentialExt;
 pub use crate::api::step::last_step;
 pub use crate::api::survey::{BudgetCost, BudgetCosts, budget_costs};
+pub use crate::api::tiles::{
+    f_linear_cross_entropy, f_tiled, f_tiled_sum, linear_cross_entropy, tiled, tiled_sum,
+};
 pub use crate::base::fault::ConfigError;
 pub use crate::base::mode::{Mode, mode, set_mode};
 

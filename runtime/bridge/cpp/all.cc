@@ -8,3 +8,5 @@
 #include "engine.cc"
 #include "rerun.cc"
 #include "tensor.cc"
+// It uses the nodes of rerun.cc.
+#include "edge.cc"

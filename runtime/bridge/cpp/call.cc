@@ -148,6 +148,12 @@ std::unique_ptr<Generator> Call::run_on_private_generator(size_t generator_argum
   return succeeded ? std::move(start) : nullptr;
 }
 
+void Call::draw_aside(size_t generator_argument) {
+  at::Generator shared = at::globalContext().defaultGenerator(to_torch(device()));
+  const std::lock_guard lock(shared.mutex());
+  argument(generator_argument) = shared.clone();
+}
+
 void Call::draw_from(size_t generator_argument, const Generator &generator) {
   argument(generator_argument) = generator.clone();
 }

@@ -44,6 +44,7 @@ public:
   bool run();
   std::unique_ptr<Generator> run_on_private_generator(size_t generator_argument);
   void draw_from(size_t generator_argument, const Generator &generator);
+  void draw_aside(size_t generator_argument);
   void look_inside() { looks_inside_ = true; }
   bool looks_inside() const { return looks_inside_; }
   // Runs the call if Rust did not, and throws what the operator threw.

@@ -14,8 +14,11 @@ namespace {
 std::atomic<size_t> live_rerun_nodes{0};
 
 struct RerunNode final : autograd::Node {
-  explicit RerunNode(rust::Box<BoxedRerun> rerun) : rerun(std::move(rerun)) { ++live_rerun_nodes; }
-  ~RerunNode() override { --live_rerun_nodes; }
+  explicit RerunNode(rust::Box<BoxedRerun> rerun)
+      : refuses(!rerun_refusal(*rerun).empty()), rerun(std::move(rerun)) {
+    live_rerun_nodes += refuses;
+  }
+  ~RerunNode() override { live_rerun_nodes -= refuses; }
 
   autograd::variable_list apply(autograd::variable_list &&gradients) override {
     TensorList results;
@@ -25,15 +28,15 @@ struct RerunNode final : autograd::Node {
 
   void release_variables() override { release_rerun(*rerun); }
 
+  const bool refuses;
   rust::Box<BoxedRerun> rerun;
 };
 
-template <typename Pointer> Pointer new_rerun_node(rust::Box<BoxedRerun> rerun) {
+template <typename Node, typename Pointer, typename... Parts> Pointer new_node(Parts... parts) {
   if constexpr (std::is_same_v<Pointer, std::shared_ptr<autograd::Node>>) {
-    return std::make_shared<RerunNode>(std::move(rerun));
+    return std::make_shared<Node>(std::move(parts)...);
   } else {
-    using Node = std::conditional_t<sizeof(Pointer) != 0, RerunNode, void>;
-    return c10::make_intrusive<Node>(std::move(rerun));
+    return c10::make_intrusive<Node>(std::move(parts)...);
   }
 }
 
@@ -52,7 +55,7 @@ ThreadStateGuard::~ThreadStateGuard() { at::autocast::clear_cache(); }
 
 void attach_rerun(rust::Box<BoxedRerun> rerun, const TensorList &inputs,
                   const TensorList &outputs) {
-  const auto node = new_rerun_node<NodePointer>(std::move(rerun));
+  const auto node = new_node<RerunNode, NodePointer>(std::move(rerun));
   node->set_next_edges(autograd::collect_next_edges(inputs.tensors));
   for (const auto &output : outputs.tensors) {
     autograd::set_history(output, node);
@@ -75,7 +78,7 @@ void refuse_rerun_nodes(const std::vector<autograd::Edge> &roots) {
     pending.pop_back();
     for (const auto &edge : *edges) {
       auto *node = edge.function.get();
-      if (const auto *found = dynamic_cast<RerunNode *>(node)) {
+      if (const auto *found = dynamic_cast<RerunNode *>(node); found && found->refuses) {
         throw std::runtime_error(rerun_refusal(*found->rerun).c_str());
       }
       if (node != nullptr && seen.insert(node).second) {

@@ -114,6 +114,12 @@ impl<'a> Call<'a> {
         Ok((self.inner.as_mut()).draw_from(generator.argument, &generator.inner)?)
     }
 
+    /// Makes it draw from a clone of the default generator, so that it uses up no numbers.
+    pub fn draw_aside(&mut self, argument: usize) -> Result<()> {
+        self.check_argument(argument)?;
+        Ok(self.inner.as_mut().draw_aside(argument)?)
+    }
+
     /// If it runs afterwards, the observer sees the operators that its kernel calls.
     pub fn look_inside(&mut self) {
         self.inner.as_mut().look_inside();

@@ -13,6 +13,11 @@ impl Device {
         self.kind == Self::CPU.kind
     }
 
+    /// Whether it is sure to compute in fp64, as the CPU and CUDA do.
+    pub fn has_fp64(self) -> bool {
+        self.is_cpu() || self.kind == Self::from(tch::Device::Cuda(0)).kind
+    }
+
     /// The stream on which this thread queues work for the device. The CPU has none.
     pub fn current_stream(self) -> Result<Option<Stream>> {
         let stream = (!self.is_cpu()).then(|| ffi::current_stream(self));

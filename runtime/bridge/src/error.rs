@@ -30,6 +30,12 @@ impl From<tch::TchError> for Error {
     }
 }
 
+impl From<Error> for tch::TchError {
+    fn from(error: Error) -> Self {
+        Self::Torch(error.0)
+    }
+}
+
 impl Error {
     /// Runs `body`, and turns a panic in it into an error.
     pub fn catch<T>(body: impl FnOnce() -> Result<T>) -> Result<T> {

@@ -195,6 +195,7 @@ mod shared {
             argument: usize,
         ) -> Result<UniquePtr<Generator>>;
         fn draw_from(self: Pin<&mut Call>, argument: usize, generator: &Generator) -> Result<()>;
+        fn draw_aside(self: Pin<&mut Call>, argument: usize) -> Result<()>;
         fn look_inside(self: Pin<&mut Call>);
 
         fn new_replay() -> UniquePtr<Replay>;
@@ -247,6 +248,36 @@ mod shared {
             outputs: &TensorList,
         ) -> Result<()>;
         fn backward_from(outputs: &TensorList, gradients: &TensorList) -> Result<()>;
+    }
+
+    // SAFETY: these match cpp/edge.h. The wrappers in edge.rs pass only edges that lead to a node,
+    // and check every index.
+    unsafe extern "C++" {
+        include!("tch-checkpoint-bridge/cpp/edge.h");
+
+        type Edge;
+
+        fn next_node_number() -> u64;
+        fn gradient_edge(tensor: &RawTensor) -> Result<UniquePtr<Edge>>;
+        fn node_id(edge: &Edge) -> usize;
+        fn input_number(edge: &Edge) -> u32;
+        fn is_made_since(edge: &Edge, number: u64) -> bool;
+        fn takes_fp16(edge: &Edge) -> bool;
+        fn refuses_selection(edge: &Edge) -> bool;
+        fn next_count(edge: &Edge) -> usize;
+        fn next_edge(edge: &Edge, index: usize) -> UniquePtr<Edge>;
+        fn set_next_edge(edge: &Edge, index: usize, next: &Edge);
+        fn cut_next_edge(edge: &Edge, index: usize);
+        fn gradient_example(edge: &Edge) -> Result<*mut RawTensor>;
+        fn lead_to(tensor: &RawTensor, edge: &Edge) -> Result<()>;
+        fn gradients_of(
+            output: &RawTensor,
+            gradient: &RawTensor,
+            inputs: &TensorList,
+            creates_graph: bool,
+        ) -> Result<UniquePtr<TensorList>>;
+        fn keeps_graph() -> bool;
+        fn exchange_autocast_cache(enabled: bool) -> bool;
     }
 
     extern "Rust" {

@@ -6,6 +6,7 @@
 mod allocator;
 mod call;
 mod device;
+mod edge;
 mod error;
 mod ffi;
 mod handle;
@@ -19,6 +20,7 @@ mod tensor;
 pub use allocator::{manage_cpu_allocations, pooled_cpu_bytes, take_recent_cpu_peak};
 pub use call::{Call, Captured, Generator, Replay};
 pub use device::{Event, RandomState, benchmarks_convolutions, load_library_beside_libtorch};
+pub use edge::{Edge, NodeMark, gradients_of, keeps_graph, without_cached_casts};
 pub use error::{Error, Result};
 pub use ffi::{Argument, Device, RawTensor, Schema, Stream, Usage};
 pub use layout::Layout;

@@ -13,8 +13,9 @@ pub trait Rerun: Send + Sync {
     fn backward(&self, gradients: &[Tensor]) -> Result<Vec<Tensor>>;
     /// Backward will not come again.
     fn release(&self);
-    /// The error for a backward pass that asks for chosen gradients, or for a graph of them.
-    fn refusal(&self) -> String;
+    /// The error for a backward pass that asks for chosen gradients, or for a graph of them, if
+    /// it cannot serve one.
+    fn refusal(&self) -> Option<String>;
 }
 
 /// Makes `rerun` the history of `outputs`, which must have none, with `inputs` before it.
@@ -47,7 +48,7 @@ impl ThreadState {
     }
 }
 
-fn list(tensors: &[Tensor]) -> UniquePtr<ffi::TensorList> {
+pub(crate) fn list(tensors: &[Tensor]) -> UniquePtr<ffi::TensorList> {
     let mut list = ffi::new_tensor_list();
     extend(list.pin_mut(), tensors);
     list
@@ -83,5 +84,5 @@ pub(crate) fn release_rerun(rerun: &BoxedRerun) {
 }
 
 pub(crate) fn rerun_refusal(rerun: &BoxedRerun) -> String {
-    rerun.0.refusal()
+    rerun.0.refusal().unwrap_or_default()
 }

@@ -52,6 +52,22 @@ pub(super) fn of_site(
     ))
 }
 
+/// `tile` only sizes the tiles that the source asks for.
+pub(super) fn of_unused_tile(
+    rows: &[(&'static SiteInfo, Figures)],
+) -> Option<(&'static SiteInfo, (Warning, String))> {
+    let has_option =
+        |figures: &Figures| figures.policy.as_ref().is_some_and(|it| it.tile.is_some());
+    let (site, _) = rows.iter().find(|(_, figures)| has_option(figures))?;
+    let warning = format!(
+        "at `{}` ({}), `tile` does nothing, as the step has no tiles; put the loss head into \
+         `tiled_sum`, or name the MLP in `tile_modules`",
+        site.name, site.place
+    );
+    let is_unused = rows.iter().all(|(_, figures)| !figures.is_tiled);
+    is_unused.then_some((*site, (Warning::TileUnused, warning)))
+}
+
 fn unused_keep(policy: &Policy, figures: &Figures) -> Option<String> {
     let keep = policy.keep.as_ref().filter(|_| figures.has_saved)?;
     let name = match keep {

@@ -14,3 +14,4 @@ pub(crate) mod sequential;
 pub(crate) mod site;
 pub(crate) mod step;
 pub(crate) mod survey;
+pub(crate) mod tiles;

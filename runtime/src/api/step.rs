@@ -92,6 +92,7 @@ fn advise(
     let of_sites = rows
         .iter()
         .filter_map(|(site, figures)| Some((*site, advice::of_site(site, figures, peak, totals)?)));
+    let of_sites = of_sites.chain(advice::of_unused_tile(rows));
     let bounds = ledger.usage.lock().bounds.clone();
     let of_bounds = bounds.iter().filter_map(|(option, site, bound)| {
         Some((

@@ -74,6 +74,7 @@ pub(crate) enum Warning {
     NothingToOffload,
     PeakUnknown,
     PeakUnmet,
+    TileUnused,
     UnseenWrite,
 }
 

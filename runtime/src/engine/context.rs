@@ -4,7 +4,7 @@ use std::cell::RefCell;
 use std::marker::PhantomData;
 use std::sync::{Arc, Weak};
 
-use tch_checkpoint_bridge::{self as bridge, Call, RawTensor, Saved};
+use tch_checkpoint_bridge::{self as bridge, Call, RawTensor, Saved, Storage};
 use tch_checkpoint_policy::{Budget, Policy};
 
 use super::forward::Forward;
@@ -48,6 +48,8 @@ pub(super) struct Context {
     survey: Option<Arc<Pool>>,
     /// This thread has run a convolution on an accelerator, in a region.
     pub(super) has_convolved: bool,
+    /// While it is set, what regions save stays alive in it.
+    pub(super) saved: Option<Vec<Storage>>,
 }
 
 /// A turn that is to be checkpointed.
@@ -115,6 +117,32 @@ pub(crate) fn is_intercepted() -> bool {
 
 pub(crate) fn intercept(interceptor: Arc<dyn Interceptor>) -> Guard {
     begin(Activity::Intercepted(interceptor))
+}
+
+/// Hides the thread's operators and saved tensors from the open regions.
+pub(crate) fn pause() -> Guard {
+    begin(Activity::Paused)
+}
+
+/// Runs `body`, in which a gradient needs no replay, since what regions save stays until it ends.
+pub(crate) fn keeping_saved<T>(body: impl FnOnce() -> T) -> T {
+    struct Restore(Option<Vec<Storage>>);
+    impl Drop for Restore {
+        fn drop(&mut self) {
+            with_context(|context| std::mem::replace(&mut context.saved, self.0.take()));
+        }
+    }
+    let _restore = Restore(with_context(|context| context.saved.replace(Vec::new())).flatten());
+    body()
+}
+
+/// The policy that a region would have if it began now with this one.
+pub(crate) fn inherited(own: &Policy) -> Policy {
+    let Some(Activity::Recording(forward)) = activity() else {
+        return own.clone();
+    };
+    let inherited = (forward.state.lock().tape.policy()).and_then(|outer| inherit(outer, own));
+    inherited.unwrap_or_else(|| own.clone())
 }
 
 /// Makes `pool` stand for every budget on this thread, and returns the one that did.

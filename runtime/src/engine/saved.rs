@@ -12,6 +12,7 @@ use tch_checkpoint_bridge::{
 };
 
 use super::backward;
+use super::context::with_context;
 use super::forward::{Forward, State};
 use crate::base::fault::{Fault, Result};
 use crate::graph::{SavedId, SpanId};
@@ -63,6 +64,7 @@ pub(super) fn pack(forward: Arc<Forward>, tensor: &RawTensor) -> bridge::Result<
     };
     let (id, saver) = state.tape.save(dense).map_err(|fault| fault.at(place))?;
     drop(state);
+    with_context(|context| context.saved.as_mut().map(|all| all.push(dense.storage())));
     Ok(Box::new(SavedValue {
         forward,
         id,

@@ -14,6 +14,8 @@ pub(crate) enum Run {
     Calls(SiteId),
     /// All the regions of a forward that have a `peak`.
     Bounded,
+    /// The tiles of one call.
+    Tiles,
 }
 
 /// A layer's place in a run.

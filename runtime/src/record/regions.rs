@@ -73,7 +73,8 @@ impl Tape {
             is_cut: false,
         };
         self.regions.insert(span, recorded);
-        let is_a_layer = position.is_some_and(|position| matches!(position.run, Run::Loop(_)));
+        let is_a_layer =
+            position.is_some_and(|position| matches!(position.run, Run::Loop(_) | Run::Tiles));
         let may_be_cut = parent.is_none() && !is_a_layer && pool.is_none() && !policy.offloads();
         let keeping = pool.map(|pool| self.begin_budgeted(pool, &account));
         self.open.push(Region {

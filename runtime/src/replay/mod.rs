@@ -37,7 +37,10 @@ impl Replayer {
         if is_cut {
             tape.pass(saved);
         }
-        tape.traffic.prefetch(saved);
+        // A gradient inside a region will not go on to the regions before it.
+        if !tape.is_recording() {
+            tape.traffic.prefetch(saved);
+        }
         let (graph, ready) = (&mut tape.graph, &mut self.ready);
         let stores = (&*tape.sources, &*tape.cutters);
         let reuse = &mut |graph: &Graph, value| reuse(graph, stores, value, ready);
@@ -85,7 +88,9 @@ impl Replayer {
         self.schedule.actions.clear();
         self.ready = Ready::default();
         tape.end_replay();
-        tape.traffic.end_backward();
+        if !tape.is_recording() {
+            tape.traffic.end_backward();
+        }
         tape.drop_unneeded();
     }
 

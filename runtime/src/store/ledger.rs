@@ -62,6 +62,7 @@ pub(crate) struct Figures {
     /// It was to move to the host what is there already.
     pub(crate) is_on_host: bool,
     pub(crate) has_saved: bool,
+    pub(crate) is_tiled: bool,
     /// Backward has come through a region that was checked.
     pub(crate) is_compared: bool,
 }
@@ -237,6 +238,17 @@ impl Account {
             turn: figures.regions - 1,
             bytes: Bytes::default(),
             budget,
+        })
+    }
+
+    /// For bytes that a site holds outside its regions.
+    pub(crate) fn of_site(ledger: &Arc<Ledger>, row: &Arc<Row>) -> Arc<Self> {
+        Arc::new(Self {
+            ledger: ledger.clone(),
+            row: row.clone(),
+            turn: 0,
+            bytes: Bytes::default(),
+            budget: None,
         })
     }
 

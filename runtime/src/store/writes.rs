@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use tch_checkpoint_bridge::{Call, Dense, StorageId};
+use tch_checkpoint_bridge::{Call, Dense, Storage, StorageId, unobserved};
 
 use super::buffer::Buffer;
 use super::patch::Patch;
@@ -41,4 +41,12 @@ pub(crate) fn protect(
         }
     }
     Ok(copies)
+}
+
+/// No version counter and no holder learns of it.
+pub(crate) fn overwrite(storage: &Storage, bytes: &Storage) -> Result<()> {
+    unobserved(|| {
+        let mut target = storage.byte_view()?.f_narrow(0, 0, bytes.bytes() as i64)?;
+        Ok(target.f_copy_(&bytes.byte_view()?)?)
+    })
 }

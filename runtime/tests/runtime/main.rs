@@ -23,4 +23,5 @@ mod report;
 mod stack;
 mod steps;
 mod support;
+mod tiles;
 mod unmet_budget;

@@ -12,6 +12,7 @@ mod tensors;
 use std::any::{type_name, type_name_of_val};
 
 pub use self::argument::own;
+pub(crate) use self::node::as_recomputing;
 pub use self::node::is_recomputing;
 pub use self::shared::{Shared, share};
 pub use self::tensors::Tensors;

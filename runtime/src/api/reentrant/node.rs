@@ -21,12 +21,25 @@ use crate::store::ledger::{Account, Alive};
 
 thread_local!(static IS_RECOMPUTING: Cell<bool> = const { Cell::new(false) });
 
-/// Whether a reentrant layer's code is running for the second time, inside backward.
+/// Whether your code is running an extra time: a reentrant layer's inside backward, or a tile's on
+/// the few rows that show whether it can be tiled.
 ///
 /// Use it to skip a side effect in Rust, such as advancing a counter. Writes to tensors need no
 /// such care: they are taken back.
 pub fn is_recomputing() -> bool {
     IS_RECOMPUTING.get()
+}
+
+/// Runs the user's code an extra time.
+pub(crate) fn as_recomputing<T>(code: impl FnOnce() -> T) -> T {
+    struct Restore(bool);
+    impl Drop for Restore {
+        fn drop(&mut self) {
+            IS_RECOMPUTING.set(self.0);
+        }
+    }
+    let _restore = Restore(IS_RECOMPUTING.replace(true));
+    code()
 }
 
 pub(super) struct Layer {
@@ -112,10 +125,8 @@ impl Node {
             let stand_ins: Vec<StandIn> = stand_ins.collect::<Result<_>>()?;
             let given = |index: usize| stand_ins[index].given.shallow_clone();
             let outputs = second::run(&mut layer.log, || {
-                let was_recomputing = IS_RECOMPUTING.replace(true);
                 let inputs = (0..stand_ins.len()).map(given).collect();
-                let outputs = bridge::Error::catch(|| Ok((layer.again)(inputs)));
-                IS_RECOMPUTING.set(was_recomputing);
+                let outputs = bridge::Error::catch(|| Ok(as_recomputing(|| (layer.again)(inputs))));
                 let refuse = |error| Fault::Refused(format!("running the layer again {error}"));
                 let mut outputs = outputs.map_err(refuse)?;
                 outputs.extend(layer.changed.iter().copied().map(given));
@@ -176,7 +187,7 @@ impl Rerun for Node {
         self.layer.lock().take();
     }
 
-    fn refusal(&self) -> String {
-        Fault::NeedsPlainBackward.at(&self.account.site().place).0
+    fn refusal(&self) -> Option<String> {
+        Some(Fault::NeedsPlainBackward.at(&self.account.site().place).0)
     }
 }

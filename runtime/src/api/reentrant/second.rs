@@ -14,7 +14,7 @@ use crate::base::fault::{Fault, Result};
 use crate::base::operator::{Access, Draws, Operator};
 use crate::engine::context::{self, Interceptor};
 use crate::record::random::lend_default_generators;
-use crate::store::writes::written;
+use crate::store::writes::{overwrite, written};
 
 struct SecondRun(Mutex<State>);
 
@@ -162,14 +162,6 @@ impl State {
             Ok(())
         })
     }
-}
-
-/// No version counter and no holder learns of it.
-fn overwrite(storage: &Storage, bytes: &Storage) -> Result<()> {
-    unobserved(|| {
-        let mut target = storage.byte_view()?.f_narrow(0, 0, bytes.bytes() as i64)?;
-        Ok(target.f_copy_(&bytes.byte_view()?)?)
-    })
 }
 
 impl Interceptor for SecondRun {

@@ -12,7 +12,7 @@ use crate::api::config;
 use crate::base::fault::{ConfigError, Fault};
 use crate::base::site::SiteInfo;
 
-type Resolved = (&'static SiteInfo, bridge::Result<Arc<Policy>>);
+pub(crate) type Resolved = (&'static SiteInfo, bridge::Result<Arc<Policy>>);
 
 struct Cached {
     stamp: config::Stamp,

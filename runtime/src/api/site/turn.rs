@@ -69,10 +69,9 @@ impl Turn {
         open(self.region(Some(policy)))
     }
 
-    /// The region for this turn, if it is to be checkpointed, or why its options are not valid.
-    /// `given` replaces the site's options.
-    pub(crate) fn region(self, given: Option<&Policy>) -> Option<bridge::Result<Region>> {
-        if mode() == Mode::Off || !is_grad_enabled() {
+    /// The site and its policy, unless checkpointing is off. Grad mode makes no difference.
+    pub(crate) fn resolve(self, given: Option<&Policy>) -> Option<policy::Resolved> {
+        if mode() == Mode::Off {
             return None;
         }
         if let Err(error) = step::install() {
@@ -80,7 +79,16 @@ impl Turn {
             WARNING.call_once(|| warn(&format!("nothing is checkpointed, because {error}")));
             return None;
         }
-        let (site, policy) = policy::resolve(&self.site, self.layer_type, given)?;
+        policy::resolve(&self.site, self.layer_type, given)
+    }
+
+    /// The region for this turn, if it is to be checkpointed, or why its options are not valid.
+    /// `given` replaces the site's options.
+    pub(crate) fn region(self, given: Option<&Policy>) -> Option<bridge::Result<Region>> {
+        if !is_grad_enabled() {
+            return None;
+        }
+        let (site, policy) = self.resolve(given)?;
         let ledger = context::ledger();
         let (row, calls) = ledger.enter(site);
         if calls == 0 {

@@ -1,0 +1,116 @@
+//! The edges of autograd's graph, and gradients that are taken along a part of it.
+
+use cxx::UniquePtr;
+use tch::Tensor;
+
+use crate::rerun::list;
+use crate::tensor::adopt;
+use crate::{RawTensor, Result, ffi, unobserved};
+
+/// One input of one of autograd's nodes: where a tensor's gradient goes. It keeps the node alive.
+pub struct Edge(UniquePtr<ffi::Edge>);
+
+// SAFETY: it is a counted pointer to a node, which autograd itself passes between threads.
+unsafe impl Send for ffi::Edge {}
+
+/// A point in the order in which this thread makes nodes.
+#[derive(Clone, Copy)]
+pub struct NodeMark(u64);
+
+impl NodeMark {
+    /// The point before the next node.
+    pub fn now() -> Self {
+        Self(ffi::next_node_number())
+    }
+}
+
+impl Edge {
+    /// Where the tensor's gradient goes, if it needs one.
+    pub fn of(tensor: &Tensor) -> Result<Option<Self>> {
+        Ok(Self::new(ffi::gradient_edge(RawTensor::of(tensor))?))
+    }
+
+    fn new(edge: UniquePtr<ffi::Edge>) -> Option<Self> {
+        (!edge.is_null()).then_some(Self(edge))
+    }
+
+    /// Its node's identity, and which of that node's inputs it is.
+    pub fn id(&self) -> (usize, u32) {
+        (ffi::node_id(&self.0), ffi::input_number(&self.0))
+    }
+
+    /// Whether this thread has made its node since `mark`. No leaf's node counts.
+    pub fn is_made_since(&self, mark: NodeMark) -> bool {
+        ffi::is_made_since(&self.0, mark.0)
+    }
+
+    /// Whether its gradient is in fp16.
+    pub fn takes_fp16(&self) -> bool {
+        ffi::takes_fp16(&self.0)
+    }
+
+    /// Whether its node has a [`refusal`](crate::Rerun::refusal).
+    pub fn refuses_selection(&self) -> bool {
+        ffi::refuses_selection(&self.0)
+    }
+
+    /// The edges that leave its node, each with its index.
+    pub fn next(&self) -> impl Iterator<Item = (usize, Self)> {
+        let next = |index| Some((index, Self::new(ffi::next_edge(&self.0, index))?));
+        (0..ffi::next_count(&self.0)).filter_map(next)
+    }
+
+    /// Makes one of those lead elsewhere, or nowhere.
+    ///
+    /// libtorch does not lock a node's edges. So this is only for a node that the caller has made,
+    /// while no other backward pass can reach it.
+    pub fn redirect(&self, index: usize, next: Option<&Self>) {
+        assert!(index < ffi::next_count(&self.0), "there is no such edge");
+        match next {
+            Some(next) => ffi::set_next_edge(&self.0, index, &next.0),
+            None => ffi::cut_next_edge(&self.0, index),
+        }
+    }
+
+    /// A tensor of its gradient's type, shape and device, if that is dense. It has no values.
+    pub fn example(&self) -> Result<Option<Tensor>> {
+        let example = unobserved(|| ffi::gradient_example(&self.0))?;
+        // SAFETY: C++ has just made it with `new`.
+        Ok(Some(unsafe { adopt(example) }).filter(Tensor::defined))
+    }
+
+    /// Gives a tensor without history a node that adds up its gradients, and passes the sum here.
+    pub fn lead_from(&self, tensor: &Tensor) -> Result<()> {
+        Ok(ffi::lead_to(RawTensor::of(tensor), &self.0)?)
+    }
+}
+
+/// The gradients of `inputs`, undefined where there is none. The graph stays, and autocast is off.
+pub fn gradients_of(
+    (output, gradient): (&Tensor, &Tensor),
+    inputs: &[Tensor],
+    creates_graph: bool,
+) -> Result<Vec<Tensor>> {
+    let (output, gradient) = (RawTensor::of(output), RawTensor::of(gradient));
+    let found = ffi::gradients_of(output, gradient, &list(inputs), creates_graph)?;
+    Ok(Vec::from_iter(
+        (0..found.size()).map(|index| found.at(index).to_tensor()),
+    ))
+}
+
+/// Whether backward may come again to the node that this thread is running.
+pub fn keeps_graph() -> bool {
+    crate::current_backward_id() < 0 || ffi::keeps_graph()
+}
+
+/// Runs `body` while autocast neither reuses nor remembers a weight's cast.
+pub fn without_cached_casts<T>(body: impl FnOnce() -> T) -> T {
+    struct Restore(bool);
+    impl Drop for Restore {
+        fn drop(&mut self) {
+            ffi::exchange_autocast_cache(self.0);
+        }
+    }
+    let _restore = Restore(ffi::exchange_autocast_cache(false));
+    body()
+}

@@ -1,0 +1,165 @@
+//! Where gradients leave the tiles: towards the weights, and whatever else the closure borrows.
+//!
+//! Each such edge of autograd's graph is led through a gate, a node that all the tiles share and
+//! that only passes its gradient on. Autograd adds up in a gate's type, which may be wider than the
+//! weight's. And a gradient that is taken at the gates goes no further, even where an input was
+//! itself made from one of the weights.
+
+use rustc_hash::{FxHashMap, FxHashSet};
+use tch::{Kind, TchError, Tensor};
+use tch_checkpoint_bridge::{Edge, NodeMark, gradients_of, unobserved};
+
+use super::sums::kind_of_sum;
+
+/// The edges that leave one tile's part of the graph.
+#[derive(Default)]
+pub(super) struct Exits {
+    nodes: Vec<Edge>,
+    exits: Vec<Exit>,
+    /// Its gradients cannot be taken ahead of backward: they are in fp16, and would underflow
+    /// without the loss scale, or a reentrant layer or a sparse tensor is in the way.
+    pub(super) needs_backward: bool,
+}
+
+struct Exit {
+    /// One of `nodes`, and which of its edges this is.
+    from: (usize, usize),
+    to: Edge,
+    example: Tensor,
+    /// It leads to the tile's slice of an input, which no other tile has a gradient for.
+    is_own: bool,
+}
+
+impl Exits {
+    /// Follows the nodes that were made since `mark`, from `result`.
+    pub(super) fn find(
+        result: &Tensor,
+        mark: NodeMark,
+        slices: &[Tensor],
+    ) -> Result<Self, TchError> {
+        let mut found = Self::default();
+        let Some(root) = Edge::of(result)?.filter(|root| root.is_made_since(mark)) else {
+            return Ok(found);
+        };
+        let mut own = Vec::new();
+        for slice in slices {
+            own.extend(Edge::of(slice)?.as_ref().map(Edge::id));
+        }
+        found.needs_backward = root.takes_fp16();
+        let (mut seen, mut pending) = (FxHashSet::from_iter([root.id().0]), vec![root]);
+        while let Some(node) = pending.pop() {
+            found.needs_backward |= node.refuses_selection();
+            for (index, to) in node.next() {
+                found.needs_backward |= to.takes_fp16();
+                if to.is_made_since(mark) {
+                    if seen.insert(to.id().0) {
+                        pending.push(to);
+                    }
+                } else if let Some(example) = to.example()? {
+                    found.exits.push(Exit {
+                        from: (found.nodes.len(), index),
+                        is_own: own.contains(&to.id()),
+                        to,
+                        example,
+                    });
+                } else {
+                    found.needs_backward = true;
+                }
+            }
+            found.nodes.push(node);
+        }
+        Ok(found)
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Gates {
+    by_exit: FxHashMap<(usize, u32), usize>,
+    pub(super) all: Vec<Gate>,
+}
+
+pub(super) struct Gate {
+    /// It has no values, and its gradient is the gate's.
+    pub(super) tensor: Tensor,
+    pub(super) is_shared: bool,
+    entry: Edge,
+    exit: Edge,
+}
+
+impl Gates {
+    /// Gates the exits at which a sum over so many tiles needs a wider type.
+    pub(super) fn widen(
+        &mut self,
+        Exits { nodes, exits, .. }: Exits,
+        tiles: usize,
+    ) -> Result<(), TchError> {
+        for exit in exits.into_iter().filter(|exit| !exit.is_own) {
+            let kind = kind_of_sum(&exit.example, tiles)?;
+            if kind != exit.example.f_kind()? {
+                self.lead(&nodes, exit, kind)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Gates every exit, and returns the gates that the tile reaches.
+    pub(super) fn enclose(
+        &mut self,
+        Exits { nodes, exits, .. }: Exits,
+    ) -> Result<Vec<usize>, TchError> {
+        let mut reached = Vec::new();
+        for exit in exits {
+            let kind = exit.example.f_kind()?;
+            reached.push(self.lead(&nodes, exit, kind)?);
+        }
+        reached.sort_unstable();
+        reached.dedup();
+        Ok(reached)
+    }
+
+    /// The gradients of an enclosed tile's result at the gates that it has `reached`.
+    pub(super) fn gradients(
+        &self,
+        result_and_gradient: (&Tensor, &Tensor),
+        reached: &[usize],
+        creates_graph: bool,
+    ) -> Result<Vec<Tensor>, TchError> {
+        let tensors = reached
+            .iter()
+            .map(|gate| self.all[*gate].tensor.shallow_clone());
+        Ok(gradients_of(
+            result_and_gradient,
+            &Vec::from_iter(tensors),
+            creates_graph,
+        )?)
+    }
+
+    /// Runs `body` while these gates lead nowhere, so that autograd does not walk the whole model.
+    pub(super) fn shut<T>(&self, reached: &[usize], body: impl FnOnce() -> T) -> T {
+        let gates = || reached.iter().map(|gate| &self.all[*gate]);
+        gates().for_each(|gate| gate.entry.redirect(0, None));
+        let outcome = body();
+        gates().for_each(|gate| gate.entry.redirect(0, Some(&gate.exit)));
+        outcome
+    }
+
+    fn lead(&mut self, nodes: &[Edge], exit: Exit, kind: Kind) -> Result<usize, TchError> {
+        let index = *self.by_exit.entry(exit.to.id()).or_insert(self.all.len());
+        if index == self.all.len() {
+            let tensor = unobserved(|| {
+                let element = exit.example.f_as_strided([0_i64; 0], [0_i64; 0], 0)?;
+                element.f_to_kind(kind)?.f_expand_as(&exit.example)
+            })?;
+            exit.to.lead_from(&tensor)?;
+            self.all.push(Gate {
+                entry: Edge::of(&tensor)?.expect("it has just been given a node"),
+                tensor,
+                is_shared: !exit.is_own,
+                exit: exit.to,
+            });
+        }
+        let (node, edge) = exit.from;
+        nodes[node].redirect(edge, Some(&self.all[index].entry));
+        Ok(index)
+    }
+}

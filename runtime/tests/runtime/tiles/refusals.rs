@@ -1,0 +1,153 @@
+//! What cannot be tiled gets an error that names the site.
+
+use tch::nn::{self, ModuleT};
+use tch::{Device, Kind, Reduction, TchError, Tensor};
+use tch_checkpoint::{f_linear_cross_entropy, f_tiled, f_tiled_sum, tiled};
+
+use super::with_rows;
+use crate::support::{FLOAT, alone, leaf};
+
+const DEPENDENT: &str = "depend on each other";
+
+#[track_caller]
+fn assert_refused(outcome: Result<Tensor, TchError>, phrase: &str) {
+    let message = outcome.unwrap_err().to_string();
+    assert!(
+        message.contains(phrase) && message.contains(file!()),
+        "{message}"
+    );
+}
+
+#[test]
+fn attention_and_positions_are_caught() {
+    let _alone = alone();
+    for kind in [Kind::Float, Kind::BFloat16] {
+        let x = leaf(&[2, 40, 16]).to_kind(kind);
+        let attend = |x: &Tensor| {
+            Tensor::scaled_dot_product_attention(x, x, x, None::<Tensor>, 0.1, true, None, false)
+        };
+        assert_refused(
+            with_rows(16, || f_tiled(1, [&x], |[x]| Ok(attend(&x) + x))),
+            DEPENDENT,
+        );
+        assert_refused(f_tiled(1, [&x], |[x]| Ok(x.cumsum(1, None))), DEPENDENT);
+        let positions = |x: &Tensor| Tensor::arange(x.size()[1], FLOAT).unsqueeze(1);
+        assert_refused(f_tiled(1, [&x], |[x]| Ok(positions(&x) + x)), DEPENDENT);
+        // Along the batch, its rows are alone.
+        with_rows(1, || tiled(0, [&x], |[x]| attend(&x)))
+            .sum(None)
+            .backward();
+    }
+}
+
+#[test]
+fn batch_norm_is_caught_in_training_and_keeps_its_statistics() {
+    let _alone = alone();
+    let store = nn::VarStore::new(Device::Cpu);
+    let (norm, x) = (
+        nn::batch_norm1d(store.root(), 8, Default::default()),
+        leaf(&[40, 8]),
+    );
+    let run = |train| with_rows(16, || f_tiled(0, [&x], |[x]| Ok(norm.forward_t(&x, train))));
+    assert!(tch::no_grad(|| run(false)).is_ok());
+    assert_refused(run(true), DEPENDENT);
+    assert_eq!(norm.running_mean.abs().sum(None).double_value(&[]), 0.0);
+}
+
+#[test]
+fn a_mean_is_caught_behind_dropout_and_ignored_labels() {
+    let _alone = alone();
+    let (x, labels) = (
+        leaf(&[64, 8]),
+        Tensor::zeros([64], (Kind::Int64, Device::Cpu)),
+    );
+    drop(labels.narrow(0, 0, 60).fill_(-100));
+    let mean =
+        |[x, labels]: [Tensor; 2]| Ok(x.dropout(0.5, true).cross_entropy_for_logits(&labels));
+    assert_refused(
+        f_tiled_sum(0, [&x, &labels], mean),
+        "divide or add to the total outside",
+    );
+    assert_refused(
+        f_tiled_sum(0, [&x], |[x]| Ok(x.square().mean(None))),
+        DEPENDENT,
+    );
+    assert_refused(
+        f_tiled(0, [&x], |[x]| Ok(&x - x.mean_dim(0, true, None))),
+        DEPENDENT,
+    );
+}
+
+#[test]
+fn a_result_of_zeros_is_tried_again() {
+    let _alone = alone();
+    let x = leaf(&[40, 8]);
+    let run = |gain: f64| f_tiled(0, [&x], |[x]| Ok(x.cumsum(0, None) * gain));
+    assert!(run(0.0).is_ok());
+    assert_refused(run(1.0), DEPENDENT);
+}
+
+#[test]
+fn sizes_that_do_not_match() {
+    let _alone = alone();
+    let (x, y) = (leaf(&[40, 8]), leaf(&[39, 8]));
+    assert_refused(
+        f_tiled(0, [&x, &y], |[x, y]| Ok(x + y)),
+        "[[40, 8], [39, 8]]",
+    );
+    assert_refused(f_tiled(2, [&x], |[x]| Ok(x)), "along dimension 2");
+    assert_refused(f_tiled(-3, [&x], |[x]| Ok(x)), "along dimension -3");
+    assert_refused(f_tiled(0, [&Tensor::new()], |[x]| Ok(x)), "[[]]");
+    assert_refused(f_tiled(0, [], |[]| Ok(leaf(&[1]))), "must have one size");
+    assert_refused(
+        f_tiled(0, [&x], |[x]| Ok(x.sum(None))),
+        "add the results up with `tiled_sum`",
+    );
+    assert_refused(
+        f_tiled_sum(0, [&x], |[x]| Ok(x)),
+        "join the results with `tiled`",
+    );
+}
+
+#[test]
+fn a_closures_error_is_returned_and_the_next_step_trains() {
+    let _alone = alone();
+    let x = leaf(&[40, 8]);
+    let run = |shortest: i64| {
+        let tile = |[x]: [Tensor; 1]| x.f_narrow(0, 0, shortest).map(|_| x.sin().sum(None));
+        with_rows(19, || f_tiled_sum(0, [&x], tile))
+    };
+    assert!(run(3).unwrap_err().to_string().contains("exceeds"));
+    run(2).unwrap().backward();
+    assert!(x.grad().equal(&x.cos()));
+}
+
+#[test]
+fn the_ready_head_checks_its_arguments() {
+    let _alone = alone();
+    let (hidden, weight) = (leaf(&[2, 20, 8]), leaf(&[5, 8]));
+    let labels = Tensor::zeros([2, 20], (Kind::Int64, Device::Cpu));
+    let loss = |weight: &Tensor, bias, labels: &Tensor, smoothing| {
+        f_linear_cross_entropy(
+            &hidden,
+            weight,
+            bias,
+            labels,
+            Reduction::Mean,
+            -100,
+            smoothing,
+        )
+    };
+    assert_refused(loss(&weight.tr(), None, &labels, 0.0), "weight [8, 5]");
+    assert_refused(loss(&weight, Some(&weight), &labels, 0.0), "bias [5, 8]");
+    assert_refused(loss(&weight, None, &labels.tr(), 0.0), "labels [20, 2]");
+    assert_refused(
+        loss(&weight, None, &labels.to_kind(Kind::Float), 0.0),
+        "Int64, not Float",
+    );
+    assert_refused(loss(&weight, None, &labels, f64::NAN), "from 0 to 1");
+    for label in [5, -1] {
+        let error = loss(&weight, None, &(&labels + label), 0.0).unwrap_err();
+        assert!(error.to_string().contains("out of bounds"), "{error}");
+    }
+}
