@@ -3,7 +3,7 @@
 //! `cargo bench --workspace --bench peak -- [NAME]`
 
 use std::process::Command;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 use std::{env, fs};
 
 use anyhow::{Context, Result, ensure};
@@ -26,6 +26,9 @@ fn main() -> Result<()> {
     println!("| Model | Plain peak, MiB | `peak` | Measured | Time | Target | No option | Time |");
     for case in CASES.iter().filter(|case| is_wanted(case.name)) {
         one_region(case)?;
+    }
+    if is_wanted("planning") {
+        planning();
     }
     if is_wanted("process") {
         processes()?;
@@ -69,6 +72,24 @@ fn one_region(case: &Case) -> Result<()> {
         case.most_time
     );
     Ok(())
+}
+
+/// A `peak` plans as forward runs, so its planning is what it adds to a recorded forward.
+fn planning() {
+    const OPERATORS: usize = 100_000;
+    let input = Tensor::ones([16], (Kind::Float, Device::Cpu)).set_requires_grad(true);
+    let forward = |policy: &Policy| {
+        let start = Instant::now();
+        let output = checkpoint_with(policy, || (0..OPERATORS).fold(&input * 1.0, |x, _| x.sin()));
+        let time = start.elapsed().as_secs_f64();
+        output.sum(None).backward();
+        time
+    };
+    // A twentieth of what the plain run saves.
+    let bounded = Policy::new().peak(Peak::Bytes(OPERATORS as u64 * 64 / 20));
+    let rounds = (0..ROUNDS).map(|_| forward(&bounded) - forward(&Policy::new()));
+    let seconds = median(rounds.collect());
+    println!("\nPlanning {OPERATORS} operators: {seconds:.2} s");
 }
 
 fn processes() -> Result<()> {

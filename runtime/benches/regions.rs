@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use tch::{Device, Kind, Tensor};
 use tch_checkpoint::__private::Site;
-use tch_checkpoint::{Budget, Config, Group, Keep, Offload, Policy};
+use tch_checkpoint::{Budget, Config, Group, Keep, Offload, Peak, Policy};
 
 const MOST_GROWTH: f64 = 12.0;
 /// The least that offloading moves, in floats.
@@ -33,7 +33,7 @@ impl Case {
     }
 }
 
-const CASES: [Case; 10] = [
+const CASES: [Case; 11] = [
     Case::new("default", |_| Policy::new()),
     Case::new("every = 2", |_| Policy::new().every(2)),
     Case::new("first = half", |regions| Policy::new().first(regions / 2)),
@@ -47,6 +47,9 @@ const CASES: [Case; 10] = [
     }),
     Case::new("budget in bytes", |regions| {
         Policy::new().budget(Budget::Bytes(80 * regions as u64))
+    }),
+    Case::new("peak", |regions| {
+        Policy::new().peak(Peak::Bytes(32 * regions as u64))
     }),
     Case {
         width: OFFLOADED_WIDTH,

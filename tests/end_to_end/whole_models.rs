@@ -56,3 +56,25 @@ macro_rules! fits {
 }
 
 fits!(resnet: "ResNet-50", densenet: "DenseNet-121", unet: "U-Net", lstm: "LSTM", torchscript: "TorchScript");
+
+/// Its fused node needs every activation at once, which costs memory and nothing else.
+#[test]
+fn torchscript_with_its_optimiser_is_exact_and_warns_of_a_missed_bound() {
+    let _libtorch = lock_libtorch();
+    let case = CASES.iter().find(|it| it.name == "TorchScript").unwrap();
+    let steps = |region: &dyn Fn(&Loss) -> Tensor| {
+        let (variables, loss) = case.build().unwrap();
+        tch::jit::set_graph_executor_optimize(true);
+        [0, 1, 2].map(|seed| (Step::run(&variables, seed, || region(&loss)), last_step()))
+    };
+    let plain = steps(&|loss| loss());
+    let limit = plain[0].0.cost.peak * case.percent / 100;
+    let policy = Policy::new().peak(Peak::Bytes(limit as u64));
+    let bounded = steps(&|loss| checkpoint_with(&policy, loss));
+    for ((step, _), (plain, _)) in bounded.iter().zip(&plain) {
+        assert_eq!(plain.outcome.difference(&step.outcome), None);
+    }
+    assert!(bounded[0].0.cost.peak <= limit);
+    let (_, report) = bounded.iter().find(|it| it.0.cost.peak > limit).unwrap();
+    assert!(matches!(&report.warnings[..], [one] if one.contains("cannot be met")));
+}

@@ -2,7 +2,7 @@
 
 use tch::{Kind, Tensor};
 use tch_checkpoint::__private::{Site, work as entries_visited};
-use tch_checkpoint::{Budget, Group, Keep, Mode, Offload, Policy, checkpoint, set_mode};
+use tch_checkpoint::{Budget, Group, Keep, Mode, Offload, Peak, Policy, checkpoint, set_mode};
 
 use crate::heap::allocations_of_this_thread;
 use crate::support::*;
@@ -68,6 +68,20 @@ fn many_regions_that_fill_a_budget_long_before_the_end() {
     let [small, large] = [200, 2000].map(|regions| {
         // The inputs take four fifths of it, so what the early regions keep must go again.
         let policy = Policy::new().budget(Budget::Bytes(80 * regions as u64));
+        cost(&policy, |site| chain(site, regions))
+    });
+    assert!(
+        large[0] <= 12 * small[0] && large[1] <= 12 * small[1],
+        "{small:?}, {large:?}"
+    );
+}
+
+#[test]
+fn many_regions_under_a_peak() {
+    let _alone = alone();
+    let [small, large] = [200, 2000].map(|regions| {
+        // Half of what the regions' inputs take.
+        let policy = Policy::new().peak(Peak::Bytes(32 * regions as u64));
         cost(&policy, |site| chain(site, regions))
     });
     assert!(

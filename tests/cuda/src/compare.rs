@@ -12,6 +12,8 @@ use tch_checkpoint_examples::step::Step;
 
 const DEPTH: usize = 6;
 const BATCH: i64 = 4;
+/// The input is made before the first region, so a `peak` does not count it.
+const INPUT_BYTES: usize = (BATCH * LENGTH * WIDTH) as usize * size_of::<f32>();
 
 #[derive(Default)]
 pub(crate) enum Verdict {
@@ -97,6 +99,10 @@ impl Baseline {
             return Err(anyhow!("{value} differs"));
         }
         ensure!(row.held < self.held(), "no memory was freed");
+        if let Some(bound) = scheme.peak() {
+            let peak = step.cost.peak - INPUT_BYTES;
+            ensure!(peak <= bound, "it peaked at {peak} bytes of {bound}");
+        }
         ensure!(
             scheme.offload().is_none() || row.offloaded > 0,
             "nothing was offloaded"

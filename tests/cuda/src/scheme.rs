@@ -2,7 +2,7 @@
 
 use tch::{Device, Tensor};
 use tch_checkpoint::{
-    Budget, Group, Keep, Offload, Policy, Report, Shared, checkpoint_with, reentrant,
+    Budget, Group, Keep, Offload, Peak, Policy, Report, Shared, checkpoint_with, reentrant,
 };
 
 use crate::Layer;
@@ -41,6 +41,10 @@ impl Scheme {
             ),
             ("budget halfway".to_owned(), Policy::new().budget(budget)),
         ];
+        if let Some(peak) = &every_layer.peak {
+            let halfway = Peak::Bytes(peak.bytes.midpoint(peak.plain_bytes) as u64);
+            policies.push(("peak halfway".to_owned(), Policy::new().peak(halfway)));
+        }
         let host = device.is_cuda().then_some(("host", Offload::Host));
         for (name, place) in host.into_iter().chain([("disk", Offload::Disk)]) {
             let offload = Policy::new().offload(place);
@@ -68,6 +72,17 @@ impl Scheme {
     pub fn offload(&self) -> Option<Offload> {
         match self {
             Self::Replay(policy) => policy.offload,
+            Self::Plain | Self::Reentrant => None,
+        }
+    }
+
+    /// Its bound on a step's peak, in bytes.
+    pub fn peak(&self) -> Option<usize> {
+        match self {
+            Self::Replay(policy) => match policy.peak? {
+                Peak::Bytes(bytes) => Some(bytes as usize),
+                _ => None,
+            },
             Self::Plain | Self::Reentrant => None,
         }
     }
