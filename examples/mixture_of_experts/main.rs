@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use anyhow::Result;
 use clap::Parser;
 use tch::nn::{self, VarStore};
-use tch_checkpoint::{Config, last_step};
+use tch_checkpoint::Config;
 use tch_checkpoint_examples::side_by_side::{Loss, train_with_and_without};
 use tch_checkpoint_examples::synthetic::{Batch, wave_loss};
 
@@ -33,9 +33,5 @@ fn build(variables: &VarStore) -> Loss {
 
 fn main() -> Result<()> {
     train_with_and_without(Config::from_file(Arguments::parse().rules)?, build)?;
-    for site in last_step().sites {
-        let operators: Vec<_> = site.replayed_by_name.into_keys().collect();
-        println!("{} replayed: {}", site.name, operators.join(", "));
-    }
     Ok(())
 }

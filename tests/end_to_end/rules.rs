@@ -13,7 +13,8 @@ fn compare(example: &str, arguments: &[&str]) -> Comparison {
 
 fn replayed<'a>(comparison: &'a Comparison, field: &str) -> Vec<&'a str> {
     let start = format!("Block::forward_t.{field} replayed: ");
-    comparison.after(&start).split(", ").collect()
+    let counts = comparison.after(&start).split(", ");
+    counts.filter_map(|it| it.split(' ').nth(1)).collect()
 }
 
 #[test]

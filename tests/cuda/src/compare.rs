@@ -41,13 +41,14 @@ pub(crate) struct Baseline {
     plain: Step,
     unrepeatable: Option<String>,
     every_layer: Report,
+    every_layers_peak: usize,
 }
 
 impl Baseline {
     pub(crate) fn run(case: &'static Case, device: Device) -> Result<Self> {
         without_panic(|| {
             set_mode(Mode::On);
-            train(case, device, &Scheme::every_layer());
+            let every_layers_peak = train(case, device, &Scheme::every_layer()).cost.peak;
             let every_layer = last_step();
             let [first, plain] = [(); 2].map(|()| train(case, device, &Scheme::Plain));
             let unrepeatable = plain.outcome.difference(&first.outcome).map(str::to_owned);
@@ -57,6 +58,7 @@ impl Baseline {
                 plain,
                 unrepeatable,
                 every_layer,
+                every_layers_peak,
             })
         })
     }
@@ -66,7 +68,11 @@ impl Baseline {
     }
 
     pub(crate) fn schemes(&self) -> Vec<(String, Scheme)> {
-        Scheme::all(self.device, &self.every_layer)
+        let mut schemes = Scheme::all(self.device, &self.every_layer);
+        let [plain, every_layer] =
+            [self.plain.cost.peak, self.every_layers_peak].map(|peak| peak - INPUT_BYTES);
+        schemes.push(Scheme::peak_halfway(plain, every_layer));
+        schemes
     }
 
     pub(crate) fn compare(&self, scheme: &Scheme) -> Row {

@@ -24,7 +24,7 @@ impl Scheme {
         Self::Replay(Policy::new())
     }
 
-    /// Each way to checkpoint a model, by name. `every_layer` is the report of a step under that one.
+    /// Each way but `peak`, by name. `every_layer` is the report of a step under that one.
     pub fn all(device: Device, every_layer: &Report) -> Vec<(String, Self)> {
         // No fixed share suits every case: cuDNN's reserve is most of what an LSTM saves.
         let sites = every_layer.sites.iter();
@@ -41,10 +41,6 @@ impl Scheme {
             ),
             ("budget halfway".to_owned(), Policy::new().budget(budget)),
         ];
-        if let Some(peak) = &every_layer.peak {
-            let halfway = Peak::Bytes(peak.bytes.midpoint(peak.plain_bytes) as u64);
-            policies.push(("peak halfway".to_owned(), Policy::new().peak(halfway)));
-        }
         let host = device.is_cuda().then_some(("host", Offload::Host));
         for (name, place) in host.into_iter().chain([("disk", Offload::Disk)]) {
             let offload = Policy::new().offload(place);
@@ -57,6 +53,12 @@ impl Scheme {
             .collect();
         schemes.push(("reentrant".to_owned(), Self::Reentrant));
         schemes
+    }
+
+    /// A `peak` halfway between those of a plain step and of one under [`Self::every_layer`].
+    pub fn peak_halfway(plain: usize, every_layer: usize) -> (String, Self) {
+        let policy = Policy::new().peak(Peak::Bytes(plain.midpoint(every_layer) as u64));
+        ("peak halfway".to_owned(), Self::Replay(policy))
     }
 
     /// Runs the layer.

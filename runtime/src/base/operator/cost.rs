@@ -24,6 +24,9 @@ const ACCELERATOR: Rates = Rates {
 /// An accelerator's fastest units take only types of up to 16 bits.
 const WIDE_TYPE_SLOWDOWN: u64 = 8;
 
+/// What cuBLAS and cuBLASLt take for the length of one product, on the largest cards.
+const PRODUCT_WORKSPACE_BYTES: usize = 33 << 20;
+
 /// How an operator's arithmetic follows from its operands.
 #[derive(Clone, Copy)]
 pub(super) enum Arithmetic {
@@ -66,7 +69,8 @@ impl Arithmetic {
         // These kernels take workspaces, or copies of their operands in another layout.
         match self {
             Self::Convolution | Self::Attention | Self::Recurrence => results.saturating_add(read),
-            Self::Product(_) | Self::Elementwise(_) => results,
+            Self::Product(_) => results.saturating_add(PRODUCT_WORKSPACE_BYTES),
+            Self::Elementwise(_) => results,
         }
     }
 

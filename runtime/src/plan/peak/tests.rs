@@ -84,8 +84,8 @@ fn spare_values_go_first_and_then_the_cut_between_the_nearest_two() {
             vec![8],
             vec![7],
             vec![],
-            vec![0],
             vec![2, 4],
+            vec![0],
             vec![9],
             vec![6]
         ]

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use tch_checkpoint::{Budget, Group, Keep, Policy};
+use tch_checkpoint::{Budget, Config, Group, Keep, Policy};
 use tch_checkpoint_simulated_device::Log;
 
 use crate::support::*;
@@ -141,11 +141,13 @@ fn no_policy_makes_the_host_wait_after_the_first_step() {
 #[test]
 fn a_budget_plans_its_first_step_without_waiting_to_time_it() {
     let _alone = alone();
-    let [default, budgeted] = [Policy::new(), Policy::new().budget(Budget::Percent(50.0))]
-        .map(|policy| Model::with(policy).step(|| ()));
+    let model = Model::with(Policy::new());
+    // A site's own first step waits for its checks, whatever the policy.
+    let [_, default] = [(); 2].map(|()| model.step(|| ()));
+    let budget = Config::new(Policy::new().budget(Budget::Percent(50.0)));
+    let budgeted = budget.scope(|| model.step(|| ())).unwrap();
     assert!(budgeted.results == default.results);
-    assert!(budgeted.forward.host_waits <= default.forward.host_waits);
-    assert!(budgeted.host_waits() <= default.host_waits());
+    assert_eq!(budgeted.host_waits(), 0);
     let replayed = |run: &Run| run.total(|site| site.replayed_operators);
     assert!(replayed(&budgeted) < replayed(&default));
 }

@@ -99,7 +99,13 @@ fn check(case: &'static Case, devices: &'static [Device]) -> Step {
         .train(&Scheme::Plain, BATCH)
         .take(MOST_STEPS)
         .collect();
-    for (name, scheme) in stack.schemes(BATCH) {
+    let mut schemes = stack.schemes(BATCH);
+    let every_layer = stack.train(&Scheme::every_layer(), BATCH).next().unwrap();
+    schemes.push(Scheme::peak_halfway(
+        plain[FIRST_STEPS].memory.peak,
+        every_layer.memory.peak,
+    ));
+    for (name, scheme) in schemes {
         println!("{}, {name}", case.name);
         let steps = plain.iter().zip(stack.train(&scheme, BATCH));
         let mut steps = steps
