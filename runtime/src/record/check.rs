@@ -71,6 +71,14 @@ impl Tape {
         Ok(())
     }
 
+    /// A sample is compared once, however often its value is replayed.
+    pub(crate) fn forget_sample(&mut self, value: ValueId) {
+        if let Source::Replay(replayable) = &mut self.sources[value] {
+            let span = self.graph.values[value].span;
+            (replayable.fingerprint).take_if(|_| !self.regions[&span].is_checked);
+        }
+    }
+
     /// Lets go of each storage that has no other owner, so that a check adds no memory.
     pub(super) fn poll_watched(&mut self) {
         // If one cannot be verified now, it is tried again.

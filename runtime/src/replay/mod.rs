@@ -110,6 +110,7 @@ impl Replayer {
                         runner.get_or_insert_with(|| (run::Runner::default(), Instant::now()));
                     let (name, outputs) = runner.run(tape, &mut self.ready, op, &frees)?;
                     for (value, storage) in tape.graph.outputs_of(op).zip(outputs) {
+                        tape.forget_sample(value);
                         if tape.regions[&span].is_cut {
                             tape.keep_replayed(value, &storage, wanted_later.contains(&value));
                         }

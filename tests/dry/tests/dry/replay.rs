@@ -101,9 +101,11 @@ fn check(case: &'static Case, devices: &'static [Device]) -> Step {
         .collect();
     let mut schemes = stack.schemes(BATCH);
     let every_layer = stack.train(&Scheme::every_layer(), BATCH).next().unwrap();
+    // Each device has a bound of its own.
+    let peak = |step: &Step| step.memory.peak / devices.len();
     schemes.push(Scheme::peak_halfway(
-        plain[FIRST_STEPS].memory.peak,
-        every_layer.memory.peak,
+        peak(&plain[FIRST_STEPS]),
+        peak(&every_layer),
     ));
     for (name, scheme) in schemes {
         println!("{}, {name}", case.name);
@@ -156,8 +158,11 @@ fn check_kernels(case: &Case, scheme: &Scheme, step: &Step, plain: &Step) {
     );
 
     let replayed = beyond(backward, &plain.backward.kernels);
-    let is_grouped = matches!(scheme, Scheme::Replay(policy) if policy.group.is_some());
-    let replays = if is_grouped { 2 } else { 1 };
+    let replays = match scheme {
+        Scheme::Replay(policy) if policy.peak.is_some() => 4,
+        Scheme::Replay(policy) if policy.group.is_some() => 2,
+        _ => 1,
+    };
     let strangers = (0..replays).fold(replayed.clone(), |left, _| beyond(&left, forward));
     assert_eq!(strangers, [], "forward did not launch these");
     assert_eq!(replayed.is_empty(), scheme.is_swap());
