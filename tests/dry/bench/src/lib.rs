@@ -10,7 +10,7 @@ use tch::{Cuda, Device, Tensor};
 use tch_checkpoint::memory::Meter;
 use tch_checkpoint_dry_cuda::{Log, take_log};
 
-pub use self::llama::{Block, Llama, Tuning};
+pub use self::llama::{Block, Llama, Tiles, Tuning};
 pub use self::unet::Unet;
 
 /// What one training step asked of a device. Sizes are in bytes.

@@ -1,8 +1,8 @@
 //! Llama-3-8B's shape in bf16, with a batch of one sequence. Its weights are not initialised.
 
 use serde::Deserialize;
-use tch::{Device, Kind, Tensor};
-use tch_checkpoint::checkpoint;
+use tch::{Device, Kind, Reduction, Tensor};
+use tch_checkpoint::{checkpoint, linear_cross_entropy, tiled, tiled_sum};
 use tch_checkpoint_examples::transformer::{merge_heads, split_heads};
 
 const LAYERS: usize = 32;
@@ -21,6 +21,18 @@ pub enum Tuning {
     Full,
     /// An adapter of rank 16 on each of a block's products.
     Lora,
+}
+
+/// What runs in tiles.
+#[derive(Clone, Copy, Debug, Deserialize, Eq, PartialEq)]
+#[serde(rename_all = "snake_case")]
+pub enum Tiles {
+    /// The head, as `linear_cross_entropy`.
+    Head,
+    /// The head as it is written, in `tiled_sum`.
+    SummedHead,
+    /// That, and each block's second half.
+    SummedHeadAndMlp,
 }
 
 /// The model with its one batch. Its parts are public, so that a test can wrap them its own way.
@@ -54,6 +66,32 @@ impl Llama {
         self.head_loss(&hidden, &self.ids)
     }
 
+    /// The same, with tiles.
+    pub fn tiled_loss(&self, tiles: Tiles) -> Tensor {
+        let hidden = match tiles {
+            Tiles::SummedHeadAndMlp => self.tiled_layers(self.embed()),
+            Tiles::Head | Tiles::SummedHead => self.layers(self.embed()),
+        };
+        if tiles == Tiles::Head {
+            let (normed, head) = (rms_norm(&hidden, &self.last_norm), &self.head);
+            drop(hidden);
+            return linear_cross_entropy(
+                &normed,
+                head,
+                None,
+                &self.ids,
+                Reduction::Mean,
+                -100,
+                0.0,
+            );
+        }
+        let total = tiled_sum(1, [&hidden, &self.ids], |[hidden, labels]| {
+            let (logits, labels) = (self.logits(&hidden), labels.view(-1));
+            logits.cross_entropy_loss(&labels, None::<Tensor>, Reduction::Sum, -100, 0.0)
+        });
+        total / self.ids.numel() as f64
+    }
+
     /// The first hidden state.
     pub fn embed(&self) -> Tensor {
         Tensor::embedding(&self.embeddings, &self.ids, -1, false, false)
@@ -68,12 +106,23 @@ impl Llama {
         hidden
     }
 
+    #[checkpoint]
+    fn tiled_layers(&self, mut hidden: Tensor) -> Tensor {
+        for block in &self.blocks {
+            hidden = block.tiled_forward(&hidden);
+        }
+        hidden
+    }
+
     /// The mean cross-entropy of any run of tokens, from logits in fp32.
     pub fn head_loss(&self, hidden: &Tensor, labels: &Tensor) -> Tensor {
-        let logits = product(&rms_norm(hidden, &self.last_norm), &self.head).to_kind(Kind::Float);
-        logits
-            .view([-1, VOCABULARY])
+        self.logits(hidden)
             .cross_entropy_for_logits(&labels.view(-1))
+    }
+
+    fn logits(&self, hidden: &Tensor) -> Tensor {
+        let logits = product(&rms_norm(hidden, &self.last_norm), &self.head).to_kind(Kind::Float);
+        logits.view([-1, VOCABULARY])
     }
 }
 
@@ -105,6 +154,10 @@ impl Block {
     /// Both halves.
     pub fn forward(&self, hidden: &Tensor) -> Tensor {
         self.feed_forward(&self.attend(hidden))
+    }
+
+    fn tiled_forward(&self, hidden: &Tensor) -> Tensor {
+        tiled(1, [&self.attend(hidden)], |[rows]| self.feed_forward(&rows))
     }
 
     /// The first half, with its residual connection.

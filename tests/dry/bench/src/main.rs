@@ -12,7 +12,7 @@ use tch_checkpoint::memory::Meter;
 use tch_checkpoint::{Config, Policy};
 use tch_checkpoint_bench::Model;
 use tch_checkpoint_cuda_check::switches::{Attention, Autocast};
-use tch_checkpoint_dry_bench::{Figures, Llama, Tuning, Unet};
+use tch_checkpoint_dry_bench::{Figures, Llama, Tiles, Tuning, Unet};
 use tch_checkpoint_dry_cuda::set_capacity;
 
 const DEVICE: Device = Device::Cuda(0);
@@ -32,6 +32,7 @@ enum Shape {
     Llama3 {
         tuning: Tuning,
         length: i64,
+        tiles: Option<Tiles>,
     },
     Unet {
         batch: i64,
@@ -85,9 +86,15 @@ impl Shape {
     /// Builds the model, and returns its forward pass.
     fn loss(&self) -> Box<dyn Fn() -> Tensor> {
         match *self {
-            Self::Llama3 { tuning, length } => {
+            Self::Llama3 {
+                tuning,
+                length,
+                tiles,
+            } => {
                 let llama = Llama::new(DEVICE, tuning, length);
-                Box::new(move || llama.loss())
+                Box::new(move || {
+                    tiles.map_or_else(|| llama.loss(), |tiles| llama.tiled_loss(tiles))
+                })
             }
             Self::Unet { batch } => {
                 let unet = Unet::new(DEVICE, batch);
