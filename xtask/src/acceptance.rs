@@ -9,7 +9,7 @@ use crate::wheel::Wheel;
 
 /// Rewrites rust-bert as published, and runs the program that compares it with the original.
 pub(crate) fn run() -> Result<()> {
-    let wheel = Wheel::of(Release::OLDEST)?;
+    let wheel = Wheel::of(Release::OF_RUST_BERT)?;
     let cargo = || wheel.cargo();
     let outside = Outside::with("acceptance", &cargo)?;
     let mut install = outside.install();

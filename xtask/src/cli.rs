@@ -33,7 +33,7 @@ enum Task {
     Lint,
     /// Run the runtime's tests on other releases of tch, each with its own libtorch
     Compat {
-        /// The releases [default: 0.17 0.24 0.27, and all with --doc-only]
+        /// The releases [default: 0.13 0.17 0.24 0.27, and all with --doc-only]
         releases: Vec<Release>,
         /// Only type-check the runtime's Rust, which needs no libtorch
         #[arg(long)]

@@ -6,9 +6,14 @@ use crate::command::Run;
 use crate::pinned::Pinned;
 use crate::release::Release;
 
-/// Runs the runtime's tests on the `named` releases, or else on three that span them all.
+/// Runs the runtime's tests on the `named` releases, or else on four that span them all.
 pub(crate) fn test(named: &[Release]) -> Result<()> {
-    let usual = [Release::OLDEST, Release::MIDDLE, Release::NEWEST];
+    let usual = [
+        Release::OLDEST,
+        Release::OF_RUST_BERT,
+        Release::MIDDLE,
+        Release::NEWEST,
+    ];
     on_each(named, &usual, |pinned| {
         let mut cargo = pinned.cargo()?;
         cargo.args(["test", "--all-features", "--no-fail-fast"]);

@@ -13,13 +13,19 @@ pub(crate) struct Release {
 }
 
 impl Release {
-    pub(crate) const OLDEST: Self = Self::new("0.17.0", "2.4.0");
+    pub(crate) const OLDEST: Self = Self::new("0.13.0", "2.0.0");
+    /// The one that rust-bert takes.
+    pub(crate) const OF_RUST_BERT: Self = Self::new("0.17.0", "2.4.0");
     pub(crate) const MIDDLE: Self = Self::new("0.24.0", "2.11.0");
     /// The one in `Cargo.lock`.
     pub(crate) const NEWEST: Self = Self::new("0.27.0", "2.15.0");
 
     pub(crate) const ALL: &[Self] = &[
         Self::OLDEST,
+        Self::new("0.14.0", "2.1.0"),
+        Self::new("0.15.0", "2.2.0"),
+        Self::new("0.16.1", "2.3.0"),
+        Self::OF_RUST_BERT,
         Self::new("0.18.1", "2.5.1"),
         Self::new("0.19.0", "2.6.0"),
         Self::new("0.20.0", "2.7.0"),

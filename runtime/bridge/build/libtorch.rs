@@ -6,7 +6,7 @@ use std::fs;
 use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
 
-const SUPPORTED_MINORS: RangeInclusive<u32> = 4..=15;
+const SUPPORTED_MINORS: RangeInclusive<u32> = 0..=15;
 
 /// The C++ API's folder among the headers.
 pub(crate) const API_HEADERS: &str = "torch/csrc/api/include";

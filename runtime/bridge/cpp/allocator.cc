@@ -1,7 +1,6 @@
 #include "allocator.h"
 #include "device.h"
 #include <c10/core/CPUAllocator.h>
-#include <torch/version.h>
 #if TORCH_VERSION_MINOR >= 9
 #include <c10/core/CachingDeviceAllocator.h>
 #endif
@@ -19,7 +18,15 @@ struct CountingAllocator final : c10::Allocator {
     }
   }
 
+#if TORCH_VERSION_MINOR >= 3
+  void copy_data(void *target, const void *source, size_t bytes) const override {
+    default_copy_data(target, source, bytes);
+  }
+
   c10::DataPtr allocate(size_t bytes) override {
+#else
+  c10::DataPtr allocate(size_t bytes) const override {
+#endif
     auto *address = reinterpret_cast<void *>(take_block(bytes));
     if (address == nullptr) {
       address = inner->raw_allocate(bytes);
@@ -29,10 +36,6 @@ struct CountingAllocator final : c10::Allocator {
   }
 
   c10::DeleterFnPtr raw_deleter() const override { return release; }
-
-  void copy_data(void *target, const void *source, size_t bytes) const override {
-    default_copy_data(target, source, bytes);
-  }
 };
 
 } // namespace

@@ -5,6 +5,7 @@
 #include <c10/core/DeviceGuard.h>
 #include <c10/core/impl/VirtualGuardImpl.h>
 #include <dlfcn.h>
+#include <thread>
 #include <unistd.h>
 
 namespace tch_checkpoint {
@@ -67,7 +68,13 @@ void wait_for_event(Stream waiter, const Event &event) {
 
 void synchronize_event(const Event &event) {
   const c10::DeviceGuard guard(event.device);
+#if TORCH_VERSION_MINOR >= 4
   event.inner->synchronize();
+#else
+  while (!event.inner->query()) {
+    std::this_thread::yield();
+  }
+#endif
 }
 
 bool is_reached(const Event &event) {
@@ -88,6 +95,7 @@ void queue_copy(const RawTensor &target, const RawTensor &source) {
 // On CUDA, `set_state` counts as seeding, after which cuDNN's recurrent layers draw a new seed for
 // their dropout. Swapping the state object does not, but not every backend can do that.
 void take_state(at::Generator &generator, const at::Generator &source) {
+#if TORCH_VERSION_MINOR >= 4
   static std::array<std::atomic<bool>, c10::COMPILE_TIME_MAX_DEVICE_TYPES> cannot_swap{};
   auto &backend_cannot_swap = cannot_swap.at(static_cast<size_t>(generator.device().type()));
   if (!generator.device().is_cpu() && !backend_cannot_swap) {
@@ -97,6 +105,7 @@ void take_state(at::Generator &generator, const at::Generator &source) {
       backend_cannot_swap = true;
     }
   }
+#endif
   generator.set_state(source.get_state());
 }
 
@@ -106,7 +115,7 @@ rust::Vec<uint8_t> random_state(Device device) {
   const auto state = generator.get_state();
   rust::Vec<uint8_t> bytes;
   bytes.reserve(state.nbytes());
-  std::copy_n(static_cast<const uint8_t *>(state.const_data_ptr()), state.nbytes(),
+  std::copy_n(static_cast<const uint8_t *>(state.data_ptr()), state.nbytes(),
               std::back_inserter(bytes));
   return bytes;
 }

@@ -109,7 +109,7 @@ void register_kernels(const c10::OperatorHandle &op, Registrations &registration
   using c10::KernelFunction;
   const auto add = [&](c10::DispatchKey key, KernelFunction function) {
     registrations.push_back(c10::Dispatcher::singleton().registerImpl(
-        op.operator_name(), key, std::move(function), std::nullopt, nullptr, "tch-checkpoint"));
+        op.operator_name(), key, std::move(function), {}, nullptr, "tch-checkpoint"));
   };
   if (op.schema().name() == "aten::_has_compatible_shallow_copy_type") {
     add(c10::DispatchKey::Autograd, KernelFunction::makeFromBoxedFunction<before_set_data>());

@@ -57,7 +57,7 @@ void attach_rerun(rust::Box<BoxedRerun> rerun, const TensorList &inputs,
                   const TensorList &outputs) {
   const auto node = new_node<RerunNode, NodePointer>(std::move(rerun));
   node->set_next_edges(autograd::collect_next_edges(inputs.tensors));
-  for (const auto &output : outputs.tensors) {
+  for (auto output : outputs.tensors) {
     autograd::set_history(output, node);
   }
 }

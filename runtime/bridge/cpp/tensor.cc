@@ -124,8 +124,12 @@ void read_bytes(const Storage &storage, size_t offset, rust::Slice<uint8_t> targ
 }
 
 void write_bytes(Storage &storage, size_t offset, rust::Slice<const uint8_t> source) {
-  std::memcpy(static_cast<uint8_t *>(storage.pointer->mutable_data()) + offset, source.data(),
-              source.size());
+#if TORCH_VERSION_MINOR >= 1
+  void *target = storage.pointer->mutable_data();
+#else
+  void *target = storage.pointer->data();
+#endif
+  std::memcpy(static_cast<uint8_t *>(target) + offset, source.data(), source.size());
 }
 
 WeakStorage downgrade(const Storage &storage) {

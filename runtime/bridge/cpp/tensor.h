@@ -2,6 +2,8 @@
 #pragma once
 #include "rust/cxx.h"
 #include <ATen/core/Tensor.h>
+#include <optional>
+#include <torch/version.h>
 
 namespace tch_checkpoint {
 

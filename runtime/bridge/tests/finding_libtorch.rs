@@ -130,11 +130,11 @@ fn doc_only_needs_no_libtorch() {
 
 #[test]
 fn an_unsupported_version_is_named() {
-    for (major, minor) in [(1, 13), (2, 3), (2, 16), (3, 4)] {
+    for (major, minor) in [(1, 13), (2, 16), (3, 4)] {
         assert_eq!(
             Machine::with_libtorch((major, minor)).refusal(),
             format!(
-                "tch-checkpoint supports libtorch 2.4 to 2.15, but this build uses {major}.{minor}."
+                "tch-checkpoint supports libtorch 2.0 to 2.15, but this build uses {major}.{minor}."
             )
         );
     }
