@@ -111,7 +111,7 @@ impl Keep {
     }
 }
 
-/// Takes `mm`, `aten::mm` and PyTorch's `torch.ops.aten.mm.default` alike.
+/// Takes `mm`, `aten::mm` and PyTorch's `torch.ops.aten.mm.default` alike. Any other namespace stays.
 fn operator_name(text: &str) -> Option<String> {
     let text = text.trim();
     let prefixes = ["torch.ops.aten.", "aten::", "aten."];
@@ -119,7 +119,8 @@ fn operator_name(text: &str) -> Option<String> {
     let name = name.unwrap_or(text);
     let name = name.strip_suffix(".default").unwrap_or(name);
     let is_word = |c: char| c.is_ascii_alphanumeric() || c == '_';
-    (!name.is_empty() && name.chars().all(is_word)).then(|| name.to_owned())
+    let is_name = |part: &str| !part.is_empty() && part.chars().all(is_word);
+    name.splitn(2, "::").all(is_name).then(|| name.to_owned())
 }
 
 impl Offload {

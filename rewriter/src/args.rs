@@ -43,7 +43,7 @@ pub(crate) struct Args {
     /// Exit with 1 if a file would change; write nothing
     #[arg(long)]
     pub(crate) check: bool,
-    /// Take earlier edits out of the sources
+    /// Take earlier edits out of the sources and the manifests
     #[arg(long, conflicts_with_all = FLAGS_OF_A_REWRITE)]
     pub(crate) undo: bool,
     /// What to write at the sites
@@ -107,7 +107,7 @@ pub(crate) struct Args {
     /// Edit files that are not under version control
     #[arg(long, help_heading = SAFETY)]
     pub(crate) allow_no_vcs: bool,
-    /// Do not run `cargo check` before and after
+    /// Do not check the result with `cargo check`
     #[arg(long, conflicts_with_all = FLAGS_OF_THE_CHECK, help_heading = SAFETY)]
     pub(crate) no_verify: bool,
     #[command(flatten, next_help_heading = "Passed on to `cargo check`")]
@@ -147,6 +147,11 @@ impl Args {
         }
     }
 
+    /// The policy's flags, each with its value as it was written.
+    pub(crate) fn policy_flags(&self) -> &[(PolicyOption, String)] {
+        &self.policy.0
+    }
+
     /// What the flags ask of every file.
     pub(crate) fn job(&self) -> Result<Job> {
         let types = self.types.iter().map(|list| parse_names("types", list));
@@ -169,8 +174,11 @@ impl Args {
             loops: self.loops,
             ..Options::default()
         };
-        for (name, value) in &self.policy.0 {
-            options.set(name, Some(value))?;
+        for (option, value) in &self.policy.0 {
+            options.set(option.name(), Some(value))?;
+            if matches!(option, PolicyOption::Budget | PolicyOption::Peak) {
+                options.spellings.push((*option, value.trim().to_owned()));
+            }
         }
         if !self.modules.is_empty() {
             options.set("modules", Some(&self.modules.join(",")))?;
@@ -185,7 +193,7 @@ impl Args {
 
 /// One flag for each policy option, with its value as text.
 #[derive(Debug)]
-struct PolicyFlags(Vec<(&'static str, String)>);
+struct PolicyFlags(Vec<(PolicyOption, String)>);
 
 impl clap::Args for PolicyFlags {
     fn augment_args(command: Command) -> Command {
@@ -212,9 +220,11 @@ impl clap::Args for PolicyFlags {
 
 impl FromArgMatches for PolicyFlags {
     fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
-        let given = |name| Some((name, matches.get_one::<String>(name)?.clone()));
-        let names = PolicyOption::ALL.map(PolicyOption::name);
-        Ok(Self(names.into_iter().filter_map(given).collect()))
+        let text = |option: PolicyOption| matches.get_one::<String>(option.name());
+        let given = |option| Some((option, text(option)?.clone()));
+        Ok(Self(
+            PolicyOption::ALL.into_iter().filter_map(given).collect(),
+        ))
     }
 
     fn update_from_arg_matches(&mut self, matches: &ArgMatches) -> Result<(), clap::Error> {

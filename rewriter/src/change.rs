@@ -6,6 +6,8 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 
+use crate::files::shown;
+
 /// A file's text as it was read, and as it is to be.
 pub(crate) struct Change {
     /// As it is shown to the user.
@@ -24,6 +26,46 @@ impl Change {
             write_atomically(&self.path, text.as_bytes())
         };
         write().with_context(|| format!("cannot write {}", self.name.display()))
+    }
+}
+
+/// The changes of one run, with one for each file.
+pub(crate) struct Changes(pub(crate) Vec<Change>);
+
+impl Changes {
+    /// A file's text as it is to be.
+    pub(crate) fn text_of(&self, path: &Path) -> Result<String> {
+        let read = || match self.position(&path.canonicalize()?) {
+            Some(index) => Ok(self.0[index].new.clone()),
+            None => fs::read_to_string(path),
+        };
+        read().with_context(|| format!("cannot read {}", shown(path).display()))
+    }
+
+    /// Changes a file, on top of what is to be done to it already.
+    pub(crate) fn edit(
+        &mut self,
+        path: &Path,
+        edit: impl FnOnce(&str) -> Result<String>,
+    ) -> Result<()> {
+        let (name, old) = (shown(path), self.text_of(path)?);
+        let new = edit(&old).with_context(|| format!("cannot edit {}", name.display()))?;
+        let path = path.canonicalize()?;
+        match self.position(&path) {
+            Some(index) => self.0[index].new = new,
+            None if new == old => {}
+            None => self.0.push(Change {
+                name,
+                path,
+                old,
+                new,
+            }),
+        }
+        Ok(())
+    }
+
+    fn position(&self, path: &Path) -> Option<usize> {
+        self.0.iter().position(|change| change.path == path)
     }
 }
 

@@ -167,7 +167,10 @@ impl Named {
 
 /// `path` as it is shown to the user: from the current folder, unless they share only the root.
 pub(crate) fn shown(path: &Path) -> PathBuf {
-    let here = std::env::current_dir().unwrap_or_default();
+    seen_from(&std::env::current_dir().unwrap_or_default(), path)
+}
+
+pub(crate) fn seen_from(here: &Path, path: &Path) -> PathBuf {
     let mut way_up = PathBuf::new();
     for folder in here.ancestors().filter(|folder| folder.parent().is_some()) {
         if let Ok(way_down) = path.strip_prefix(folder) {

@@ -3,12 +3,14 @@
 #![forbid(unsafe_code)]
 
 mod args;
+mod cargo;
 mod change;
 mod check_flags;
 mod dependency;
+mod doubts;
 mod files;
 mod layout;
-mod origin;
+mod manifest;
 mod package;
 mod report;
 mod run;

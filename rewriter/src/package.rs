@@ -1,20 +1,23 @@
 //! The package that a file belongs to, as far as its manifest tells.
 
-use std::fs;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
-use toml_edit::{DocumentMut, Item};
+use anyhow::Result;
 
-pub(crate) const MANIFEST: &str = "Cargo.toml";
-const DEPENDENCY_TABLES: [&str; 2] = ["dependencies", "dev-dependencies"];
+pub(crate) use crate::manifest::MANIFEST;
+use crate::manifest::{Dependency, Manifest};
+
 const OTHER_FRAMEWORKS: [&str; 4] = ["burn", "candle-core", "candle-nn", "dfdx"];
 
 pub(crate) struct Package {
     /// The folder of the manifest.
     pub(crate) root: PathBuf,
-    pub(crate) manifest_text: String,
+    pub(crate) manifest: Manifest,
+    /// The same manifest, if the package is in no other's workspace.
+    pub(crate) workspace: Manifest,
     pub(crate) edition: String,
+    /// Whether it is tch, or depends on tch or torch-sys.
+    pub(crate) has_tch: bool,
     /// Whether it depends on another tensor library, and not on tch.
     pub(crate) is_foreign: bool,
 }
@@ -26,26 +29,31 @@ impl Package {
         let Some(root) = folders.find(|root| root.join(MANIFEST).is_file()) else {
             return Ok(None);
         };
-        let (manifest_text, manifest) = read_manifest(root)?;
-        let Some(package) = manifest.get("package") else {
+        let manifest = Manifest::read(root)?;
+        if manifest.get(&["package"]).is_none() {
             return Ok(None);
+        }
+        let workspace = manifest.workspace();
+        let edition = match manifest.get(&["package", "edition"]) {
+            None => Some("2015"),
+            Some(own) if own.is_str() => own.as_str(),
+            Some(_) => workspace.string(&["workspace", "package", "edition"]),
         };
-        let edition = match package.get("edition") {
-            None => Some("2015".to_owned()),
-            Some(own) if own.is_str() => own.as_str().map(str::to_owned),
-            Some(_) => root.ancestors().find_map(workspace_edition),
-        };
-        let depends_on = |name| table_with(&manifest, name).is_some();
+        let depends_on = |name| !manifest.dependencies_on(name, &workspace).is_empty();
+        let has_tch =
+            manifest.package_name() == Some("tch") || depends_on("tch") || depends_on("torch-sys");
         Ok(Some(Self {
             root: root.to_owned(),
-            edition: edition.unwrap_or_else(|| "2021".to_owned()),
-            is_foreign: !depends_on("tch") && OTHER_FRAMEWORKS.into_iter().any(depends_on),
-            manifest_text,
+            edition: edition.unwrap_or("2021").to_owned(),
+            has_tch,
+            is_foreign: !has_tch && OTHER_FRAMEWORKS.into_iter().any(depends_on),
+            manifest,
+            workspace,
         }))
     }
 
-    pub(crate) fn manifest_path(&self) -> PathBuf {
-        self.root.join(MANIFEST)
+    pub(crate) fn dependencies_on(&self, name: &str) -> Vec<Dependency> {
+        self.manifest.dependencies_on(name, &self.workspace)
     }
 
     /// `src`, `examples` or whichever folder of the package holds `file`.
@@ -53,34 +61,4 @@ impl Package {
         let below_root = file.parent()?.strip_prefix(&self.root).ok()?;
         below_root.iter().next().map(Path::new)
     }
-}
-
-pub(crate) fn package_name(manifest: &DocumentMut) -> Option<&str> {
-    manifest.get("package")?.get("name")?.as_str()
-}
-
-/// The table in which `manifest` has the dependency `name`.
-pub(crate) fn table_with(manifest: &DocumentMut, name: &str) -> Option<&'static str> {
-    let mut sections = vec![manifest.as_item()];
-    if let Some(platforms) = manifest.get("target").and_then(Item::as_table_like) {
-        sections.extend(platforms.iter().map(|(_, section)| section));
-    }
-    DEPENDENCY_TABLES.into_iter().find(|table| {
-        let mut tables = sections.iter().filter_map(|section| section.get(table));
-        tables.any(|table| table.get(name).is_some())
-    })
-}
-
-pub(crate) fn read_manifest(folder: &Path) -> Result<(String, DocumentMut)> {
-    let path = folder.join(MANIFEST);
-    let context = || format!("cannot read {}", path.display());
-    let text = fs::read_to_string(&path).with_context(context)?;
-    let manifest = text.parse().with_context(context)?;
-    Ok((text, manifest))
-}
-
-fn workspace_edition(folder: &Path) -> Option<String> {
-    let (_, manifest) = read_manifest(folder).ok()?;
-    let edition = manifest.get("workspace")?.get("package")?.get("edition")?;
-    edition.as_str().map(str::to_owned)
 }

@@ -38,6 +38,11 @@ impl Reporter {
         }
     }
 
+    /// Passes on a line that cargo printed.
+    pub(crate) fn relay(&self, line: &str) {
+        _ = writeln!(anstream::stderr(), "{line}");
+    }
+
     pub(crate) fn warning(&self, message: &str) {
         self.json(json!({ "reason": "warning", "message": message }));
         _ = writeln!(anstream::stderr(), "{WARN}warning{WARN:#}: {message}");

@@ -7,12 +7,13 @@ use anyhow::{Result, ensure};
 use rayon::prelude::*;
 
 use crate::args::Args;
-use crate::change::{self, Change};
+use crate::change::{self, Change, Changes};
+use crate::dependency::RUNTIME;
 use crate::layout::{Layout, lay_out};
-use crate::origin::RUNTIME;
+use crate::manifest::MANIFEST;
 use crate::report::{Reporter, count};
 use crate::sources::{self, Rewritten, Source};
-use crate::{dependency, files, tally, vcs, verify};
+use crate::{dependency, doubts, files, tally, vcs, verify};
 
 pub(crate) enum Status {
     Fine,
@@ -22,6 +23,9 @@ pub(crate) enum Status {
 
 pub(crate) fn run(args: &Args, reporter: &Reporter) -> Result<Status> {
     let job = args.job()?;
+    for warning in doubts::check(&job.options.policy, args.policy_flags())? {
+        reporter.warning(&warning);
+    }
     let is_filter = args.paths.iter().any(|path| path == Path::new("-"));
     let sources = if is_filter {
         ensure!(args.paths.len() == 1, "`-` takes no other path beside it");
@@ -53,12 +57,10 @@ pub(crate) fn run(args: &Args, reporter: &Reporter) -> Result<Status> {
         reporter.text(edits.first().map_or(&sources[0].text, |change| &change.new))?;
         return Ok(Status::Fine);
     }
-    // Manifests go first, so that a run which is cut short leaves code that builds.
-    let mut changes = Vec::new();
-    if !is_filter && !args.undo {
-        changes = manifest_changes(&rewritten, args)?;
-    }
-    changes.extend(edits);
+    let changes = match is_filter {
+        true => edits,
+        false => with_dependencies(edits, &rewritten, args, reporter)?,
+    };
     if changes.is_empty() {
         reporter.status("Fresh", &format!("{summary}; nothing to change"));
     } else if is_dry {
@@ -124,36 +126,54 @@ fn source_changes(rewritten: &[Rewritten<'_>], reporter: &Reporter) -> Vec<Chang
     rewritten.par_iter().filter_map(change).collect()
 }
 
-fn manifest_changes(rewritten: &[Rewritten<'_>], args: &Args) -> Result<Vec<Change>> {
-    let packages: BTreeMap<_, _> = rewritten
-        .iter()
-        .filter(|(_, outcome)| outcome.site_count() > 0)
-        .filter_map(|(source, _)| source.package.as_deref())
-        .map(|package| (package.manifest_path(), package))
-        .collect();
-    let mut changes = Vec::new();
-    for (path, package) in packages {
-        if let Some(new) = dependency::with_runtime(package, args.runtime.as_deref())? {
-            changes.push(Change {
-                name: files::shown(&path),
-                path: path.canonicalize()?,
-                old: package.manifest_text.clone(),
-                new,
-            });
+/// The `edits`, and what their packages need or no longer need.
+fn with_dependencies(
+    edits: Vec<Change>,
+    rewritten: &[Rewritten<'_>],
+    args: &Args,
+    reporter: &Reporter,
+) -> Result<Vec<Change>> {
+    let mut packages = BTreeMap::new();
+    for (source, outcome) in rewritten {
+        if let Some(package) = source.package.as_deref()
+            && (args.undo || outcome.site_count() > 0)
+        {
+            let (_, files) = packages
+                .entry(&package.root)
+                .or_insert((package, Vec::new()));
+            files.push(source.path.as_path());
         }
     }
+    let mut changes = Changes(edits);
+    if args.undo {
+        let packages = packages.into_values().map(|(package, _)| package);
+        dependency::remove(&Vec::from_iter(packages), &mut changes)?;
+    } else {
+        for (package, files) in packages.into_values() {
+            dependency::add(package, &files, args, &mut changes, reporter)?;
+        }
+    }
+    // A run that is cut short leaves the runtime to any code that needs it.
+    let Changes(mut changes) = changes;
+    changes.sort_by_key(|change| change.path.ends_with(MANIFEST) == args.undo);
     Ok(changes)
 }
 
 fn write(changes: &[Change], sources: &[Source], args: &Args, reporter: &Reporter) -> Result<()> {
-    vcs::check(changes, sources, args)?;
+    let records = vcs::check(changes, sources, args)?;
     let is_edited = |source: &&Source| changes.iter().any(|change| change.path == source.path);
     let edited: Vec<_> = sources.iter().filter(is_edited).collect();
+    for change in changes.iter().filter(|_| !args.undo) {
+        if let Some(source) = edited.iter().find(|source| source.path == change.path) {
+            verify::warn_of_other_builds(source, &change.new, reporter);
+        }
+    }
     if args.no_verify {
         change::apply(changes)?;
     } else {
-        verify::apply_checked(changes, &edited, &args.cargo.features, reporter)?;
+        verify::apply_checked(changes, &edited, args, reporter)?;
     }
+    records.iter().for_each(vcs::Record::keep);
     for change in changes {
         reporter.change(change, true);
     }

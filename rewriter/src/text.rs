@@ -1,4 +1,4 @@
-//! Line endings and the byte order mark, which rustfmt and the manifest's editor would lose.
+//! Line endings and the byte order mark, which rustfmt would lose.
 
 const BYTE_ORDER_MARK: &str = "\u{feff}";
 

@@ -45,6 +45,8 @@ impl Scheme {
 pub struct Options {
     /// The policy that the sites get.
     pub policy: Policy,
+    /// How the user wrote some of the policy's values, which is how they are written out.
+    pub spellings: Vec<(PolicyOption, String)>,
     /// The value of `impl`.
     pub scheme: Option<Scheme>,
     /// The fields whose calls are wrapped instead of the loops.
@@ -174,6 +176,7 @@ impl Options {
     pub(crate) fn as_whole(&self) -> Self {
         Self {
             policy: self.policy.clone(),
+            spellings: self.spellings.clone(),
             scheme: self.scheme,
             whole: true,
             ..Self::default()
@@ -209,10 +212,18 @@ impl Options {
         Ok(merged)
     }
 
+    /// The user's spelling of the value `text`, unless a mark has replaced that value.
+    fn spelled(&self, option: PolicyOption, text: String) -> String {
+        let read = |text: &str| Policy::parse([(option.name(), text)]);
+        let mut spellings = self.spellings.iter();
+        let given = spellings.find(|(of, given)| *of == option && read(given) == read(&text));
+        given.map_or(text, |(_, given)| given.clone())
+    }
+
     /// The options that are set, each with its value as Rust source; a flag has none.
     pub(crate) fn entries(&self) -> Vec<(&'static str, Option<String>)> {
-        let policy = self.policy.entries();
-        let mut entries = Vec::from_iter(policy.map(|(option, text)| (option.name(), text)));
+        let spell = |(option, text)| (PolicyOption::name(option), self.spelled(option, text));
+        let mut entries = Vec::from_iter(self.policy.entries().map(spell));
         if let Some(scheme) = self.scheme {
             entries.push(("impl", scheme.name().to_owned()));
         }

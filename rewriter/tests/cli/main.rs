@@ -1,5 +1,7 @@
 //! The command as its users run it.
 
+mod checking;
+mod forks;
 mod layout;
 mod manifest;
 mod modes;

@@ -46,7 +46,7 @@ fn check_finds_work_until_it_is_done() {
 }
 
 #[test]
-fn other_options_update_and_undo_restores_all_but_the_manifest() {
+fn other_options_update_and_undo_restores_all() {
     let (updated, fresh) = (Project::with(MODEL), Project::with(MODEL));
     for flags in [
         "--every 2",
@@ -61,7 +61,7 @@ fn other_options_update_and_undo_restores_all_but_the_manifest() {
         assert_ne!(fresh.read(LIB), MODEL);
         fresh.edit("--undo");
         assert_eq!(fresh.read(LIB), MODEL);
-        assert_eq!(fresh.git("status --porcelain"), " M Cargo.toml\n");
+        fresh.assert_untouched();
     }
 }
 
@@ -95,6 +95,29 @@ fn no_site_at_all_is_trouble() {
 }
 
 #[test]
+fn a_size_is_written_as_given_and_any_operator_stays_possible() {
+    let project = Project::empty();
+    for (flags, written) in [
+        ("--budget 2gb", r#"budget = "2gb""#),
+        ("--peak 1.5GiB --types Model", r#"peak = "1.5GiB""#),
+        ("--keep aten::_scaled_mm_v9", r#"keep = "_scaled_mm_v9""#),
+        ("--keep mm,flash::varlen", r#"keep = "mm, flash::varlen""#),
+    ] {
+        let run = project.pipe(&format!("- {flags}"), MODEL).exits(0);
+        assert!(run.has_no_warning().stdout.contains(written), "{flags}");
+    }
+    let unknown = project.pipe("- --keep hyperwave_mixer", MODEL);
+    unknown.exits(0).says("does not know");
+}
+
+#[test]
+fn colour_is_as_asked() {
+    let run = |flags| Project::empty().run(flags).exits(2).stderr;
+    assert!(run("missing.rs --color always").contains('\u{1b}'));
+    assert!(!run("missing.rs --color never").contains('\u{1b}'));
+}
+
+#[test]
 fn bad_flags_say_what_to_write() {
     let project = Project::with(MODEL);
     for (flags, words) in [
@@ -110,6 +133,14 @@ fn bad_flags_say_what_to_write() {
         ("--workspace -p model", "cannot be used with"),
         ("--exclude model", "--workspace"),
         ("--types Model --modules head", "field outside --types"),
+        ("--keep matmull", "did you mean `matmul`?"),
+        ("--keep mm,admm", "did you mean `addmm`?"),
+        ("--keep softmax", "did you mean `_softmax`?"),
+        ("--keep linear", "no kernel of its own"),
+        ("--keep matmul,bmm", "alone"),
+        ("--budget 2", "did you mean 2GiB or 2%?"),
+        ("--peak 6.5", "did you mean 6.5GiB?"),
+        ("--first 2 --every 3", "raise --first to 3"),
         ("missing.rs", "cannot read missing.rs"),
         ("--runtime nowhere", "there is no tch-checkpoint in"),
     ] {

@@ -18,6 +18,8 @@ edition = \"2021\"
 [workspace]
 ";
 
+pub(crate) const ON_TCH: &str = "\n[dependencies]\ntch = { path = \"tch\" }\n";
+
 pub(crate) const MODEL: &str = "\
 pub struct Tensor;
 
@@ -75,16 +77,23 @@ impl Project {
     /// The package with this `src/lib.rs`, committed.
     pub(crate) fn with(library: &str) -> Self {
         let project = Self::empty();
-        project.write("Cargo.toml", MANIFEST);
+        project.write("Cargo.toml", &format!("{MANIFEST}{ON_TCH}"));
         project.write(LIB, library);
-        let member = MANIFEST.replace("[workspace]", "");
-        let runtime = member.replace("model", "tch-checkpoint");
-        project.write("stand-in/Cargo.toml", &runtime);
-        project.write("stand-in/src/lib.rs", RUNTIME);
+        project.add_package("tch", "tch 0.27.0", "", "");
+        project.add_package("stand-in", "tch-checkpoint 0.1.0", "", RUNTIME);
         project.write(".gitignore", "target\n");
         project.git("init -q");
         project.commit();
         project
+    }
+
+    /// Writes a library in `folder`. `id` is its name and its version, and `rest` ends its manifest.
+    pub(crate) fn add_package(&self, folder: &str, id: &str, rest: &str, library: &str) {
+        let (name, version) = id.split_once(' ').unwrap();
+        let manifest = MANIFEST.replace("model", name).replace("0.1.0", version);
+        let manifest = manifest.replace("\n[workspace]\n", rest);
+        self.write(&format!("{folder}/Cargo.toml"), &manifest);
+        self.write(&format!("{folder}/{LIB}"), library);
     }
 
     pub(crate) fn path(&self, file: &str) -> PathBuf {
@@ -147,6 +156,7 @@ pub(crate) fn rewriter(folder: &Path, arguments: &str) -> Command {
         .args(arguments.split_whitespace())
         .current_dir(folder)
         .env("NO_COLOR", "1")
+        .env_remove("CARGO_TERM_COLOR")
         .env_remove("CLICOLOR_FORCE");
     command
 }
@@ -178,6 +188,12 @@ impl Run {
     #[track_caller]
     pub(crate) fn says(self, words: &str) -> Self {
         assert!(self.stderr.contains(words), "{}", self.stderr);
+        self
+    }
+
+    #[track_caller]
+    pub(crate) fn has_no_warning(self) -> Self {
+        assert!(!self.stderr.contains("warning:"), "{}", self.stderr);
         self
     }
 

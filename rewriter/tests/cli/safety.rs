@@ -30,6 +30,40 @@ fn uncommitted_changes_need_allow_dirty() {
 }
 
 #[test]
+fn staged_changes_need_allow_staged() {
+    let project = Project::with(MODEL);
+    let staged = format!("{MODEL}// Staged.\n");
+    project.write(LIB, &staged);
+    project.git("add -A");
+    project.run("--no-verify").exits(2).says("--allow-staged");
+    project.edit("--allow-staged");
+    project.edit("--allow-staged --undo");
+    assert_eq!(project.read(LIB), staged);
+    project.write(LIB, &format!("{staged}// Not staged.\n"));
+    project.run("--allow-staged").exits(2).says("--allow-dirty");
+}
+
+#[test]
+fn a_hand_edit_in_the_rewriters_spelling_is_a_change() {
+    let project = Project::with(MODEL);
+    let call = "self.head.forward(hidden_state, None)";
+    let by_hand = format!("tch_checkpoint::recompute!({call})");
+    project.write(LIB, &MODEL.replace(call, &by_hand));
+    project.run("--no-verify").exits(2).says("--allow-dirty");
+
+    project.write(LIB, MODEL);
+    project.edit("--every 2");
+    project.git("add -A");
+    project.edit("--every 3");
+    let changed = project.read(LIB).replace("every = 3", "every = 4");
+    project.write(LIB, &changed);
+    for flags in ["--no-verify", "--no-verify --undo"] {
+        project.run(flags).exits(2).says("--allow-dirty");
+    }
+    assert_eq!(project.read(LIB), changed);
+}
+
+#[test]
 fn no_version_control_needs_allow_no_vcs() {
     let project = Project::empty();
     project.write("model.rs", MODEL);

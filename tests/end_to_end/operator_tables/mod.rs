@@ -9,13 +9,18 @@ use xtask::command::{checkout, sources};
 use crate::support::{python, run};
 
 /// The operators for which it has been decided which tables they belong in, if any.
-const CLASSIFIED: &str = include_str!("classified.txt");
+const CLASSIFIED: &str = include_str!("../../../rewriter/src/doubts/recorded.txt");
+const UNRECORDED: &str = include_str!("../../../rewriter/src/doubts/unrecorded.txt");
 
-/// Each operator that can reach a tape, with its tags.
-static OPERATORS: LazyLock<BTreeMap<String, Vec<String>>> = LazyLock::new(|| {
+type Tags = BTreeMap<String, Vec<String>>;
+
+/// Each operator that can reach a tape, with its tags, and the other operators.
+static LISTED: LazyLock<(Tags, Vec<String>)> = LazyLock::new(|| {
     let (_, [listed, errors]) = run(&mut python("list_operators.py"));
     serde_json::from_str(&listed).expect(&errors)
 });
+
+static OPERATORS: LazyLock<&Tags> = LazyLock::new(|| &LISTED.0);
 
 /// Each table's names. They are private to the runtime, so its source is read.
 static TABLES: LazyLock<BTreeMap<String, BTreeSet<String>>> = LazyLock::new(|| {
@@ -46,10 +51,15 @@ fn each_pytorch_operator_has_been_classified() {
     let new: Vec<_> = listed.difference(&classified).collect();
     assert!(
         new.is_empty(),
-        "add each of these to the tables that it belongs in, and to classified.txt: {new:?}"
+        "add each of these to the tables that it belongs in, and to recorded.txt: {new:?}"
     );
     let gone: Vec<_> = classified.difference(&listed).collect();
     assert!(gone.is_empty(), "libtorch no longer has {gone:?}");
+}
+
+#[test]
+fn the_rewriter_knows_each_pytorch_operator_that_no_tape_sees() {
+    assert_eq!(Vec::from_iter(UNRECORDED.split_whitespace()), LISTED.1);
 }
 
 #[test]

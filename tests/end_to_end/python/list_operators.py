@@ -1,4 +1,4 @@
-"""Prints, as JSON, the tags of each ATen operator that can reach a tape on some device."""
+"""Prints, as JSON, the tags of each ATen operator that can reach a tape, and the others' names."""
 
 import json
 from collections import defaultdict
@@ -20,14 +20,17 @@ def reaches_a_tape(full_name: str, operator: torch._ops.OpOverload) -> bool:
 
 def main() -> None:
     tags: dict[str, set[str]] = defaultdict(set)
+    names: set[str] = set()
     for full_name in torch._C._dispatch_get_all_op_names():
         namespace, _, rest = full_name.partition("::")
         name, _, overload = rest.partition(".")
         if namespace == "aten":
             operator = getattr(getattr(torch.ops.aten, name), overload or "default")
+            names.add(name)
             if reaches_a_tape(full_name, operator):
                 tags[name].update(tag.name for tag in operator.tags)
-    print(json.dumps({name: sorted(tags[name]) for name in sorted(tags)}))
+    recorded = {name: sorted(tags[name]) for name in sorted(tags)}
+    print(json.dumps([recorded, sorted(names - set(tags))]))
 
 
 if __name__ == "__main__":
