@@ -2,9 +2,11 @@
 
 #![forbid(unsafe_code)]
 
+mod adding;
 mod derive;
 mod region;
 mod rerun;
+mod round;
 mod site;
 mod tokens;
 
@@ -55,6 +57,32 @@ pub fn counter(input: TokenStream) -> TokenStream {
 #[proc_macro]
 pub fn recompute(input: TokenStream) -> TokenStream {
     expand(input, region::recompute)
+}
+
+/// `round!(turn, layer);` makes the rest of a loop's body one region, if its turn says so.
+///
+/// `layer` is not evaluated: it gives the site the type that rules match, and may be left out.
+/// `steps = 16` makes one region of each 16 rounds. A `recompute!(turn, call)` after it is a region
+/// of its own only where a rule for its layer's type gives it another policy.
+#[proc_macro]
+pub fn round(input: TokenStream) -> TokenStream {
+    expand(input, round::round)
+}
+
+/// `layers!(iterator).fold(x, each_round!(step))` makes each call of the function `step` a region.
+#[proc_macro]
+pub fn each_round(input: TokenStream) -> TokenStream {
+    expand(input, round::each_round)
+}
+
+/// `add_layers!(turn, seq.add(layer).add_fn(f))` is that chain, with all that is added to a
+/// `Sequential` or `SequentialT` in one turn as one region.
+///
+/// `add_layers!(chain, options)` is a site by itself. Each layer begins a region, and takes in the
+/// norms and closures after it.
+#[proc_macro]
+pub fn add_layers(input: TokenStream) -> TokenStream {
+    expand(input, adding::add_layers)
 }
 
 /// `let _region = whole!(Self, options);` makes the rest of a method one region. A function leaves

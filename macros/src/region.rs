@@ -8,7 +8,7 @@ use quote::{quote, quote_spanned};
 use syn::{Error, Expr};
 use tch_checkpoint_syntax::invocation::{Invocation, SiteOptions};
 use tch_checkpoint_syntax::layer::{
-    called_layer, calls_layer_inside, evident_name, layer_place, outermost_layer,
+    called_layer, calls_layer_inside, evident_name, layer_place, outermost_layer, typed_place,
 };
 
 use crate::site::declare;
@@ -17,11 +17,14 @@ use crate::tokens::{hidden, usage};
 pub(crate) fn recompute(invocation: &Invocation) -> syn::Result<TokenStream> {
     match &invocation.operands[..] {
         [turn, call] if !invocation.has_options() => {
-            Ok(guarded(&typed(quote!(#turn), called_layer(call)), call))
+            Ok(guarded(&typed(quote!(#turn), typed_place(call)), call))
         }
         [call] => {
             let layer = outermost_layer(call).or_else(|| called_layer(call));
-            let turn = typed(own_turn(&invocation.site_options()?, call), layer);
+            let turn = typed(
+                own_turn(&invocation.site_options()?, call),
+                layer.and_then(layer_place),
+            );
             Ok(guarded_after_inputs(&turn, call).unwrap_or_else(|| guarded(&turn, call)))
         }
         _ => Err(usage("recompute!(turn, layer.forward(&x))")),
@@ -57,8 +60,8 @@ pub(crate) fn own_turn(site: &SiteOptions, call: &Expr) -> TokenStream {
 }
 
 /// Tells `turn` the type of its layer, which run-time rules match.
-fn typed(turn: TokenStream, layer: Option<&Expr>) -> TokenStream {
-    let place = layer.and_then(layer_place).into_iter();
+fn typed(turn: TokenStream, place: Option<&Expr>) -> TokenStream {
+    let place = place.into_iter();
     quote!((#turn) #(.of_type(::core::any::type_name_of_val(&#place)))*)
 }
 

@@ -27,7 +27,9 @@ mod record;
 mod replay;
 mod store;
 
-pub use tch_checkpoint_macros::{Tensors, checkpoint, counter, layers, recompute, rerun, whole};
+pub use tch_checkpoint_macros::{
+    Tensors, add_layers, checkpoint, counter, each_round, layers, recompute, rerun, round, whole,
+};
 pub use tch_checkpoint_policy::{Budget, Group, Keep, Offload, Peak, Policy, PolicyError};
 
 #[cfg(feature = "clap")]
@@ -55,7 +57,7 @@ pub mod __private {
 
     pub use crate::api::inherit::{WithoutAttribute, check_reentrant};
     pub use crate::api::reentrant::{call_twice, own, share};
-    pub use crate::api::site::{Counter, Layers, Options, Site, Turn};
+    pub use crate::api::site::{Adding, Counter, Layers, Options, Site, Turn, each_round};
     pub use crate::base::work::work;
     pub use crate::engine::context::Guard;
 }

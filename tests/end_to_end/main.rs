@@ -13,6 +13,7 @@ mod finetune;
 mod operator_sweep;
 mod operator_tables;
 mod reentrant;
+mod rounds;
 mod rules;
 mod shapes;
 mod support;

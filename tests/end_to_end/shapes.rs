@@ -46,7 +46,7 @@ fn none_draws_a_warning_on_any_edition() {
 }
 
 #[test]
-fn the_models_of_tch_compile_and_a_built_one_trains_identically() {
+fn the_models_of_tch_compile_and_two_built_ones_train_identically() {
     let scratch = Scratch::new(&BUILT, include_str!("programs/vision_models.rs")).unwrap();
     for model in [
         "convmixer",

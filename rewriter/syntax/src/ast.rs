@@ -1,5 +1,7 @@
 //! Small questions about syntax trees.
 
+use std::collections::HashSet;
+
 use proc_macro2::{TokenStream, TokenTree};
 use quote::ToTokens;
 use syn::visit::{self, Visit};
@@ -131,6 +133,37 @@ pub(crate) fn mentions(node: &impl ToTokens, words: &[&str]) -> bool {
     let mut found = false;
     for_each_token(node.to_token_stream(), &mut |token| {
         found |= matches!(token, TokenTree::Ident(ident) if words.iter().any(|word| ident == word));
+    });
+    found
+}
+
+/// The identifiers among `tokens`, those that format strings capture included.
+pub(crate) fn words_in(tokens: TokenStream) -> HashSet<String> {
+    let mut words = HashSet::new();
+    for_each_token(tokens, &mut |token| match token {
+        TokenTree::Ident(ident) => {
+            words.insert(ident.to_string().trim_start_matches("r#").to_owned());
+        }
+        TokenTree::Literal(literal) => {
+            let text = literal.to_string();
+            let captures = text
+                .split('{')
+                .skip(1)
+                .filter_map(|rest| rest.split(['}', ':']).next());
+            words.extend(captures.map(str::to_owned));
+        }
+        _ => {}
+    });
+    words
+}
+
+/// Whether a part of `expr` may have variables of its own.
+pub(crate) fn has_scopes(expr: &Expr) -> bool {
+    use Expr::{Block, Closure, ForLoop, If, Loop, Match, Unsafe, While};
+    let mut found = false;
+    for_each_expr(expr, |inner| {
+        found |= matches!(inner, Block(_) | Closure(_) | If(_) | Match(_) | Unsafe(_))
+            || matches!(inner, ForLoop(_) | Loop(_) | While(_));
     });
     found
 }

@@ -6,13 +6,14 @@ use syn::spanned::Spanned;
 use syn::visit_mut::VisitMut;
 use syn::{Attribute, Error, ImplItem, Item, ItemEnum, ItemStruct};
 
-use crate::ast::{CRATE, is_checkpoint_attribute, mentions};
-use crate::find::{Findings, Function, Request, no_forward_code, survey};
+use crate::ast::{CRATE, for_each_token, is_checkpoint_attribute, mentions};
+use crate::find::{Findings, Function, Position, Request, no_forward_code, survey};
 use crate::inherit::{declare_struct_options, use_of_struct_options};
 use crate::names::no_match;
 use crate::options::Options;
-use crate::shape::Shaper;
+use crate::shape::{Insertion, Shaper};
 use crate::splice::Splice;
+use crate::vocabulary::WRAPPERS;
 
 /// Expands the attribute. After an error the item still stands, so that one mistake gives one
 /// message.
@@ -102,11 +103,27 @@ fn plan(functions: &[Function<'_>], arguments: &Arguments, inherits: bool) -> sy
         for attribute in marks.chain(function.attribute()) {
             splice.remove(attribute);
         }
+        let is_alone = function.attribute().is_some() || surveyed.iter().all(Findings::is_empty);
+        if found.has_lookalike && found.is_empty() && is_alone && !arguments.options.skip {
+            splice.insert(warning(function), function.signature.ident.span());
+        }
         for (insertion, span) in Shaper::insertions(*function, &found.sites, inherits) {
             splice.insert(insertion, span);
         }
     }
     Ok(splice)
+}
+
+/// Code that only looks like a layer's call was once wrapped, so an attribute on it still compiles.
+fn warning<'a>(function: &Function<'a>) -> Insertion<'a> {
+    let note = "no layer is called with a tensor here; remove `#[checkpoint]`, or put it on the \
+                statement to wrap as well";
+    let text = format!(
+        "{{ #[deprecated(note = {note:?})] struct NothingIsCheckpointed; \
+         let _ = NothingIsCheckpointed; }}"
+    );
+    let at = Position::top_of(function.body);
+    Insertion::Statement { at, text }
 }
 
 /// Gathers the finder's errors, and refuses a name or an attribute that applies to nothing.
@@ -130,8 +147,11 @@ fn check(
         return Err(error);
     }
 
-    let has_work = |found: &Findings<'_>| !found.sites.is_empty() || !found.marks.is_empty();
-    if options.skip || surveyed.iter().any(has_work) {
+    if options.skip
+        || surveyed
+            .iter()
+            .any(|one| !one.is_empty() || one.has_lookalike)
+    {
         Ok(())
     } else if functions.iter().any(is_rewritten) {
         let message = "this code is checkpointed already; remove the attribute, or run \
@@ -143,8 +163,16 @@ fn check(
 }
 
 fn is_rewritten(function: &Function<'_>) -> bool {
-    let words = ["recompute", "rerun", "add_in_turn", "add_reentrant_in_turn"];
-    mentions(function.body, &words) && mentions(function.body, &[CRATE])
+    let additions = ["add_in_turn", "add_reentrant_in_turn"];
+    let mut found = mentions(function.body, &additions);
+    let mut last_word = String::new();
+    // `round` is a method of tensors too, so only a macro counts.
+    for_each_token(function.body.to_token_stream(), &mut |token| {
+        let word = token.to_string();
+        found |= word == "!" && WRAPPERS.contains(&&*last_word);
+        last_word = word;
+    });
+    found && mentions(function.body, &[CRATE])
 }
 
 fn unmatched_modules(options: &Options, surveyed: &[Findings<'_>], at: Span) -> Vec<Error> {

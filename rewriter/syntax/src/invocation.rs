@@ -58,6 +58,16 @@ impl Invocation {
         !self.entries.is_empty()
     }
 
+    /// The one option of `round!`.
+    pub fn steps(&self) -> syn::Result<Option<usize>> {
+        check_distinct(&self.entries)?;
+        if let Some(Entry { name, .. }) = self.entries.iter().find(|entry| entry.name != "steps") {
+            let message = format!("a round takes only `steps`; give `{name}` to its loop's macro");
+            return Err(Error::new(name.span(), message));
+        }
+        Ok(Options::from_entries(&Vec::from_iter(&self.entries))?.steps)
+    }
+
     /// Reads and checks the options.
     pub fn site_options(&self) -> syn::Result<SiteOptions> {
         check_distinct(&self.entries)?;

@@ -35,6 +35,17 @@ pub fn called_layer(expr: &Expr) -> Option<&Expr> {
     varying.or_else(|| named().next()).or_else(by_other_name)
 }
 
+/// The place that has the type of the layer which a loop's region calls.
+pub fn typed_place(region: &Expr) -> Option<&Expr> {
+    let mut layer = called_layer(region);
+    if layer.is_none() && !ast::has_scopes(region) {
+        ast::for_each_expr(region, |inner| {
+            layer = layer.or_else(|| called_layer(inner))
+        });
+    }
+    layer_place(layer?)
+}
+
 /// The layer of the call that `expr` itself is, whatever its arguments call.
 pub fn outermost_layer(expr: &Expr) -> Option<&Expr> {
     let call = Call::of(peel_groups(expr))?;

@@ -15,6 +15,8 @@ mod ast;
 #[doc(hidden)]
 pub mod attribute;
 mod call;
+#[doc(hidden)]
+pub mod chain;
 mod entry;
 mod find;
 #[doc(hidden)]

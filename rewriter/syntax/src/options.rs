@@ -13,7 +13,7 @@ use crate::entry::{Entry, check_distinct, literal_text};
 use crate::names::parse_names;
 
 /// The options that choose code, which a run cannot change.
-pub(crate) const SELECTION: [&str; 5] = ["impl", "modules", "loops", "whole", "skip"];
+pub(crate) const SELECTION: [&str; 6] = ["impl", "modules", "loops", "whole", "steps", "skip"];
 
 /// How backward gets the activations back.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -55,6 +55,8 @@ pub struct Options {
     pub loops: bool,
     /// Make each forward method one region.
     pub whole: bool,
+    /// Make one region of this many rounds of a marked loop.
+    pub steps: Option<usize>,
     /// Wrap nothing.
     pub skip: bool,
 }
@@ -81,6 +83,7 @@ impl Options {
             "whole" => self.whole = flag()?,
             "skip" => self.skip = flag()?,
             "impl" => self.scheme = Some(Scheme::parse(text()?)?),
+            "steps" => self.steps = Some(parse_steps(text()?)?),
             "modules" => self.modules = parse_names(name, text()?)?,
             _ => {
                 let option = PolicyOption::named(name).ok_or_else(|| unknown_option(name))?;
@@ -116,6 +119,10 @@ impl Options {
             let other = if self.loops { "loops" } else { "modules" };
             let reason = "a whole method has no sites inside it; remove one of them";
             return conflict("whole", other, reason);
+        }
+        if self.steps.is_some() && self.is_reentrant() {
+            let reason = "that scheme runs one call again, and not a round; remove one of them";
+            return conflict("steps", r#"impl = "reentrant""#, reason);
         }
         let mut set = self.policy.entries().map(|(option, _)| option);
         match set.find(|option| option.needs_a_tape()) {
@@ -203,6 +210,7 @@ impl Options {
         let merged = Self {
             policy: self.policy.overridden_by(&inner.policy),
             scheme: inner.scheme.or(self.scheme),
+            steps: inner.steps,
             ..selection.clone()
         };
         if !merged.skip {
@@ -229,6 +237,9 @@ impl Options {
         }
         if !self.modules.is_empty() {
             entries.push(("modules", self.modules.join(", ")));
+        }
+        if let Some(steps) = self.steps {
+            entries.push(("steps", steps.to_string()));
         }
         let valued = entries.into_iter().map(|(name, text)| {
             let is_switch = PolicyOption::named(name).is_some_and(PolicyOption::is_switch);
@@ -262,6 +273,11 @@ impl fmt::Display for Options {
         let entries: Vec<_> = self.entries().into_iter().map(spell).collect();
         f.write_str(&entries.join(", "))
     }
+}
+
+fn parse_steps(text: &str) -> Result<usize, String> {
+    let steps = text.parse().ok().filter(|steps| *steps > 0);
+    steps.ok_or_else(|| format!("`steps` cannot be `{text}`; write a whole number from 1 up"))
 }
 
 pub(crate) fn is_option(name: &str) -> bool {

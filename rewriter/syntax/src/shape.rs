@@ -9,17 +9,20 @@
 //! tch_checkpoint::recompute!(turn, CALL)               tch_checkpoint::rerun!(turn, CALL)
 //! tch_checkpoint::recompute!(CALL, OPTIONS)            tch_checkpoint::rerun!(CALL, OPTIONS)
 //! use tch_checkpoint::SequentialExt as _;              seq.add_in_turn(turn, LAYER)
+//! tch_checkpoint::round!(turn, LAYER, steps = N);      tch_checkpoint::each_round!(FUNCTION)
+//! tch_checkpoint::add_layers!(turn, CHAIN)             tch_checkpoint::add_layers!(CHAIN, OPTIONS)
 //! let _region = tch_checkpoint::whole!(Self, OPTIONS);
 //! ```
 
 use std::collections::HashSet;
 
-use proc_macro2::{Span, TokenTree};
+use proc_macro2::Span;
 use quote::ToTokens;
 use syn::{Expr, ExprMethodCall, Pat};
 
-use crate::ast::{CRATE, for_each_token};
-use crate::find::{Counting, Form, Function, Iteration, LoopSite, Position, Region, Site, Taken};
+use crate::ast::{CRATE, words_in};
+use crate::chain::Chain;
+use crate::find::{Counting, Fold, Form, Function, LoopSite, Position, Region, Site, Taken};
 use crate::layer::{container_name, evident_name};
 use crate::options::Options;
 
@@ -46,6 +49,13 @@ pub(crate) enum Insertion<'a> {
     Statement {
         at: Position<'a>,
         text: String,
+    },
+    /// The statement `tch_checkpoint::round!(<turn>, <layer><after>);`.
+    Round {
+        at: Position<'a>,
+        turn: String,
+        layer: Option<&'a Expr>,
+        after: String,
     },
 }
 
@@ -78,17 +88,21 @@ impl<'a> Shaper<'a> {
         if sites.is_empty() {
             return Vec::new();
         }
+        let mut tokens = function.signature.to_token_stream();
+        function.body.to_tokens(&mut tokens);
         let mut shaper = Self {
             function,
             inherits,
-            words_in_use: words_in(&function),
+            words_in_use: words_in(tokens),
             insertions: Vec::new(),
         };
         shaper.import_extension(sites);
         for site in sites {
             match &site.form {
                 Form::Loop(each) => shaper.wrap_loop(site, each),
+                Form::Fold(fold) => shaper.wrap_fold(site, fold),
                 Form::Call(call) => shaper.wrap_call(site, call),
+                Form::Chain(chain) => shaper.wrap_chain(site, chain),
                 Form::Whole => shaper.wrap_whole(site),
             }
         }
@@ -127,7 +141,11 @@ impl<'a> Shaper<'a> {
         let prefix = if each.conditional { "_" } else { "" };
         let turn = self.unused_name(&format!("{prefix}turn"), each.depth);
         match &each.counting {
-            Counting::Items(items) => self.wrap_header(site, items, &turn),
+            Counting::Items(items) => {
+                let (pattern, turn) = (items.pattern, turn.clone());
+                self.wrap_iterable(site, items.iterable, items.taken);
+                self.insert(site, Insertion::Pair { pattern, turn });
+            }
             Counting::Counter { before, bodies } => {
                 let turns = self.unused_name(&format!("{prefix}turns"), 0);
                 self.words_in_use.insert(turns.clone());
@@ -151,17 +169,28 @@ impl<'a> Shaper<'a> {
                     suffix: ADD_SUFFIXES[usize::from(site.options.is_reentrant())],
                     turn: turn.clone(),
                 },
+                Region::Chain(chain) => call_macro("add_layers", chain, format!("{turn}, "), &[]),
+                Region::Round { at, layer } => Insertion::Round {
+                    at,
+                    turn: turn.clone(),
+                    layer,
+                    after: (site.options.steps)
+                        .map_or_else(String::new, |steps| format!(", steps = {steps}")),
+                },
             };
             self.insert(site, insertion);
         }
     }
 
-    fn wrap_header(&mut self, site: &Site<'a>, items: &Iteration<'a>, turn: &str) {
-        let Iteration {
-            pattern,
-            iterable,
-            taken,
-        } = *items;
+    fn wrap_fold(&mut self, site: &Site<'a>, fold: &Fold<'a>) {
+        self.wrap_iterable(site, fold.iterable, fold.taken);
+        self.insert(
+            site,
+            call_macro("each_round", fold.step, String::new(), &[]),
+        );
+    }
+
+    fn wrap_iterable(&mut self, site: &Site<'a>, iterable: &'a Expr, taken: Taken) {
         let is_range =
             matches!(iterable, Expr::Paren(inner) if matches!(*inner.expr, Expr::Range(_)));
         let is_lent = taken == Taken::ByMutableBorrow;
@@ -171,9 +200,16 @@ impl<'a> Shaper<'a> {
             after: trailing(&self.options(site, &container_name(iterable), self.inherits)),
             shares_parentheses: is_range && taken == Taken::AsReceiver,
         };
-        let turn = turn.to_owned();
         self.insert(site, Insertion::Macro(iterable, wrapper));
-        self.insert(site, Insertion::Pair { pattern, turn });
+    }
+
+    fn wrap_chain(&mut self, site: &Site<'a>, chain: &'a Expr) {
+        let evident = Chain::of(chain).map_or_else(String::new, |it| container_name(it.start));
+        let options = self.options(site, &evident, self.inherits);
+        self.insert(
+            site,
+            call_macro("add_layers", chain, String::new(), &options),
+        );
     }
 
     fn wrap_call(&mut self, site: &Site<'a>, call: &'a Expr) {
@@ -229,8 +265,18 @@ fn region_macro<'a>(
     options: &[String],
 ) -> Insertion<'a> {
     let is_reentrant = site.options.is_reentrant();
+    let name = if is_reentrant { "rerun" } else { "recompute" };
+    call_macro(name, expr, before, options)
+}
+
+fn call_macro<'a>(
+    name: &'static str,
+    expr: &'a Expr,
+    before: String,
+    options: &[String],
+) -> Insertion<'a> {
     let wrapper = Wrapper {
-        name: if is_reentrant { "rerun" } else { "recompute" },
+        name,
         before,
         after: trailing(options),
         shares_parentheses: false,
@@ -240,26 +286,4 @@ fn region_macro<'a>(
 
 fn trailing(arguments: &[String]) -> String {
     arguments.iter().flat_map(|one| [", ", one]).collect()
-}
-
-/// The identifiers of a function, those that its format strings capture included.
-fn words_in(function: &Function<'_>) -> HashSet<String> {
-    let mut tokens = function.signature.to_token_stream();
-    function.body.to_tokens(&mut tokens);
-    let mut words = HashSet::new();
-    for_each_token(tokens, &mut |token| match token {
-        TokenTree::Ident(ident) => {
-            words.insert(ident.to_string().trim_start_matches("r#").to_owned());
-        }
-        TokenTree::Literal(literal) => {
-            let text = literal.to_string();
-            let captures = text
-                .split('{')
-                .skip(1)
-                .filter_map(|rest| rest.split(['}', ':']).next());
-            words.extend(captures.map(str::to_owned));
-        }
-        _ => {}
-    });
-    words
 }

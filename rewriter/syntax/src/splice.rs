@@ -38,6 +38,19 @@ impl Splice {
                 let statements = self.statements.entry(address(at.block)).or_default();
                 statements.push((at.index, tokens(&text, span)));
             }
+            Insertion::Round {
+                at,
+                turn,
+                layer,
+                after,
+            } => {
+                let path = tokens(&format!("{CRATE}::round"), span);
+                let (turn, after) = (Ident::new(&turn, span), tokens(&after, span));
+                let layer = layer.into_iter();
+                let statement = quote_spanned!(span=> #path!(#turn #(, #layer)* #after););
+                let statements = self.statements.entry(address(at.block)).or_default();
+                statements.push((at.index, statement));
+            }
         }
     }
 

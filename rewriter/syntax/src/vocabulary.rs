@@ -1,5 +1,8 @@
 //! What the names of methods tell about code whose types are not known.
 
+/// The macros that make regions of the code in them or after them.
+pub(crate) const WRAPPERS: [&str; 5] = ["recompute", "rerun", "round", "each_round", "add_layers"];
+
 /// `forward`, `forward_t`, `forward_with_cache`, `f_forward` and the like.
 pub(crate) fn is_forward(name: &str) -> bool {
     name.split('_').any(|word| word == "forward")
@@ -47,12 +50,9 @@ pub(crate) fn adapts_iterator(name: &str) -> bool {
     lists("map zip filter flatten inspect scan map_while", name)
 }
 
-/// Needs more of an iterator than that it goes forward.
-pub(crate) fn needs_both_ends(name: &str) -> bool {
-    lists(
-        "rev next_back nth_back rfold try_rfold rfind rposition",
-        name,
-    )
+/// Takes a first value and a function that carries it through an iterator's items.
+pub(crate) fn is_fold(name: &str) -> bool {
+    lists("fold try_fold rfold try_rfold", name)
 }
 
 /// Keeps a closure for later instead of calling it now.
@@ -76,6 +76,44 @@ pub(crate) fn is_tensor_method(name: &str) -> bool {
         log_softmax dropout mse_loss l1_loss nll_loss kl_div cross_entropy_for_logits \
         accuracy_for_logits cosine_similarity mean_dim sum_dim_intlist";
     name.starts_with("g_") || lists(NAMES, name.trim_start_matches("f_").trim_end_matches('_'))
+}
+
+/// A method of `Tensor` that applies a weight, as a layer does.
+pub(crate) fn is_product(name: &str) -> bool {
+    const NAMES: &str = "matmul mm bmm mv addmm linear conv1d conv2d conv3d conv_transpose1d \
+        conv_transpose2d";
+    lists(NAMES, name.trim_start_matches("f_"))
+}
+
+/// A method of `Tensor` that gives a number, a size or the like.
+pub(crate) fn describes_tensor(name: &str) -> bool {
+    const NAMES: &str = "size size1 size2 size3 size4 size5 size6 stride dim numel kind device \
+        len double_value int64_value";
+    lists(NAMES, name.trim_start_matches("f_"))
+}
+
+/// A call that may be given tensors, but for which autograd saves none.
+pub(crate) fn saves_nothing(name: &str) -> bool {
+    const NAMES: &str = "shallow_clone copy detach contiguous to totype type_as view view_as \
+        reshape flat_view permute transpose tr squeeze squeeze_dim unsqueeze expand narrow select \
+        slice i chunk split unbind defined requires_grad drop swap from try_from try_into new \
+        default clear for_each";
+    name.starts_with(char::is_uppercase)
+        || (["is_", "as_", "to_", "get_", "set_"].iter()).any(|start| name.starts_with(start))
+        || lists(NAMES, name.trim_start_matches("f_"))
+        || describes_tensor(name)
+        || is_plumbing(name)
+}
+
+/// `backward`, `backward_step_clip`, `run_backward` and the like.
+pub(crate) fn is_backward(name: &str) -> bool {
+    let name = name.trim_start_matches("f_");
+    name == "backward" || name == "run_backward" || name.starts_with("backward_step")
+}
+
+/// A field's name that a transformer gives to its MLP.
+pub(crate) fn suggests_mlp(name: &str) -> bool {
+    lists("mlp ffn ff feed_forward feedforward", name)
 }
 
 /// A method that moves values around and computes nothing.

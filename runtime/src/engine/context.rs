@@ -10,7 +10,7 @@ use tch_checkpoint_policy::{Budget, Policy};
 use super::forward::Forward;
 use crate::base::operator::Operator;
 use crate::base::site::Check;
-use crate::plan::placement::{Position, inherit};
+use crate::plan::placement::{Part, Position, inherit};
 use crate::store::bound::binds_an_accelerator;
 use crate::store::ledger::{Account, Ledger, Row};
 use crate::store::pool::Pool;
@@ -46,6 +46,8 @@ pub(super) struct Context {
     pools: Vec<Arc<Pool>>,
     /// While it is set, it stands for every budget.
     survey: Option<Arc<Pool>>,
+    /// The last part that ended, and its policy.
+    last_part: Option<(Part, Arc<Policy>)>,
     /// This thread has run a convolution on an accelerator, in a region.
     pub(super) has_convolved: bool,
     /// While it is set, what regions save stays alive in it.
@@ -169,6 +171,23 @@ pub(crate) fn open(region: Region) -> Guard {
     begin(Activity::Recording(forward))
 }
 
+/// Whether `part` belongs to the same region as the last one.
+pub(crate) fn follows(part: Part, policy: &Arc<Policy>) -> bool {
+    let last = with_context(|context| context.last_part.take()).flatten();
+    last.is_some_and(|(last, its_policy)| part.follows(last) && its_policy == *policy)
+}
+
+/// Goes on with the region that the last part left paused, unless that has ended.
+pub(crate) fn resume() -> Option<Guard> {
+    let forward = match activity() {
+        Some(Activity::Recording(forward)) => forward,
+        Some(_) => return None,
+        None => with_context(|context| context.forward.upgrade())??,
+    };
+    let has_resumed = forward.state.lock().tape.resume_region();
+    has_resumed.then(|| begin(Activity::Recording(forward)))
+}
+
 /// The thread's last tape if that goes on, and else a new one.
 fn outermost_forward(ledger: &Arc<Ledger>) -> Arc<Forward> {
     if let Some(last) = with_context(|context| context.forward.upgrade()).flatten() {
@@ -192,6 +211,7 @@ pub(super) fn begin(activity: Activity) -> Guard {
     });
     Guard {
         number,
+        part: None,
         _stays_on_thread: PhantomData,
     }
 }
@@ -201,6 +221,7 @@ pub(super) fn begin(activity: Activity) -> Guard {
 #[must_use = "the region ends when the guard is dropped"]
 pub struct Guard {
     number: Option<u64>,
+    part: Option<(Part, Arc<Policy>)>,
     _stays_on_thread: PhantomData<*const ()>,
 }
 
@@ -209,11 +230,21 @@ impl Guard {
     pub fn end<T>(self, result: T) -> T {
         result
     }
+
+    /// Makes it only pause the region, for the part that may follow.
+    pub(crate) fn pausing(mut self, part: Part, policy: Arc<Policy>) -> Self {
+        self.part = Some((part, policy));
+        self
+    }
 }
 
 impl Drop for Guard {
     /// Also ends what began inside it and is still open.
     fn drop(&mut self) {
+        let pauses = self.part.is_some();
+        if pauses {
+            with_context(|context| context.last_part = self.part.take());
+        }
         let Some(own) = self.number else { return };
         let pop = |context: &mut Context| {
             let is_open = context
@@ -225,9 +256,13 @@ impl Drop for Guard {
             context.observe_if_busy();
             ended
         };
-        while let Some((_, activity)) = with_context(pop).flatten() {
+        while let Some((number, activity)) = with_context(pop).flatten() {
             if let Activity::Recording(forward) = activity {
-                forward.state.lock().tape.end_region();
+                let tape = &mut forward.state.lock().tape;
+                match pauses && number == own {
+                    true => tape.pause_region(),
+                    false => tape.end_region(),
+                }
             }
         }
     }

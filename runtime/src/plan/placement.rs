@@ -26,6 +26,21 @@ pub(crate) struct Position {
     pub(crate) depth: Option<usize>,
 }
 
+/// One of several stretches of code that make one region, such as the layers of a builder's round.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Part {
+    /// The run, and the region's number in it.
+    pub(crate) of: (Run, usize),
+    /// It grows from each part to the next.
+    pub(crate) order: usize,
+}
+
+impl Part {
+    pub(crate) fn follows(self, last: Self) -> bool {
+        self.of == last.of && self.order > last.order
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct GroupId(Run, usize);
 

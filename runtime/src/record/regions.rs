@@ -44,6 +44,7 @@ impl Tape {
         check: Check,
         position: Option<Position>,
     ) {
+        self.end_paused();
         self.poll_watched();
         let parent = self.open.last().map(|region| region.span);
         let is_bounded_already = self.policy().is_some_and(|outer| outer.peak.is_some());
@@ -90,7 +91,33 @@ impl Tape {
         });
     }
 
+    /// Stops recording the innermost region, which ends with whatever else comes before `resume`.
+    pub(crate) fn pause_region(&mut self) {
+        self.end_paused();
+        self.poll_watched();
+        self.paused = self.open.pop();
+        let is_verified = |region: &Region| region.check == Check::Verify;
+        if self.open.is_empty() && !self.paused.as_ref().is_some_and(is_verified) {
+            self.release_watched();
+        }
+        self.sweep_slots();
+    }
+
+    /// Goes on with the paused region, and says whether there was one.
+    pub(crate) fn resume_region(&mut self) -> bool {
+        let was_paused = self.paused.is_some();
+        self.open.extend(self.paused.take());
+        was_paused
+    }
+
+    fn end_paused(&mut self) {
+        if self.resume_region() {
+            self.end_region();
+        }
+    }
+
     pub(crate) fn end_region(&mut self) {
+        self.end_paused();
         self.poll_watched();
         let Some(region) = self.open.pop() else {
             return;
@@ -116,6 +143,7 @@ impl Tape {
 
     /// Ends recording. `take_figures` runs when all is counted, and before anything is freed.
     pub(crate) fn close(&mut self, take_figures: impl FnOnce()) {
+        self.end_paused();
         if std::mem::replace(&mut self.is_closed, true) {
             return take_figures();
         }

@@ -37,6 +37,8 @@ pub(crate) struct Tape {
     pub(crate) traffic: Traffic,
     /// Outermost first.
     pub(super) open: Vec<Region>,
+    /// The last region, while its next part may still come.
+    pub(super) paused: Option<Region>,
     /// The group of the last outermost region, which the next may join.
     pub(super) group: Option<(GroupId, SpanId)>,
     /// The storages that the outermost region or group has seen.

@@ -1,7 +1,7 @@
 //! What can be told about an expression without its type.
 
 use syn::ext::IdentExt;
-use syn::{Member, Type};
+use syn::{GenericArgument, Member, PathArguments, PathSegment, Type};
 
 use crate::ast::{last_name, mentions};
 use crate::vocabulary::suggests_layers;
@@ -18,6 +18,8 @@ pub(super) enum Value {
     Sequential,
     /// An `nn::Path`, from which layers are made.
     VariablePath,
+    /// A number or a size, or a container of numbers.
+    Number,
     /// Known to be none of those.
     Other,
 }
@@ -30,6 +32,7 @@ impl Value {
             _ if mentions(ty, &["Fn", "FnMut", "fn"]) => Self::Unknown,
             Type::Tuple(_) => Self::Unknown,
             _ if mentions(ty, &["Tensor"]) => Self::Tensor,
+            _ if holds_numbers(ty) => Self::Number,
             Type::Path(syn::TypePath { path, .. }) => {
                 let is_plain = path.segments.iter().all(|part| part.arguments.is_none());
                 match last_name(path).as_str() {
@@ -43,6 +46,28 @@ impl Value {
             _ => Self::Unknown,
         }
     }
+}
+
+/// `[f32]`, `Vec<Vec<i64>>` and the like.
+fn holds_numbers(ty: &Type) -> bool {
+    const NUMBERS: [&str; 8] = ["f32", "f64", "i32", "i64", "u8", "u32", "u64", "usize"];
+    let element = match ty {
+        Type::Slice(slice) => &*slice.elem,
+        Type::Array(array) => &*array.elem,
+        Type::Path(syn::TypePath { path, .. }) => match path.segments.last() {
+            Some(PathSegment {
+                ident,
+                arguments: PathArguments::AngleBracketed(list),
+            }) if ident == "Vec" => match list.args.first() {
+                Some(GenericArgument::Type(element)) => element,
+                _ => return false,
+            },
+            _ => return false,
+        },
+        _ => return false,
+    };
+    matches!(element, Type::Path(name) if NUMBERS.contains(&&*last_name(&name.path)))
+        || holds_numbers(element)
 }
 
 #[derive(Clone, Debug, Default)]
@@ -59,6 +84,8 @@ pub(super) struct Fact {
     pub(super) is_iterator: bool,
     /// How many loops were open where it was made.
     pub(super) depth: usize,
+    /// The address of the `nn::seq()` that made it.
+    pub(super) origin: Option<usize>,
 }
 
 impl Fact {

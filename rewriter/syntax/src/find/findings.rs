@@ -21,8 +21,19 @@ pub(crate) struct Site<'a> {
 
 pub(crate) enum Form<'a> {
     Loop(LoopSite<'a>),
+    Fold(Fold<'a>),
     Call(&'a Expr),
+    /// Calls that add to a `Sequential`, outside any loop that it grows in.
+    Chain(&'a Expr),
     Whole,
+}
+
+/// A `fold` that is given a function by its name.
+pub(crate) struct Fold<'a> {
+    pub(crate) expr: &'a Expr,
+    pub(crate) iterable: &'a Expr,
+    pub(crate) taken: Taken,
+    pub(crate) step: &'a Expr,
 }
 
 pub(crate) struct LoopSite<'a> {
@@ -68,6 +79,14 @@ pub(crate) enum Region<'a> {
     Call(&'a Expr),
     /// A call of `Sequential::add`.
     Add(&'a syn::ExprMethodCall),
+    /// Calls that add to a `Sequential`, which are one region with the others of their round.
+    Chain(&'a Expr),
+    /// The rest of the loop's body.
+    Round {
+        at: Position<'a>,
+        /// The place that has the type of its layer.
+        layer: Option<&'a Expr>,
+    },
 }
 
 /// The place before a statement.
@@ -93,12 +112,19 @@ pub(crate) struct Findings<'a> {
     pub(crate) passed_over: Vec<(&'a Expr, Reason)>,
     /// The fields that are called like layers.
     pub(crate) called_fields: BTreeSet<String>,
+    /// Whether a call was passed over that earlier releases took for a layer's.
+    pub(crate) has_lookalike: bool,
     /// The marked statements.
     pub(crate) marks: Vec<(Position<'a>, Mark<'a>)>,
     pub(crate) errors: Vec<syn::Error>,
 }
 
 impl Findings<'_> {
+    /// Whether it has neither a site nor a mark.
+    pub(crate) fn is_empty(&self) -> bool {
+        self.sites.is_empty() && self.marks.is_empty()
+    }
+
     /// Whether the function is one region.
     pub(crate) fn is_whole(&self) -> bool {
         self.sites.iter().any(|site| site.kind == Kind::Whole)

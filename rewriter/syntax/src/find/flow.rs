@@ -6,6 +6,8 @@ use syn::visit::{self, Visit};
 use syn::{Expr, Ident, Pat};
 
 use crate::ast::{bindings, for_each_expr, is_compound_assignment, variable, variables};
+use crate::call::Call;
+use crate::vocabulary::is_backward;
 
 /// The variables that are assigned anywhere in `expr`.
 pub(super) fn assigned(expr: &Expr) -> Vec<&Ident> {
@@ -18,6 +20,15 @@ pub(super) fn assigned(expr: &Expr) -> Vec<&Ident> {
         _ => {}
     });
     names
+}
+
+/// Whether `expr` has a backward pass in it, as a training loop does.
+pub(super) fn runs_backward(expr: &Expr) -> bool {
+    let mut found = false;
+    for_each_expr(expr, |inner| {
+        found |= Call::of(inner).is_some_and(|call| is_backward(&call.name));
+    });
+    found
 }
 
 /// The moves of values inside one loop: each takes an expression to some variables.

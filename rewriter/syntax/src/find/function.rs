@@ -140,7 +140,9 @@ fn survey_one<'a>(function: &Function<'a>, request: Request<'_>, is_forward: boo
         && (options.whole || function.is_named_forward() || function.maps_tensors());
     if (options.whole && is_forward) || (must_wrap && named_directly && found.marks.is_empty()) {
         wrap_whole(function, options, &mut found);
-    } else if let Some(attribute) = own.filter(|_| must_wrap && found.errors.is_empty()) {
+    } else if let Some(attribute) =
+        own.filter(|_| must_wrap && found.errors.is_empty() && !found.has_lookalike)
+    {
         found.errors.push(no_forward_code(attribute.path().span()));
     }
     found

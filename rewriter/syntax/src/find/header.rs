@@ -6,6 +6,7 @@ use syn::{Block, Expr, ExprMethodCall, Pat};
 use super::findings::{Iteration, Taken};
 use super::scopes::Scopes;
 use crate::ast::{last_name, peel_groups, variable};
+use crate::vocabulary::is_fold;
 
 /// A loop's parts.
 #[derive(Clone, Copy)]
@@ -55,32 +56,23 @@ impl<'a> Header<'a> {
         };
         let name = call.method.to_string();
         let (parameters, is_consumer) = match name.as_str() {
-            "fold" | "try_fold" => (2, true),
+            name if is_fold(name) => (2, true),
             "for_each" | "try_for_each" => (1, true),
             "scan" => (2, false),
             "map" | "filter_map" | "flat_map" | "map_while" => (1, false),
             _ => return None,
         };
         // `Option` has a `map` too, and rayon's iterators have all of these.
-        let is_parallel = || {
-            chain(&call.receiver)
-                .any(|link| link.method.to_string().split('_').any(|word| word == "par"))
-        };
         let is_wrapped = matches!(*call.receiver, Expr::Macro(_));
         let is_iterator = || is_consumer || is_wrapped || scopes.fact(&call.receiver).is_iterator;
         let fits = closure.inputs.len() == parameters && call.args.len() == parameters;
-        if !fits || !is_iterator() || is_parallel() {
+        if !fits || !is_iterator() || is_parallel(call) {
             return None;
         }
-        let stays_usable = name.starts_with("try_") && variable(&call.receiver).is_some();
         let items = Iteration {
             pattern: closure.inputs.last()?,
             iterable: &call.receiver,
-            taken: if stays_usable {
-                Taken::ByMutableBorrow
-            } else {
-                Taken::AsReceiver
-            },
+            taken: taken_by(call),
         };
         Some(Self {
             expr,
@@ -92,10 +84,31 @@ impl<'a> Header<'a> {
         })
     }
 
+    /// The statements of a round, unless that is a closure's one expression.
+    pub(super) fn body(&self) -> Option<&'a Block> {
+        match self.repeated {
+            Expr::Block(body) => Some(&body.block),
+            _ => self.block,
+        }
+    }
+
     pub(super) fn is_wrapped(&self) -> bool {
         self.items.is_some_and(|items| {
             matches!(items.iterable, Expr::Macro(call) if last_name(&call.mac.path) == "layers")
         })
+    }
+}
+
+pub(super) fn is_parallel(consumer: &ExprMethodCall) -> bool {
+    chain(&consumer.receiver)
+        .any(|link| link.method.to_string().split('_').any(|word| word == "par"))
+}
+
+pub(super) fn taken_by(consumer: &ExprMethodCall) -> Taken {
+    let is_lent = consumer.method.to_string().starts_with("try_");
+    match variable(&consumer.receiver) {
+        Some(_) if is_lent => Taken::ByMutableBorrow,
+        _ => Taken::AsReceiver,
     }
 }
 

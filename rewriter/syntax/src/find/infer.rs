@@ -117,6 +117,9 @@ impl Scopes {
                 name: receiver.name,
                 ..Fact::of(receiver.value)
             },
+            name if receiver.value == Value::Tensor && words::describes_tensor(name) => {
+                Fact::of(Value::Number)
+            }
             name if receiver.value == Value::Tensor || words::is_tensor_method(name) => {
                 Fact::of(Value::Tensor)
             }
@@ -141,9 +144,15 @@ impl Scopes {
         match (owner.as_str(), name.as_str(), call.args.first()) {
             (_, "seq" | "seq_t", None) => Fact {
                 depth: self.open_loops.len(),
+                origin: Some(ast::address(call)),
                 ..Fact::of(Value::Sequential)
             },
             ("Tensor", ..) => Fact::of(Value::Tensor),
+            ("Vec" | "f32" | "f64" | "i64", "from" | "try_from", Some(inner))
+                if self.fact(inner).value == Value::Tensor =>
+            {
+                Fact::of(Value::Number)
+            }
             (_, "Some" | "Ok" | "Owned" | "Borrowed" | "take" | "replace", Some(inner))
             | ("Box" | "Rc" | "Arc", _, Some(inner)) => self.fact(inner),
             ("Self" | "Vec" | "Default", ..) => Fact::default(),

@@ -2,15 +2,12 @@
 
 use std::cell::OnceCell;
 
-use syn::{Expr, ExprMethodCall};
-
 use super::fact::LoopId;
 use super::findings::{Counting, Form, LoopSite, Region, Site};
 use super::header::Header;
-use super::state::{Loop, Walker};
+use super::state::{Claimed, Loop, Walker};
 use super::verdict::{Kind, Reason};
 use crate::ast::address;
-use crate::vocabulary::needs_both_ends;
 
 impl<'a> Walker<'a, '_> {
     pub(super) fn open_loop(&mut self, header: Header<'a>) -> LoopId {
@@ -21,13 +18,19 @@ impl<'a> Walker<'a, '_> {
         } else {
             Reason::NoLayerCall
         };
+        let parent = self.scopes.innermost_loop();
+        let around = parent.filter(|_| !self.is_covered);
         self.loops.push(Loop {
             header,
             position: self.position,
-            parent: self.scopes.innermost_loop(),
+            parent,
             is_marked: mark.is_some(),
             options: mark.unwrap_or_else(|| self.options.clone()),
             regions: Vec::new(),
+            statements: Vec::new(),
+            first_work: None,
+            in_parent: around.map(|parent| self.loops[parent].statement()),
+            wraps_only_calls: false,
             label: String::new(),
             conditional: false,
             reason: self.muted.unwrap_or(reason),
@@ -37,24 +40,10 @@ impl<'a> Walker<'a, '_> {
         id
     }
 
-    /// Remembers the iterators that `call` runs backwards, which cannot count their turns.
-    pub(super) fn note_reversal(&mut self, call: &'a ExprMethodCall) {
-        if needs_both_ends(&call.method.to_string()) {
-            let links = std::iter::successors(Some(&*call.receiver), |link| match link {
-                Expr::MethodCall(link) if link.method != "collect" => Some(&*link.receiver),
-                _ => None,
-            });
-            self.reversed.extend(links.map(address));
-        }
-    }
-
     /// Whether code at this point of the walk can use the turn of the loop `id`.
     pub(super) fn can_see_turn(&mut self, id: LoopId) -> bool {
         let state = &mut self.loops[id];
-        let can = id >= self.first_visible_turn
-            && !state.header.is_wrapped()
-            && (state.header.items.is_some() || state.can_hold_counter())
-            && !self.reversed.contains(&address(state.header.expr));
+        let can = id >= self.first_visible_turn && state.can_count();
         if !can {
             state.note(Reason::Unwrappable);
         }
@@ -75,33 +64,44 @@ impl<'a> Walker<'a, '_> {
         region: Region<'a>,
         label: &str,
     ) {
+        let mut claimed = Claimed {
+            region,
+            round,
+            statement: self.loops[round].statement(),
+            layer_known_at: None,
+        };
+        if let Region::Call(expr) = region {
+            self.claimed.insert(address(expr));
+            claimed.layer_known_at = self.layer_known_at(round, expr);
+        }
         let state = &mut self.loops[site];
+        state.wraps_only_calls |= site < self.first_running_loop;
         if state.regions.is_empty() {
             label.clone_into(&mut state.label);
         }
-        state.regions.push((region, round));
+        state.regions.push(claimed);
         state.conditional |= self.is_conditional;
     }
 
     /// Turns each loop into a site, or says why it is none.
     pub(super) fn settle_loops(&mut self) {
-        let mut depths = vec![0; self.loops.len()];
-        for id in 0..self.loops.len() {
-            if let Some(parent) = self.loops[id].parent {
-                depths[id] = depths[parent] + usize::from(!self.loops[parent].regions.is_empty());
-            }
-        }
         for id in (0..self.loops.len()).rev() {
+            self.settle_additions(id);
+            self.settle_round(id);
             let state = &self.loops[id];
             let holds = !state.regions.is_empty() || state.reason == Reason::HoldsSite;
             if let Some(parent) = state.parent.filter(|_| holds) {
                 self.loops[parent].note(Reason::HoldsSite);
             }
         }
+        let mut depths = vec![0; self.loops.len()];
         let mut counts_for_another = vec![false; self.loops.len()];
         for (id, state) in self.loops.iter().enumerate() {
-            for (_, round) in &state.regions {
-                counts_for_another[*round] = true;
+            if let Some(parent) = state.parent {
+                depths[id] = depths[parent] + usize::from(!self.loops[parent].regions.is_empty());
+            }
+            for claimed in &state.regions {
+                counts_for_another[claimed.round] = true;
             }
             if let Some(site) = self.site_of(id, depths[id]) {
                 self.found.sites.push(site);
@@ -123,8 +123,8 @@ impl<'a> Walker<'a, '_> {
 
     fn site_of(&self, id: LoopId, depth: usize) -> Option<Site<'a>> {
         let state = &self.loops[id];
-        let (first, _) = state.regions.first()?;
-        let mut rounds: Vec<_> = state.regions.iter().map(|(_, round)| *round).collect();
+        let first = state.regions.first()?;
+        let mut rounds: Vec<_> = state.regions.iter().map(|claimed| claimed.round).collect();
         rounds.sort_unstable();
         rounds.dedup();
         let counting = match state.header.items {
@@ -138,9 +138,9 @@ impl<'a> Walker<'a, '_> {
             },
         };
         Some(Site {
-            kind: match first {
-                Region::Call(_) => Kind::Loop,
-                Region::Add(_) => Kind::Builder,
+            kind: match first.region {
+                Region::Call(_) | Region::Round { .. } => Kind::Loop,
+                Region::Add(_) | Region::Chain(_) => Kind::Builder,
             },
             label: state.label.clone(),
             anchor: state.header.anchor,
@@ -148,7 +148,7 @@ impl<'a> Walker<'a, '_> {
             form: Form::Loop(LoopSite {
                 expr: state.header.expr,
                 counting,
-                regions: state.regions.iter().map(|(region, _)| *region).collect(),
+                regions: state.regions.iter().map(|claimed| claimed.region).collect(),
                 depth,
                 conditional: state.conditional,
             }),

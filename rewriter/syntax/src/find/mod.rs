@@ -2,6 +2,7 @@
 //!
 //! It reads one function at a time and nothing around it, because that is all an attribute sees.
 
+mod builders;
 mod fact;
 mod findings;
 mod flow;
@@ -11,6 +12,7 @@ mod infer;
 mod loops;
 mod marks;
 mod regions;
+mod rounds;
 mod scopes;
 mod state;
 mod verdict;
@@ -19,7 +21,7 @@ mod walk;
 #[cfg(feature = "source")]
 pub(crate) use findings::Mark;
 pub(crate) use findings::{
-    Counting, Findings, Form, Iteration, LoopSite, Position, Region, Site, Taken,
+    Counting, Findings, Fold, Form, Iteration, LoopSite, Position, Region, Site, Taken,
 };
 pub(crate) use function::{Function, Request, no_forward_code, survey};
 #[cfg(feature = "source")]

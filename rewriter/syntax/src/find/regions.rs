@@ -3,11 +3,13 @@
 use syn::Expr;
 
 use super::fact::{Fact, LoopId, Value};
-use super::findings::{Form, Region, Site};
+use super::findings::{Fold, Form, Region, Site};
+use super::header::{is_parallel, taken_by};
 use super::state::Walker;
 use super::verdict::{Kind, Reason};
-use crate::ast::{address, is_compound_assignment, is_self, peel, variable};
+use crate::ast::{address, is_compound_assignment, is_self, last_name, peel, variable};
 use crate::call::{Call, can_end_region, spine};
+use crate::vocabulary::{is_fold, is_product, is_tensor_method};
 
 /// Why a call is to be wrapped.
 enum Claim {
@@ -29,7 +31,9 @@ impl<'a> Walker<'a, '_> {
         self.note_examined(&nodes);
         let mut claims = Vec::new();
         for call in nodes.into_iter().filter_map(Call::of) {
-            if self.muted.is_none() && !self.claim_addition(&call) {
+            if self.muted.is_none() {
+                self.note_building(&call);
+                self.claim_fold(&call);
                 claims.extend(self.claim(&call).map(|(claim, label)| (claim, label, call)));
             }
         }
@@ -79,6 +83,7 @@ impl<'a> Walker<'a, '_> {
             fixed => self.layer_by_shape(call).or(fixed),
         };
         let module = self.called_field(call, layer.as_ref());
+        let layer = layer.or_else(|| self.weight_of(call));
         let marked = self.scopes.innermost_loop().filter(|id| {
             self.loops[*id].is_marked && (layer.is_some() || self.is_threaded(*id, call))
         });
@@ -161,7 +166,9 @@ impl<'a> Walker<'a, '_> {
             && layer.is_named_like_layers()
             && self.takes_tensor(call);
         let is_threaded = |id| self.is_threaded(id, call);
-        (is_likely || layer.element_in.is_some_and(is_threaded)).then_some(layer)
+        let is_layer = is_likely || layer.element_in.is_some_and(is_threaded);
+        self.found.has_lookalike |= !is_layer;
+        is_layer.then_some(layer)
     }
 
     /// The layer that `self.run(layer, &x)` is given, or that `self.run_layer(index, &x)` picks.
@@ -169,7 +176,7 @@ impl<'a> Walker<'a, '_> {
         let facts = || call.arguments.iter().map(|one| self.scopes.fact(one));
         let given = facts().find(|fact| fact.element_in.is_some() && fact.is_named_like_layers());
         let picked = || {
-            let indices = facts().filter(|fact| fact.value == Value::Other);
+            let indices = facts().filter(|fact| matches!(fact.value, Value::Other | Value::Number));
             let id = indices.filter_map(|index| index.changes_in).max()?;
             let picks = call.name.ends_with("layer") || call.name.ends_with("block");
             picks.then(|| Fact::default().element(Some(id)))
@@ -201,61 +208,71 @@ impl<'a> Walker<'a, '_> {
         arguments.any(|argument| self.scopes.fact(argument).value == Value::Tensor)
     }
 
+    fn may_be_tensor(&self, argument: &Expr) -> bool {
+        // A `Tensor` is not `Copy`, so none is taken out of a slice or from behind a reference.
+        let is_copied = match argument {
+            Expr::Unary(deref) => matches!(deref.op, syn::UnOp::Deref(_)),
+            other => matches!(other, Expr::Index(_)),
+        };
+        match self.scopes.fact(argument).value {
+            Value::Tensor => true,
+            value => value == Value::Unknown && self.handles_tensors && !is_copied,
+        }
+    }
+
     /// Whether `call` takes a tensor that its own result replaces for the next round.
     fn is_threaded(&self, id: LoopId, call: &Call<'a>) -> bool {
-        let may_be_tensor = |argument: &&Expr| match self.scopes.fact(argument).value {
-            Value::Tensor => true,
-            value => value == Value::Unknown && self.handles_tensors,
-        };
-        let mut inputs = call.arguments.iter().filter(may_be_tensor);
+        let mut inputs = call.arguments.iter().filter(|one| self.may_be_tensor(one));
         call.may_call_layer()
             && inputs.any(|input| self.loops[id].flows().feed_back(call.expr, input))
     }
 
-    /// Takes `seq.add(layer)` for the loop in which `seq` grows.
-    fn claim_addition(&mut self, call: &Call<'a>) -> bool {
-        let Some(innermost) = self.scopes.innermost_loop() else {
-            return false;
-        };
-        if self.makes_layer(call) {
-            self.note(Reason::OnlyBuilds);
+    /// The weight in `x = x.matmul(weight).relu()`, which stands for a layer.
+    fn weight_of(&self, call: &Call<'a>) -> Option<Fact> {
+        if !is_product(&call.name) || self.options.is_reentrant() {
+            return None;
         }
-        let (Expr::MethodCall(addition), "add", 1) = (call.expr, &*call.name, call.arguments.len())
-        else {
-            return false;
-        };
-        let sequence = self.scopes.fact(&addition.receiver);
-        let adds_layer =
-            || Call::of(peel(&addition.args[0])).is_some_and(|new| self.makes_layer(&new));
-        let is_sequential = sequence.value == Value::Sequential
-            || (sequence.value == Value::Unknown
-                && self.is_used(call)
-                && (adds_layer() || self.loops[innermost].is_marked && !self.handles_tensors));
-        let open_loops = &self.scopes.open_loops;
-        let growing = open_loops.get(sequence.depth..).unwrap_or_default();
-        if !is_sequential || growing.is_empty() || addition.turbofish.is_some() {
-            return false;
-        }
-        // Layers are counted through a whole nest of loops, as they will be run.
-        let can_count = |id: &&LoopId| self.loops[**id].can_hold_counter();
-        let nest = growing.iter().rev().take_while(can_count);
-        let id = nest.last().copied().unwrap_or(innermost);
-        if !self.options.wraps_loops() && !self.loops[id].is_marked {
-            self.loops[id].note(Reason::NotSelected);
-        } else if self.can_see_turn(innermost) {
-            let label = sequence.name.unwrap_or_default();
-            self.add_region(id, innermost, Region::Add(addition), &label);
-        }
-        true
+        let operands = || call.receiver.into_iter().chain(call.arguments);
+        let mut facts = operands().map(|operand| self.scopes.fact(operand));
+        let weight = facts.find(|fact| fact.element_in.is_some() && fact.container.is_some())?;
+        let flows = self.loops[weight.element_in?].flows();
+        let is_carried = |input| self.may_be_tensor(input) && flows.feed_back(call.expr, input);
+        operands().any(is_carried).then_some(weight)
     }
 
-    /// Whether `call` is given a part of a variable store, as in `block(p / i)`.
-    fn makes_layer(&self, call: &Call<'a>) -> bool {
-        call.receiver.is_none()
-            && call.arguments.iter().any(|argument| {
-                let is_new_path = matches!(peel(argument), Expr::Binary(_) | Expr::MethodCall(_));
-                is_new_path && self.scopes.fact(argument).value == Value::VariablePath
-            })
+    /// Takes `layers.iter().fold(x, step)`.
+    fn claim_fold(&mut self, call: &Call<'a>) {
+        let Expr::MethodCall(fold) = call.expr else {
+            return;
+        };
+        let (Some(first), Some(step @ Expr::Path(function)), 2) =
+            (fold.args.first(), fold.args.last(), fold.args.len())
+        else {
+            return;
+        };
+        if !is_fold(&call.name) || matches!(*fold.receiver, Expr::Macro(_)) || is_parallel(fold) {
+            return;
+        }
+        let items = self.scopes.fact(&fold.receiver);
+        let runs_layers = match self.scopes.fact(first).value {
+            Value::Tensor => items.value == Value::Unknown,
+            _ => self.may_be_tensor(first) && items.is_named_like_layers(),
+        };
+        let is_wanted = self.options.wraps_loops() && !self.options.is_reentrant();
+        if runs_layers && is_wanted && !is_tensor_method(&last_name(&function.path)) {
+            self.found.sites.push(Site {
+                kind: Kind::Loop,
+                label: items.name.unwrap_or_default(),
+                anchor: call.anchor,
+                options: self.options.clone(),
+                form: Form::Fold(Fold {
+                    expr: call.expr,
+                    iterable: &fold.receiver,
+                    taken: taken_by(fold),
+                    step,
+                }),
+            });
+        }
     }
 }
 

@@ -6,7 +6,7 @@ use syn::ext::IdentExt;
 use syn::{Expr, Ident, Pat};
 
 use super::fact::{Fact, LoopId, Value};
-use crate::ast::{bindings, variables};
+use crate::ast::{bindings, for_each_expr, variable, words_in};
 
 /// The variables in scope, and the loops that are open.
 #[derive(Default)]
@@ -35,6 +35,11 @@ impl Scopes {
 
     pub(super) fn lookup(&self, name: &Ident) -> Option<&Fact> {
         self.facts.get(name)?.last()
+    }
+
+    /// What [`Scopes::enter`] gave just before `name` was declared.
+    pub(super) fn declared_at(&self, name: &Ident) -> Option<usize> {
+        self.declared.iter().rposition(|known| known == name)
     }
 
     /// Declares the variables of a pattern that takes apart something of which `fact` holds.
@@ -122,7 +127,17 @@ impl Scopes {
         if self.open_loops.is_empty() {
             return None;
         }
-        let changes_in = |name| self.lookup(name)?.changes_in;
-        variables(expr).into_iter().filter_map(changes_in).max()
+        let changes_in = |name: &Ident| self.lookup(name)?.changes_in;
+        let mut innermost = None;
+        for_each_expr(expr, |inner| {
+            innermost = innermost.max(variable(inner).and_then(changes_in));
+            // A key such as `format!("h{index}")`.
+            if let Expr::Macro(call) = inner {
+                let words = words_in(call.mac.tokens.clone());
+                let names = (self.declared.iter()).filter(|name| words.contains(&name.to_string()));
+                innermost = innermost.max(names.filter_map(changes_in).max());
+            }
+        });
+        innermost
     }
 }

@@ -30,8 +30,16 @@ pub(super) struct Walker<'a, 'r> {
     pub(super) marked_loops: HashMap<usize, Options>,
     /// The expressions that were searched for layer calls as part of a larger one.
     pub(super) examined: HashSet<usize>,
-    /// The iterators that are run backwards.
-    pub(super) reversed: HashSet<usize>,
+    /// The calls that were looked at as links of a longer chain.
+    pub(super) linked: HashSet<usize>,
+    /// The chains that may yet turn out to begin what a loop goes on building, with their origins.
+    pub(super) early_chains: Vec<(usize, &'a Expr)>,
+    /// The expressions that are regions of a loop.
+    pub(super) claimed: HashSet<usize>,
+    /// Whether one of those lies around this point, inside the innermost loop.
+    pub(super) is_covered: bool,
+    /// The code here may run after the rounds of the loops before this one have ended.
+    pub(super) first_running_loop: LoopId,
     /// The address of the expression whose value the current statement throws away.
     pub(super) discarded: usize,
     /// The current statement, unless a closure or a loop has begun since.
@@ -62,7 +70,11 @@ impl<'a, 'r> Walker<'a, 'r> {
             loops: Vec::new(),
             marked_loops: HashMap::new(),
             examined: HashSet::new(),
-            reversed: HashSet::new(),
+            linked: HashSet::new(),
+            early_chains: Vec::new(),
+            claimed: HashSet::new(),
+            is_covered: false,
+            first_running_loop: 0,
             discarded: 0,
             position: None,
             muted: None,
@@ -104,15 +116,39 @@ pub(super) struct Loop<'a> {
     pub(super) parent: Option<LoopId>,
     pub(super) options: Options,
     pub(super) is_marked: bool,
-    /// Each region, with the loop whose rounds are its turns.
-    pub(super) regions: Vec<(Region<'a>, LoopId)>,
+    pub(super) regions: Vec<Claimed<'a>>,
+    /// What [`Scopes::enter`] gave at each statement of its body that the walk has reached.
+    pub(super) statements: Vec<usize>,
+    /// The first of those that does tensor work outside the regions.
+    pub(super) first_work: Option<usize>,
+    /// Its statement in the loop around it, unless it is inside one of that loop's regions.
+    pub(super) in_parent: Option<usize>,
+    /// Something in its body must stay out of a region around the round.
+    pub(super) wraps_only_calls: bool,
     pub(super) label: String,
     pub(super) conditional: bool,
     pub(super) reason: Reason,
     pub(super) flows: OnceCell<Flows<'a>>,
 }
 
+/// A region of a loop.
+#[derive(Clone, Copy)]
+pub(super) struct Claimed<'a> {
+    pub(super) region: Region<'a>,
+    /// The loop whose rounds are its turns.
+    pub(super) round: LoopId,
+    /// Its statement in that loop's body.
+    pub(super) statement: usize,
+    /// The first statement there at which its layer can be named.
+    pub(super) layer_known_at: Option<usize>,
+}
+
 impl<'a> Loop<'a> {
+    /// The statement of its body that the walk is in.
+    pub(super) fn statement(&self) -> usize {
+        self.statements.len().saturating_sub(1)
+    }
+
     pub(super) fn note(&mut self, reason: Reason) {
         self.reason = self.reason.max(reason);
     }
@@ -128,6 +164,10 @@ impl<'a> Loop<'a> {
         self.header.block.is_some()
             || (Reason::OnlyBuilds..=Reason::HoldsSite).contains(&self.reason)
             || calls_layer_inside(self.header.expr)
+    }
+
+    pub(super) fn can_count(&self) -> bool {
+        !self.header.is_wrapped() && (self.header.items.is_some() || self.can_hold_counter())
     }
 
     pub(super) fn can_hold_counter(&self) -> bool {

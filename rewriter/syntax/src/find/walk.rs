@@ -7,12 +7,13 @@ use super::fact::{Fact, Value};
 use super::findings::{Findings, Position};
 use super::flow;
 use super::header::Header;
+use super::marks::misplaced_steps;
 use super::state::{Comments, Walker};
 use super::verdict::Reason;
 use crate::ast::{self, address, peel, peel_groups};
 use crate::call::Call;
 use crate::options::Options;
-use crate::vocabulary::{makes_module, stores_closure};
+use crate::vocabulary::{WRAPPERS, makes_module, stores_closure};
 
 pub(super) fn walk<'a>(
     signature: &'a Signature,
@@ -23,6 +24,10 @@ pub(super) fn walk<'a>(
 ) -> Findings<'a> {
     let mut walker = Walker::new(signature, body, options, comment);
     walker.muted = muted.or_else(|| unfit(signature));
+    if options.steps.is_some() {
+        let misplaced = misplaced_steps(signature.ident.span());
+        walker.found.errors.push(misplaced);
+    }
     for input in &signature.inputs {
         if let FnArg::Typed(parameter) = input {
             walker.scopes.bind_typed(parameter, Fact::default());
@@ -43,6 +48,7 @@ impl<'a> Walker<'a, '_> {
             Some(Ok(mark)) => {
                 if mark.options.skip {
                     self.muted = self.muted.max(Some(Reason::Skipped));
+                    self.keep_out_of_rounds();
                 } else if matches!(self.muted, None | Some(Reason::NotSelected)) {
                     self.muted = None;
                     let outcome = self.obey(&mark, statement);
@@ -91,6 +97,7 @@ impl<'a> Walker<'a, '_> {
         let containers = items.map(|items| self.scopes.containers(items.pattern, items.iterable));
         let first = accumulator.map(|(pattern, first)| (pattern, self.scopes.fact(first)));
         let id = self.open_loop(header);
+        let was_covered = std::mem::take(&mut self.is_covered);
         let scope = self.scopes.enter();
         for name in flow::assigned(repeated) {
             if let Some(mut fact) = self.scopes.lookup(name).cloned() {
@@ -100,11 +107,12 @@ impl<'a> Walker<'a, '_> {
         }
         if let Some((pattern, first)) = first {
             let mut carried = Fact::of(first.value);
-            carried.depth = first.depth;
+            (carried.depth, carried.origin) = (first.depth, first.origin);
             self.scopes.bind(pattern, carried);
         }
         for (pattern, container) in containers.into_iter().flatten() {
-            let is_number = container.name.is_none() && container.value == Value::Other;
+            let is_number =
+                container.name.is_none() && matches!(container.value, Value::Other | Value::Number);
             let mut item = container.element(Some(id));
             item.depth = self.scopes.open_loops.len();
             if is_number {
@@ -125,7 +133,7 @@ impl<'a> Walker<'a, '_> {
         }
         self.scopes.leave(scope);
         self.scopes.open_loops.pop();
-        self.position = outer;
+        (self.position, self.is_covered) = (outer, was_covered);
     }
 
     fn walk_call(&mut self, call: &Call<'a>) {
@@ -155,7 +163,11 @@ impl<'a> Walker<'a, '_> {
 
     fn walk_closure(&mut self, closure: &'a ExprClosure, first: Fact, may_escape: bool) {
         let outer = (self.position, self.first_visible_turn, self.muted);
+        let running = self.first_running_loop;
         self.position = None;
+        if may_escape {
+            self.first_running_loop = self.loops.len();
+        }
         // A closure that outlives its round cannot borrow the round's turn.
         if may_escape && closure.capture.is_none() {
             self.first_visible_turn = self.loops.len();
@@ -170,45 +182,17 @@ impl<'a> Walker<'a, '_> {
         self.visit_expr(&closure.body);
         self.scopes.leave(scope);
         (self.position, self.first_visible_turn, self.muted) = outer;
-    }
-}
-
-impl<'a> Visit<'a> for Walker<'a, '_> {
-    /// An item inside a body is surveyed by itself.
-    fn visit_item(&mut self, _: &'a syn::Item) {}
-
-    fn visit_block(&mut self, block: &'a Block) {
-        let (scope, outer) = (self.scopes.enter(), self.position);
-        for (index, statement) in block.stmts.iter().enumerate() {
-            self.under_attributes(ast::statement_attributes(statement), |walker| {
-                walker.walk_statement(Position { block, index }, statement);
-            });
-        }
-        self.scopes.leave(scope);
-        self.position = outer;
+        self.first_running_loop = running;
     }
 
-    fn visit_local(&mut self, local: &'a syn::Local) {
-        match &local.init {
-            Some(init) => {
-                self.visit_local_init(init);
-                self.scopes.bind_to(&local.pat, &init.expr);
-            }
-            None => self.scopes.bind(&local.pat, Fact::default()),
-        }
-    }
-
-    fn visit_expr(&mut self, expr: &'a Expr) {
-        self.find_regions(expr);
-        if let Expr::MethodCall(call) = expr {
-            self.note_reversal(call);
-        }
+    fn walk_parts(&mut self, expr: &'a Expr) {
         if let Some(header) = Header::of(expr, &self.scopes) {
             return self.walk_loop(header);
         }
         match (expr, Call::of(expr)) {
             (Expr::Call(_), Some(call)) if matches!(&*call.name, "checkpoint" | "reentrant") => {
                 self.note(Reason::AlreadyWrapped);
+                self.keep_out_of_rounds();
                 self.walk_muted(Reason::AlreadyWrapped, expr);
             }
             (_, Some(call)) => self.walk_call(&call),
@@ -239,10 +223,56 @@ impl<'a> Visit<'a> for Walker<'a, '_> {
             _ => visit::visit_expr(self, expr),
         }
     }
+}
+
+impl<'a> Visit<'a> for Walker<'a, '_> {
+    /// An item inside a body is surveyed by itself.
+    fn visit_item(&mut self, _: &'a syn::Item) {}
+
+    fn visit_block(&mut self, block: &'a Block) {
+        let (scope, outer) = (self.scopes.enter(), (self.position, self.muted));
+        let is_body =
+            |id: &usize| self.loops[*id].header.body().map(address) == Some(address(block));
+        let round = self.scopes.innermost_loop().filter(is_body);
+        for (index, statement) in block.stmts.iter().enumerate() {
+            if let Some(id) = round {
+                self.loops[id].statements.push(self.scopes.enter());
+            }
+            self.under_attributes(ast::statement_attributes(statement), |walker| {
+                walker.walk_statement(Position { block, index }, statement);
+            });
+            if matches!(statement, Stmt::Macro(call) if ast::last_name(&call.mac.path) == "round") {
+                self.muted = self.muted.max(Some(Reason::AlreadyWrapped));
+            }
+        }
+        self.scopes.leave(scope);
+        (self.position, self.muted) = outer;
+    }
+
+    fn visit_local(&mut self, local: &'a syn::Local) {
+        match &local.init {
+            Some(init) => {
+                self.visit_local_init(init);
+                self.scopes.bind_to(&local.pat, &init.expr);
+            }
+            None => self.scopes.bind(&local.pat, Fact::default()),
+        }
+    }
+
+    fn visit_expr(&mut self, expr: &'a Expr) {
+        self.find_additions(expr);
+        self.find_regions(expr);
+        let was_covered = self.is_covered;
+        self.is_covered |= self.claimed.contains(&address(expr));
+        self.note_work(expr);
+        self.walk_parts(expr);
+        self.is_covered = was_covered;
+    }
 
     fn visit_macro(&mut self, call: &'a syn::Macro) {
-        if matches!(&*ast::last_name(&call.path), "recompute" | "rerun") {
+        if WRAPPERS.contains(&&*ast::last_name(&call.path)) {
             self.note(Reason::AlreadyWrapped);
+            self.keep_out_of_rounds();
         }
     }
 }

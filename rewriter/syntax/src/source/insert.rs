@@ -56,6 +56,17 @@ impl<'p> Inserter<'p> {
                 self.around(start..end, format!("{turn}, "), "");
             }
             Insertion::Statement { at, text } => self.line(self.above_comments(at), &text),
+            Insertion::Round {
+                at,
+                turn,
+                layer,
+                after,
+            } => {
+                let spelled = |layer| format!(", {}", &parsed.text[parsed.range(layer)]);
+                let layer = layer.map_or_else(String::new, spelled);
+                let text = format!("{CRATE}::round!({turn}{layer}{after});");
+                self.line(self.above_comments(at), &text);
+            }
         }
     }
 

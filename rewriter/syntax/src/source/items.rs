@@ -60,7 +60,8 @@ impl Unit<'_> {
     pub(super) fn site_range(&self, parsed: &Parsed<'_>, site: &Site<'_>) -> Range<usize> {
         match &site.form {
             Form::Loop(each) => parsed.range(each.expr),
-            Form::Call(call) => parsed.range(call),
+            Form::Fold(fold) => parsed.range(fold.expr),
+            Form::Call(call) | Form::Chain(call) => parsed.range(call),
             Form::Whole => self.range(parsed),
         }
     }

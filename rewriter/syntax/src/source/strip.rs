@@ -142,12 +142,6 @@ impl<'p> Stripper<'p> {
 
     /// Strips the header of a loop over `layers!`, and brings its turn into scope.
     fn strip_header(&mut self, whole: &Expr, pattern: &Pat, iterable: &Expr) -> Option<()> {
-        let Expr::Macro(call) = iterable else {
-            return None;
-        };
-        let [operand] = &operands(&call.mac, &["layers"])?[..] else {
-            return None;
-        };
         let (pair, types) = match pattern {
             Pat::Type(typed) => (&*typed.pat, Some(&*typed.ty)),
             untyped => (untyped, None),
@@ -157,6 +151,25 @@ impl<'p> Stripper<'p> {
             return None;
         };
 
+        let (site, parsed) = (self.strip_iterable(whole, iterable)?, self.parsed);
+        self.remove_around(site, parsed.range(pair), parsed.outer_range(item));
+        if let Some(Type::Tuple(types)) = types
+            && let Some(item) = types.elems.last()
+        {
+            self.remove_around(site, parsed.range(types), parsed.range(item));
+        }
+        self.turns.push((turn.ident.clone(), site));
+        Some(())
+    }
+
+    /// Strips `layers!` from what the loop `whole` runs over, and opens the loop's site.
+    fn strip_iterable(&mut self, whole: &Expr, iterable: &Expr) -> Option<usize> {
+        let Expr::Macro(call) = iterable else {
+            return None;
+        };
+        let [operand] = &operands(&call.mac, &["layers"])?[..] else {
+            return None;
+        };
         let (parsed, mut range) = (self.parsed, self.parsed.range(whole));
         let mut operand = operand;
         if let Expr::MethodCall(consumer) = whole {
@@ -169,14 +182,25 @@ impl<'p> Stripper<'p> {
             }
         }
         let site = self.open(range);
-        self.remove_around(site, parsed.range(pair), parsed.outer_range(item));
-        if let Some(Type::Tuple(types)) = types
-            && let Some(item) = types.elems.last()
-        {
-            self.remove_around(site, parsed.range(types), parsed.range(item));
-        }
         self.unwrap_macro(site, &call.mac, operand);
-        self.turns.push((turn.ident.clone(), site));
+        Some(site)
+    }
+
+    fn strip_fold(&mut self, whole: &Expr, fold: &ExprMethodCall) -> Option<()> {
+        let Expr::Macro(call) = fold.args.last()? else {
+            return None;
+        };
+        let [step] = &operands(&call.mac, &["each_round"])?[..] else {
+            return None;
+        };
+        let site = self.strip_iterable(whole, &fold.receiver)?;
+        self.unwrap_macro(site, &call.mac, step);
+        Some(())
+    }
+
+    fn strip_round(&mut self, statement: &syn::StmtMacro) -> Option<()> {
+        let site = self.site_of(operands(&statement.mac, &["round"])?.first()?)?;
+        self.remove_line(site, statement);
         Some(())
     }
 
@@ -242,6 +266,7 @@ impl Visit<'_> for Stripper<'_> {
             }
             let stripped = match statement {
                 Stmt::Local(local) => self.strip_local(local, block.stmts.get(index + 1)),
+                Stmt::Macro(call) => self.strip_round(call),
                 _ => None,
             };
             if stripped.is_none() {
@@ -269,6 +294,7 @@ impl Visit<'_> for Stripper<'_> {
             Expr::ForLoop(each) => _ = self.strip_header(expr, &each.pat, &each.expr),
             Expr::MethodCall(call) => {
                 self.strip_addition(call);
+                self.strip_fold(expr, call);
                 if let Some(Expr::Closure(closure)) = call.args.last().map(peel_groups)
                     && let Some(item) = closure.inputs.last()
                 {
@@ -283,7 +309,7 @@ impl Visit<'_> for Stripper<'_> {
     }
 
     fn visit_macro(&mut self, call: &Macro) {
-        match operands(call, &["recompute", "rerun"]).as_deref() {
+        match operands(call, &["recompute", "rerun", "add_layers"]).as_deref() {
             Some([operand]) => {
                 let site = self.open(self.parsed.range(operand));
                 self.unwrap_macro(site, call, operand);

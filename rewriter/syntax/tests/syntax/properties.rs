@@ -23,7 +23,7 @@ const LOOPS: [&str; 11] = [
     "#[cfg(unix)]~for layer in &self.layers {~BODY~}",
 ];
 
-const STATEMENTS: [&str; 14] = [
+const STATEMENTS: [&str; 19] = [
     "x = ~layer~.forward(~&x~)~;",
     "x = &x + layer.forward_t(&x, f(\"{turn} é\")?)?.0;",
     "x += x.apply(layer)~.relu();",
@@ -37,6 +37,11 @@ const STATEMENTS: [&str; 14] = [
     "seq = seq~.add(~block(path / 1)~,~).add(other(path / 2));",
     "x = x.apply(&self.mlp);",
     "outputs.push(x.copy());",
+    "x = x~.gelu();",
+    "x = x.matmul(layer)~.relu();",
+    "x = self.blocks.iter()~.fold(x,~step~);",
+    "seq = seq.add_fn(~|x| x.relu()~);",
+    "let mut seq = nn::seq()~.add(stem(path / 0))~;",
     "let turns = 1;",
 ];
 

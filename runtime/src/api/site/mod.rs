@@ -1,11 +1,14 @@
 //! Wrapped places in the source, and the turns that layers take at them.
 
+mod adding;
 mod policy;
 mod turn;
 
+use std::iter::FusedIterator;
 use std::panic::Location;
 use std::sync::atomic::{AtomicU64, Ordering};
 
+pub use self::adding::Adding;
 pub use self::turn::Turn;
 use crate::plan::placement::{Position, Run};
 
@@ -112,4 +115,22 @@ impl<I: Iterator> Iterator for Layers<I> {
     }
 }
 
+/// Turns are counted in the order in which the layers are taken.
+impl<I: DoubleEndedIterator> DoubleEndedIterator for Layers<I> {
+    fn next_back(&mut self) -> Option<Self::Item> {
+        let layer = self.layers.next_back()?;
+        Some((self.counter.next_turn(), layer))
+    }
+}
+
 impl<I: ExactSizeIterator> ExactSizeIterator for Layers<I> {}
+
+impl<I: FusedIterator> FusedIterator for Layers<I> {}
+
+/// Makes each call of a `fold`'s function a region.
+pub fn each_round<A, L, R>(mut step: impl FnMut(A, L) -> R) -> impl FnMut(A, (Turn, L)) -> R {
+    move |carried, (turn, layer)| {
+        let _region = turn.of_type(std::any::type_name::<L>()).begin();
+        step(carried, layer)
+    }
+}

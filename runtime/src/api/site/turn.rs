@@ -12,7 +12,7 @@ use crate::base::fault::warn;
 use crate::base::mode::{Mode, mode};
 use crate::base::site::Check;
 use crate::engine::context::{self, Guard, Region};
-use crate::plan::placement::{Position, Run};
+use crate::plan::placement::{Part, Position, Run};
 
 /// One layer's turn at a site.
 #[derive(Clone, Copy, Debug)]
@@ -20,6 +20,19 @@ pub struct Turn {
     site: Site,
     layer_type: Option<&'static str>,
     counting: Counting,
+    extent: Extent,
+}
+
+/// How much of a region a turn's code is.
+#[derive(Clone, Copy, Debug)]
+enum Extent {
+    All,
+    Part {
+        part: Part,
+        is_last: bool,
+    },
+    /// A call in a round that is a region already.
+    Inside,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -35,6 +48,7 @@ impl Turn {
             site,
             layer_type: None,
             counting: Counting::Lone,
+            extent: Extent::All,
         }
     }
 
@@ -60,9 +74,85 @@ impl Turn {
         }
     }
 
+    /// The same for a layer that is never evaluated: `layer` is `None`.
+    pub fn of_layer<T: ?Sized>(self, _layer: Option<&T>) -> Self {
+        self.of_type(std::any::type_name::<T>())
+    }
+
+    /// The turn of the calls in this one's round, which are regions only where a rule for their
+    /// layer's type gives them another policy.
+    pub fn inside(self) -> Self {
+        Self {
+            extent: Extent::Inside,
+            ..self
+        }
+    }
+
+    /// Makes one turn of each `steps` rounds of its loop.
+    pub fn in_steps_of(self, steps: usize) -> Self {
+        let Counting::InLoop(round) = self.counting else {
+            return self;
+        };
+        let next = round.index + 1;
+        let position = Position {
+            index: round.index / steps,
+            depth: round.depth.map(|depth| depth.div_ceil(steps)),
+            ..round
+        };
+        let is_last = next.is_multiple_of(steps) || round.depth == Some(next);
+        Self::in_loop(self.site, position).part(round.index, is_last)
+    }
+
+    /// Makes one region with the parts of this turn that run right before it, in their `order`.
+    pub(crate) fn part(self, order: usize, is_last: bool) -> Self {
+        let Counting::InLoop(position) = self.counting else {
+            return self;
+        };
+        let of = (position.run, position.index);
+        let part = Part { of, order };
+        Self {
+            extent: Extent::Part { part, is_last },
+            ..self
+        }
+    }
+
+    /// This turn, checkpointed wherever it stands in its loop.
+    pub(crate) fn uncounted(self) -> Self {
+        Self {
+            counting: Counting::Lone,
+            ..self
+        }
+    }
+
     /// Begins a region, if the policy picks this turn.
     pub fn begin(self) -> Guard {
-        open(self.region(None))
+        match self.extent {
+            _ if !is_grad_enabled() => Guard::default(),
+            Extent::Inside if self.policy(self.layer_type) == self.policy(None) => Guard::default(),
+            Extent::All | Extent::Inside => open(self.region(None)),
+            Extent::Part { part, is_last } => self.begin_part(part, is_last),
+        }
+    }
+
+    fn begin_part(self, part: Part, is_last: bool) -> Guard {
+        let Some(policy) = self.policy(self.layer_type) else {
+            return open(self.region(None));
+        };
+        let resumed = match self.counting {
+            _ if !context::follows(part, &policy) => None,
+            Counting::InLoop(position) if !position.is_picked_by(&policy) => Some(Guard::default()),
+            _ => context::resume(),
+        };
+        let guard = resumed.unwrap_or_else(|| open(self.region(None)));
+        match is_last {
+            true => guard,
+            false => guard.pausing(part, policy),
+        }
+    }
+
+    /// The site's policy for a type of layer, unless it is off or not valid.
+    fn policy(self, layer_type: Option<&'static str>) -> Option<Arc<Policy>> {
+        Self { layer_type, ..self }.resolve(None)?.1.ok()
     }
 
     pub(crate) fn begin_with(self, policy: &Policy) -> Guard {
