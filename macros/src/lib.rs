@@ -8,6 +8,7 @@ mod region;
 mod rerun;
 mod round;
 mod site;
+mod tile;
 mod tokens;
 
 use proc_macro::TokenStream;
@@ -22,6 +23,8 @@ use proc_macro::TokenStream;
 /// | `every`, `first`, `group`, `keep`, `offload`, `budget`, `peak`, `tile`, `distribute_saved_activations` | the sites' policy |
 /// | `impl = "non_reentrant"` or `"reentrant"` | replay operators, or run the Rust code again |
 /// | `modules = "attention, mlp"` | wrap the calls of these fields instead of the loops |
+/// | `tile_modules = "mlp"` | also run the calls of these fields in tiles along the tokens |
+/// | `steps = 16` | on a loop: make one region of each 16 rounds |
 /// | `loops` | wrap the loops as well as `modules` |
 /// | `whole` | make each forward method one region |
 /// | `skip` | leave this method or statement alone |
@@ -90,6 +93,15 @@ pub fn add_layers(input: TokenStream) -> TokenStream {
 #[proc_macro]
 pub fn whole(input: TokenStream) -> TokenStream {
     expand(input, region::whole)
+}
+
+/// `tile!(self.mlp.forward(&x), options)` runs the call on runs of tokens, as `tiled` does.
+///
+/// The layer's first input is split along its last dimension but one. The other arguments are
+/// evaluated once, and must be `Copy`.
+#[proc_macro]
+pub fn tile(input: TokenStream) -> TokenStream {
+    expand(input, tile::tile)
 }
 
 /// Like `recompute!`, for `impl = "reentrant"`: backward runs the call again.

@@ -60,7 +60,7 @@ pub(crate) fn own_turn(site: &SiteOptions, call: &Expr) -> TokenStream {
 }
 
 /// Tells `turn` the type of its layer, which run-time rules match.
-fn typed(turn: TokenStream, place: Option<&Expr>) -> TokenStream {
+pub(crate) fn typed(turn: TokenStream, place: Option<&Expr>) -> TokenStream {
     let place = place.into_iter();
     quote!((#turn) #(.of_type(::core::any::type_name_of_val(&#place)))*)
 }

@@ -15,8 +15,17 @@ const SUBCOMMAND: &str = "checkpoint-rewrite";
 const SELECTION: &str = "Selection";
 const PACKAGES: &str = "Packages";
 const SAFETY: &str = "Safety";
-const FLAGS_OF_A_REWRITE: [&str; 7] = [
-    "scheme", "modules", "types", "loops", "emit", "list", "runtime",
+const FLAGS_OF_A_REWRITE: [&str; 10] = [
+    "scheme",
+    "modules",
+    "tile_modules",
+    "types",
+    "whole",
+    "wrap",
+    "loops",
+    "emit",
+    "list",
+    "runtime",
 ];
 const FLAGS_OF_THE_CHECK: [&str; 3] = ["features", "all_features", "no_default_features"];
 const FLAGS_OF_PACKAGES: [&str; 4] = ["package", "workspace", "exclude", "manifest_path"];
@@ -34,7 +43,7 @@ pub(crate) struct Args {
     #[arg(value_name = "PATH", conflicts_with_all = FLAGS_OF_PACKAGES)]
     pub(crate) paths: Vec<PathBuf>,
 
-    /// Show each site, and each loop passed over with the reason; write nothing
+    /// Show each site, and each candidate with its command; write nothing
     #[arg(long, conflicts_with_all = ["diff", "check"])]
     pub(crate) list: bool,
     /// Show the change; write nothing
@@ -65,7 +74,7 @@ pub(crate) struct Args {
     /// Only these functions, each as NAME or TYPE::NAME, with commas between
     #[arg(long, value_name = "NAMES", value_delimiter = ',', help_heading = SELECTION)]
     function: Vec<String>,
-    /// Wrap the calls of these fields, such as attention,mlp, instead of the loops
+    /// Wrap the calls of these fields, such as attention,mlp or '*_attn', instead of the loops
     #[arg(long, value_name = "FIELDS", help_heading = SELECTION)]
     modules: Vec<String>,
     /// Make each forward method of these types one region, instead of wrapping the loops
@@ -74,6 +83,15 @@ pub(crate) struct Args {
     /// Wrap the loops as well as --modules and --types
     #[arg(long, help_heading = SELECTION)]
     loops: bool,
+    /// Make the outermost model's forward one region, which --peak then cuts
+    #[arg(long, conflicts_with_all = ["modules", "types", "loops", "wrap"], help_heading = SELECTION)]
+    pub(crate) whole: bool,
+    /// Wrap the loop, call or chain of layers that starts at each FILE:LINE
+    #[arg(long, requires = "paths", help_heading = SELECTION)]
+    pub(crate) wrap: bool,
+    /// Also run the calls of these fields, such as mlp, in tiles along the tokens
+    #[arg(long, value_name = "FIELDS", help_heading = SELECTION)]
+    tile_modules: Vec<String>,
     /// non_reentrant replays operators; reentrant runs the Rust code again [default: non_reentrant]
     #[arg(long = "impl", value_name = "SCHEME", help_heading = SELECTION)]
     scheme: Option<String>,
@@ -182,6 +200,9 @@ impl Args {
         }
         if !self.modules.is_empty() {
             options.set("modules", Some(&self.modules.join(",")))?;
+        }
+        if !self.tile_modules.is_empty() {
+            options.set("tile_modules", Some(&self.tile_modules.join(",")))?;
         }
         if let Some(scheme) = &self.scheme {
             options.set("impl", Some(scheme))?;

@@ -3,6 +3,7 @@
 #![forbid(unsafe_code)]
 
 mod args;
+mod candidates;
 mod cargo;
 mod change;
 mod check_flags;

@@ -9,11 +9,12 @@ use annotate_snippets::{AnnotationKind, Level, Renderer, Snippet};
 use clap_cargo::style::{ERROR, GOOD, HEADER, NOP, WARN};
 use serde_json::{Value, json};
 use similar::TextDiff;
-use tch_checkpoint_syntax::source::{Diagnostic, Finding, Verdict};
+use tch_checkpoint_syntax::source::{Candidate, Diagnostic, Finding, Verdict};
 
 use crate::args::{Args, Format};
+use crate::candidates::{Suggestion, suggestions};
 use crate::change::Change;
-use crate::sources::Source;
+use crate::sources::{Rewritten, Source};
 
 pub(crate) struct Reporter {
     format: Format,
@@ -71,7 +72,46 @@ impl Reporter {
         _ = writeln!(anstream::stderr(), "{report}\n");
     }
 
-    pub(crate) fn finding(&self, source: &Source, finding: &Finding) {
+    /// Tells of the sites, and in a listing of the candidates too.
+    pub(crate) fn findings(&self, rewritten: &[Rewritten<'_>], args: &Args) {
+        let shows_all = self.is_json() || args.verbose > 0;
+        for (source, outcome) in rewritten {
+            for finding in &outcome.findings {
+                if shows_all || matches!(finding.verdict, Verdict::Site { .. }) {
+                    self.finding(source, finding);
+                }
+            }
+        }
+        if args.list {
+            for suggestion in suggestions(rewritten, shows_all) {
+                self.suggestion(&suggestion);
+            }
+        }
+    }
+
+    fn suggestion(&self, suggestion: &Suggestion<'_>) {
+        let file = suggestion.source.name.to_string_lossy();
+        let Candidate {
+            line,
+            column,
+            function,
+            ..
+        } = suggestion.candidate;
+        let ((kind, description), advice) = (suggestion.kind(), suggestion.what_to_do());
+        if self.is_json() {
+            return self.json(json!({
+                "reason": "candidate", "file": file, "line": line, "column": column,
+                "function": function, "kind": kind, "command": suggestion.command(),
+                "message": format!("{description}: {advice}"),
+            }));
+        }
+        _ = writeln!(
+            anstream::stdout(),
+            "{file}:{line}:{column}: {WARN}candidate{WARN:#} in {function}: {description}\n    {advice}"
+        );
+    }
+
+    fn finding(&self, source: &Source, finding: &Finding) {
         let file = source.name.to_string_lossy();
         if self.is_json() {
             return self.json(finding_as_json(&file, finding));

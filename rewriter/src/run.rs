@@ -27,19 +27,20 @@ pub(crate) fn run(args: &Args, reporter: &Reporter) -> Result<Status> {
         reporter.warning(&warning);
     }
     let is_filter = args.paths.iter().any(|path| path == Path::new("-"));
-    let sources = if is_filter {
+    let mut sources = if is_filter {
         ensure!(args.paths.len() == 1, "`-` takes no other path beside it");
         vec![sources::from_standard_input(&job)?]
     } else {
         sources::from_files(files::named_files(args)?, &job)?
     };
+    if args.wrap {
+        sources::wrap_lines(&mut sources)?;
+    } else if args.whole {
+        sources::wrap_whole(&mut sources);
+    }
     let rewritten = without_errors(&sources, reporter)?;
     if args.list || reporter.is_json() {
-        for (source, outcome) in &rewritten {
-            for finding in &outcome.findings {
-                reporter.finding(source, finding);
-            }
-        }
+        reporter.findings(&rewritten, args);
     }
     tally::check_names(&job, &rewritten)?;
     let (verb, summary) = match args.undo {

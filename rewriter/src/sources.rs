@@ -7,12 +7,16 @@ use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use rayon::prelude::*;
-use tch_checkpoint_syntax::source::{self, Diagnostic, Job, MAX_BYTES, Outcome, Reason};
+use tch_checkpoint_syntax::source::{
+    self, Diagnostic, Job, MAX_BYTES, Models, Outcome, Prospect, Reason,
+};
 
 use crate::files::{Named, files_in, shown};
 use crate::package::{MANIFEST, Package};
+
+const STANDARD_INPUT: &str = "<stdin>";
 
 /// One file, and what the job makes of it.
 pub(crate) struct Source {
@@ -20,11 +24,74 @@ pub(crate) struct Source {
     pub(crate) name: PathBuf,
     /// With symbolic links resolved; for standard input, a name in the current folder.
     pub(crate) path: PathBuf,
-    /// The lines given as `FILE:LINE`.
-    lines: Vec<usize>,
+    /// The job as it applies to this file.
+    job: Job,
     pub(crate) package: Option<Arc<Package>>,
     pub(crate) text: String,
     pub(crate) outcome: Result<Outcome, Vec<Diagnostic>>,
+}
+
+impl Source {
+    /// What names it on the command line.
+    pub(crate) fn argument(&self) -> String {
+        match self.name.to_string_lossy() {
+            name if name == STANDARD_INPUT => "-".to_owned(),
+            name if name.starts_with('-') => format!("./{name}"),
+            name => name.into_owned(),
+        }
+    }
+
+    fn redo(&mut self, change: impl FnOnce(&mut Job)) {
+        change(&mut self.job);
+        self.outcome = source::rewrite(&self.text, &self.job);
+    }
+}
+
+/// Marks the statement at each `FILE:LINE`.
+pub(crate) fn wrap_lines(sources: &mut [Source]) -> Result<()> {
+    for source in sources {
+        let name = source.name.display();
+        ensure!(
+            !source.job.lines.is_empty(),
+            "--wrap needs the line of a statement, as in `{name}:12`; --list shows candidates"
+        );
+        source.redo(|job| job.marked_lines = job.lines.clone());
+    }
+    Ok(())
+}
+
+/// Wraps the forward methods of the outermost models, or their calls if they have no type here.
+pub(crate) fn wrap_whole(sources: &mut [Source]) {
+    let trained = |source: &Source| {
+        let candidates = source
+            .outcome
+            .iter()
+            .flat_map(|outcome| &outcome.candidates);
+        let calls = candidates.filter(|one| one.prospect == Prospect::Model);
+        Vec::from_iter(calls.map(|call| call.line))
+    };
+    let own = sources
+        .par_iter()
+        .filter(|source| source.job.muted.is_none());
+    let models = own.map(|source| source::models(&source.text));
+    let (types, are_all) = models
+        .reduce(Models::default, Models::and)
+        .outermost_types();
+    let takes_types =
+        are_all || (!types.is_empty() && sources.iter().all(|one| trained(one).is_empty()));
+    sources.par_iter_mut().for_each(|source| {
+        let calls = trained(source);
+        source.redo(|job| {
+            if !job.functions.is_empty() || !job.lines.is_empty() {
+                job.options.whole = true;
+            } else if takes_types {
+                job.types.clone_from(&types);
+            } else {
+                job.marked_lines = calls;
+                job.muted = job.muted.or(Some(Reason::NotSelected));
+            }
+        });
+    });
 }
 
 /// A source that had no error.
@@ -34,9 +101,9 @@ pub(crate) fn from_standard_input(job: &Job) -> Result<Source> {
     let text = read(std::io::stdin().lock()).context("cannot read standard input")?;
     let folder = std::env::current_dir()?;
     Ok(Source {
-        name: "<stdin>".into(),
-        path: folder.join("<stdin>"),
-        lines: Vec::new(),
+        name: STANDARD_INPUT.into(),
+        path: folder.join(STANDARD_INPUT),
+        job: job.clone(),
         package: Package::around(&folder).ok().flatten().map(Arc::new),
         outcome: source::rewrite(&text, job),
         text,
@@ -69,7 +136,9 @@ pub(crate) fn from_files(named: Vec<Named>, job: &Job) -> Result<Vec<Source>> {
         wave.retain(|path, named| match sources.get(path) {
             None => named.follows_modules,
             Some(source) => {
-                !named.follows_modules && source.lines.is_empty() && !known_as_tests.contains(path)
+                !named.follows_modules
+                    && source.job.lines.is_empty()
+                    && !known_as_tests.contains(path)
             }
         });
     }
@@ -111,9 +180,9 @@ impl Task {
         let source = Source {
             name,
             path: self.path,
-            lines: self.named.lines.clone(),
             package: self.package,
             outcome: source::rewrite(&text, &self.job),
+            job: self.job,
             text,
         };
         Ok((self.named, source))

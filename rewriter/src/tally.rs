@@ -3,9 +3,10 @@
 use std::collections::BTreeSet;
 
 use anyhow::{Result, bail};
-use tch_checkpoint_syntax::names::no_match;
-use tch_checkpoint_syntax::source::{Job, Names, Outcome};
+use tch_checkpoint_syntax::names::{fits, no_match};
+use tch_checkpoint_syntax::source::{Job, Names, Outcome, Prospect};
 
+use crate::candidates::{COMMAND, suggestions};
 use crate::report::count;
 use crate::sources::Rewritten;
 
@@ -13,7 +14,10 @@ pub(crate) fn check_names(job: &Job, rewritten: &[Rewritten<'_>]) -> Result<()> 
     let check = |what, wanted: &[String], of_file: fn(&Names) -> &BTreeSet<String>| {
         let files = rewritten.iter().map(|(_, outcome)| &outcome.names);
         let known = || files.clone().flat_map(of_file).map(String::as_str);
-        match wanted.iter().find(|name| !known().any(|one| one == *name)) {
+        match wanted
+            .iter()
+            .find(|name| !known().any(|one| fits(name, one)))
+        {
             Some(name) => bail!(no_match(what, name, known())),
             None => Ok(()),
         }
@@ -27,7 +31,10 @@ pub(crate) fn check_names(job: &Job, rewritten: &[Rewritten<'_>]) -> Result<()> 
     check("type with a forward method", &job.types, |all| {
         &all.forward_types
     })?;
-    check(field, &job.options.modules, |all| &all.called_fields)
+    check(field, &job.options.modules, |all| &all.called_fields)?;
+    check("called field", &job.options.tile_modules, |all| {
+        &all.called_fields
+    })
 }
 
 /// Says how many earlier edits were taken out.
@@ -37,21 +44,23 @@ pub(crate) fn earlier_edits(rewritten: &[Rewritten<'_>]) -> String {
 
 /// Says how many sites there are. None at all is an error, and so is a `FILE:LINE` without one.
 pub(crate) fn sites(rewritten: &[Rewritten<'_>], is_listing: bool) -> Result<String> {
-    let advice = match is_listing {
-        true => "--modules and --types choose other code",
-        false => "--list shows why each loop was passed over",
-    };
     for (source, outcome) in rewritten {
         if let Some(line) = outcome.lines_without_site.first() {
             let file = source.name.display();
-            bail!("there is no site at {file}:{line}; {advice}");
+            bail!(
+                "there is no site at {file}:{line}; --wrap makes one of the loop or call that starts \
+                 on a line, and --list shows where there are some"
+            );
         }
     }
     let sites = total(rewritten, Outcome::site_count);
+    let advice = || way_out(rewritten, is_listing);
     match (sites, rewritten) {
-        (0, []) => bail!("there is no Rust file in what was named"),
-        (0, [(only, _)]) => bail!("there is no site in {}; {advice}", only.name.display()),
-        (0, files) => bail!("there is no site in {} files; {advice}", files.len()),
+        (0, []) => bail!(
+            "there is no Rust file in what was named; name a `.rs` file, or a folder that has some"
+        ),
+        (0, [(only, _)]) => bail!("there is no site in {}; {}", only.name.display(), advice()),
+        (0, files) => bail!("there is no site in {} files; {}", files.len(), advice()),
         _ => {}
     }
     let files = total(rewritten, |outcome| outcome.site_count().min(1));
@@ -60,6 +69,30 @@ pub(crate) fn sites(rewritten: &[Rewritten<'_>], is_listing: bool) -> Result<Str
         0 => summary,
         own => format!("{summary} ({own} by your own attribute, which the flags do not change)"),
     })
+}
+
+/// What to try where there is no site.
+fn way_out(rewritten: &[Rewritten<'_>], is_listing: bool) -> String {
+    let mut candidates = suggestions(rewritten, true);
+    candidates.retain(|suggestion| !suggestion.is_for_tiles());
+    let is_whole = |prospect| matches!(prospect, Prospect::Method | Prospect::Model);
+    let has_model = candidates
+        .iter()
+        .any(|one| is_whole(one.candidate.prospect));
+    let others = match is_listing {
+        true => "each candidate above has its own command",
+        false => "--list shows each candidate with its command",
+    };
+    match candidates.first() {
+        _ if has_model => {
+            format!("to make the model one region, add `--whole --peak auto`; {others}")
+        }
+        Some(first) => format!("try `{}`; {others}", first.what_to_do()),
+        None => format!(
+            "`--list -v` shows why each loop was passed over; to checkpoint any call, run \
+             `{COMMAND} FILE:LINE --wrap`, or write `tch_checkpoint::checkpoint(|| ...)` around it"
+        ),
+    }
 }
 
 fn total(rewritten: &[Rewritten<'_>], of_file: fn(&Outcome) -> usize) -> usize {

@@ -9,7 +9,7 @@ use syn::{Attribute, Error, ImplItem, Item, ItemEnum, ItemStruct};
 use crate::ast::{CRATE, for_each_token, is_checkpoint_attribute, mentions};
 use crate::find::{Findings, Function, Position, Request, no_forward_code, survey};
 use crate::inherit::{declare_struct_options, use_of_struct_options};
-use crate::names::no_match;
+use crate::names::{fits, no_match};
 use crate::options::Options;
 use crate::shape::{Insertion, Shaper};
 use crate::splice::Splice;
@@ -53,7 +53,7 @@ pub(crate) fn try_expand(
     let modules = tokens
         .clone()
         .into_iter()
-        .find(|token| token.to_string() == "modules");
+        .find(|token| matches!(&*token.to_string(), "modules" | "tile_modules"));
     let arguments = Arguments {
         options: syn::parse2(tokens)?,
         at,
@@ -178,8 +178,8 @@ fn is_rewritten(function: &Function<'_>) -> bool {
 fn unmatched_modules(options: &Options, surveyed: &[Findings<'_>], at: Span) -> Vec<Error> {
     let called = || surveyed.iter().flat_map(|found| &found.called_fields);
     let mut errors = Vec::new();
-    for name in &options.modules {
-        if !called().any(|field| field == name) {
+    for name in options.field_names() {
+        if !called().any(|field| fits(name, field)) {
             let message = no_match("called field", name, called().map(String::as_str));
             errors.push(Error::new(at, message));
         }

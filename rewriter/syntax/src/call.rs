@@ -56,6 +56,17 @@ impl<'a> Call<'a> {
             None => (self.arguments.len() > 1).then_some(first),
         }
     }
+
+    /// The layer and its first input, in a call that may have any name.
+    pub(crate) fn layer_and_input(&self) -> Option<(&'a Expr, &'a Expr)> {
+        let mut operands = self.receiver.into_iter().chain(self.arguments);
+        let (first, second) = (operands.next()?, operands.next()?);
+        Some(if self.is_apply() {
+            (second, first)
+        } else {
+            (first, second)
+        })
+    }
 }
 
 /// Whether a region may end with `expr`. What only unwraps or stores a result stays outside.

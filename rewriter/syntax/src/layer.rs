@@ -52,6 +52,11 @@ pub fn outermost_layer(expr: &Expr) -> Option<&Expr> {
     call.named_layer().or(call.receiver)
 }
 
+/// The layer of the call that `expr` itself is, and the input that tiles split.
+pub fn layer_and_input(expr: &Expr) -> Option<(&Expr, &Expr)> {
+    Call::of(expr)?.layer_and_input()
+}
+
 /// The last part of the name of a site that is this `call` alone, unless `name` gives another.
 pub fn evident_name(call: &Expr) -> String {
     outermost_layer(call).map_or_else(String::new, container_name)

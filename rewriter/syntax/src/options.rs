@@ -13,7 +13,15 @@ use crate::entry::{Entry, check_distinct, literal_text};
 use crate::names::parse_names;
 
 /// The options that choose code, which a run cannot change.
-pub(crate) const SELECTION: [&str; 6] = ["impl", "modules", "loops", "whole", "steps", "skip"];
+pub(crate) const SELECTION: [&str; 7] = [
+    "impl",
+    "modules",
+    "tile_modules",
+    "loops",
+    "whole",
+    "steps",
+    "skip",
+];
 
 /// How backward gets the activations back.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -51,6 +59,8 @@ pub struct Options {
     pub scheme: Option<Scheme>,
     /// The fields whose calls are wrapped instead of the loops.
     pub modules: Vec<String>,
+    /// The fields whose calls run in tiles, beside whatever else is wrapped.
+    pub tile_modules: Vec<String>,
     /// Wrap the loops even though `modules` is set.
     pub loops: bool,
     /// Make each forward method one region.
@@ -83,6 +93,7 @@ impl Options {
             "whole" => self.whole = flag()?,
             "skip" => self.skip = flag()?,
             "impl" => self.scheme = Some(Scheme::parse(text()?)?),
+            "tile_modules" => self.tile_modules = parse_names(name, text()?)?,
             "steps" => self.steps = Some(parse_steps(text()?)?),
             "modules" => self.modules = parse_names(name, text()?)?,
             _ => {
@@ -123,6 +134,10 @@ impl Options {
         if self.steps.is_some() && self.is_reentrant() {
             let reason = "that scheme runs one call again, and not a round; remove one of them";
             return conflict("steps", r#"impl = "reentrant""#, reason);
+        }
+        if !self.tile_modules.is_empty() && self.is_reentrant() {
+            let reason = "tiles are regions of the other scheme; remove one of them";
+            return conflict("tile_modules", r#"impl = "reentrant""#, reason);
         }
         let mut set = self.policy.entries().map(|(option, _)| option);
         match set.find(|option| option.needs_a_tape()) {
@@ -179,12 +194,23 @@ impl Options {
         self.loops || self.modules.is_empty()
     }
 
+    /// Whether a forward method is one region where there is nothing else to wrap.
+    pub(crate) fn falls_back_to_whole(&self) -> bool {
+        self.modules.is_empty() && (self.tile_modules.is_empty() || !self.loops)
+    }
+
+    /// The names that must each fit a called field.
+    pub fn field_names(&self) -> impl Iterator<Item = &String> {
+        self.modules.iter().chain(&self.tile_modules)
+    }
+
     /// The same policy and scheme, for whole methods.
     pub(crate) fn as_whole(&self) -> Self {
         Self {
             policy: self.policy.clone(),
             spellings: self.spellings.clone(),
             scheme: self.scheme,
+            tile_modules: self.tile_modules.clone(),
             whole: true,
             ..Self::default()
         }
@@ -207,7 +233,13 @@ impl Options {
     /// These options under those of a method or a statement inside the item.
     pub(crate) fn overridden_by(&self, inner: &Self, at: Span) -> syn::Result<Self> {
         let selection = if inner.chooses_code() { inner } else { self };
+        let tiling = if inner.tile_modules.is_empty() {
+            self
+        } else {
+            inner
+        };
         let merged = Self {
+            tile_modules: tiling.tile_modules.clone(),
             policy: self.policy.overridden_by(&inner.policy),
             scheme: inner.scheme.or(self.scheme),
             steps: inner.steps,
@@ -237,6 +269,9 @@ impl Options {
         }
         if !self.modules.is_empty() {
             entries.push(("modules", self.modules.join(", ")));
+        }
+        if !self.tile_modules.is_empty() {
+            entries.push(("tile_modules", self.tile_modules.join(", ")));
         }
         if let Some(steps) = self.steps {
             entries.push(("steps", steps.to_string()));

@@ -11,6 +11,7 @@
 //! use tch_checkpoint::SequentialExt as _;              seq.add_in_turn(turn, LAYER)
 //! tch_checkpoint::round!(turn, LAYER, steps = N);      tch_checkpoint::each_round!(FUNCTION)
 //! tch_checkpoint::add_layers!(turn, CHAIN)             tch_checkpoint::add_layers!(CHAIN, OPTIONS)
+//! tch_checkpoint::tile!(CALL, OPTIONS)
 //! let _region = tch_checkpoint::whole!(Self, OPTIONS);
 //! ```
 
@@ -103,12 +104,15 @@ impl<'a> Shaper<'a> {
                 Form::Fold(fold) => shaper.wrap_fold(site, fold),
                 Form::Call(call) => shaper.wrap_call(site, call),
                 Form::Chain(chain) => shaper.wrap_chain(site, chain),
+                Form::Tiles(call) => shaper.wrap_tiles(site, call),
                 Form::Whole => shaper.wrap_whole(site),
             }
         }
         let mut insertions = shaper.insertions;
-        insertions.sort_by_key(|(insertion, _)| {
-            matches!(insertion, Insertion::Macro(_, wrapper) if wrapper.name == "layers")
+        insertions.sort_by_key(|(insertion, _)| match insertion {
+            Insertion::Macro(_, Wrapper { name: "tile", .. }) => 0,
+            Insertion::Macro(_, Wrapper { name: "layers", .. }) => 2,
+            _ => 1,
         });
         insertions
     }
@@ -215,6 +219,11 @@ impl<'a> Shaper<'a> {
     fn wrap_call(&mut self, site: &Site<'a>, call: &'a Expr) {
         let options = self.options(site, &evident_name(call), self.inherits);
         self.insert(site, region_macro(site, call, String::new(), &options));
+    }
+
+    fn wrap_tiles(&mut self, site: &Site<'a>, call: &'a Expr) {
+        let options = self.options(site, &evident_name(call), self.inherits);
+        self.insert(site, call_macro("tile", call, String::new(), &options));
     }
 
     fn wrap_whole(&mut self, site: &Site<'a>) {

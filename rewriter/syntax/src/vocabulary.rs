@@ -116,6 +116,12 @@ pub(crate) fn suggests_mlp(name: &str) -> bool {
     lists("mlp ffn ff feed_forward feedforward", name)
 }
 
+/// A loss over classes.
+pub(crate) fn is_cross_entropy(name: &str) -> bool {
+    const NAMES: &str = "cross_entropy_for_logits cross_entropy_loss nll_loss";
+    lists(NAMES, name.trim_start_matches("f_"))
+}
+
 /// A method that moves values around and computes nothing.
 pub(crate) fn is_plumbing(name: &str) -> bool {
     const NAMES: &str = "push push_back insert extend replace send contains collect and_then \

@@ -14,4 +14,5 @@ pub(crate) mod sequential;
 pub(crate) mod site;
 pub(crate) mod step;
 pub(crate) mod survey;
+pub(crate) mod tiled_call;
 pub(crate) mod tiles;

@@ -27,6 +27,7 @@ impl<'a> Walker<'a, '_> {
                 self.claim_addition(expr, sequence, innermost);
             }
             None if chain.layers().next().is_some() => {
+                self.note_chain(expr, &chain, &sequence);
                 (self.early_chains).extend(sequence.origin.map(|origin| (origin, expr)));
             }
             _ => {}

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use proc_macro2::Span;
 use syn::{Attribute, Block, Expr, Pat};
 
-use super::verdict::{Kind, Reason};
+use super::verdict::{Kind, Prospect, Reason};
 use crate::options::Options;
 
 /// A place to wrap.
@@ -25,6 +25,7 @@ pub(crate) enum Form<'a> {
     Call(&'a Expr),
     /// Calls that add to a `Sequential`, outside any loop that it grows in.
     Chain(&'a Expr),
+    Tiles(&'a Expr),
     Whole,
 }
 
@@ -110,6 +111,8 @@ pub(crate) struct Mark<'a> {
 pub(crate) struct Findings<'a> {
     pub(crate) sites: Vec<Site<'a>>,
     pub(crate) passed_over: Vec<(&'a Expr, Reason)>,
+    /// Each with its field's name, if it is about one.
+    pub(crate) candidates: Vec<(&'a Expr, Prospect, String)>,
     /// The fields that are called like layers.
     pub(crate) called_fields: BTreeSet<String>,
     /// Whether a call was passed over that earlier releases took for a layer's.
@@ -123,6 +126,11 @@ impl Findings<'_> {
     /// Whether it has neither a site nor a mark.
     pub(crate) fn is_empty(&self) -> bool {
         self.sites.is_empty() && self.marks.is_empty()
+    }
+
+    /// Whether it has a site other than tiles, which come on top of the others.
+    pub(crate) fn has_regions(&self) -> bool {
+        self.sites.iter().any(|site| site.kind != Kind::Tiles)
     }
 
     /// Whether the function is one region.

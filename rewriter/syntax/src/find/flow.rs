@@ -43,6 +43,12 @@ impl<'a> Flows<'a> {
         flows
     }
 
+    pub(super) fn of_function(body: &'a syn::Block) -> Self {
+        let mut flows = Self(Vec::new());
+        flows.visit_block(body);
+        flows
+    }
+
     /// Whether the result of `call` comes round to `input`, as a hidden state does.
     pub(super) fn feed_back(&self, call: &Expr, input: &Expr) -> bool {
         let mut reached: HashSet<&Ident> = HashSet::new();

@@ -56,6 +56,11 @@ impl<'a> Function<'a> {
         matches!(self.signature.inputs.first(), Some(FnArg::Receiver(_)))
     }
 
+    /// Whether it is named as a forward pass, and could be one region.
+    pub(crate) fn is_forward(&self) -> bool {
+        self.is_named_forward() && self.can_be_region()
+    }
+
     fn is_named_forward(&self) -> bool {
         is_forward(&self.signature.ident.to_string())
     }
@@ -88,11 +93,9 @@ pub(crate) fn survey<'a>(functions: &[Function<'a>], request: Request<'_>) -> Ve
 
     let is_plain = |found: &Findings<'_>| {
         let is_wrapped = |(_, reason): &(_, Reason)| *reason == Reason::AlreadyWrapped;
-        found.sites.is_empty()
-            && found.errors.is_empty()
-            && !found.passed_over.iter().any(is_wrapped)
+        !found.has_regions() && found.errors.is_empty() && !found.passed_over.iter().any(is_wrapped)
     };
-    if request.or_whole && request.options.modules.is_empty() && surveyed.iter().all(is_plain) {
+    if request.or_whole && request.options.falls_back_to_whole() && surveyed.iter().all(is_plain) {
         for (function, found) in functions.iter().zip(&mut surveyed) {
             let is_open = function.attribute().is_none() && found.marks.is_empty();
             if is_open && request.muted.is_none() && is_forward_code(function) {
@@ -134,15 +137,15 @@ fn survey_one<'a>(function: &Function<'a>, request: Request<'_>, is_forward: boo
     }
 
     // An attribute on the function itself asks for a region, one way or another.
-    let must_wrap = own.is_some() && found.sites.is_empty() && options.modules.is_empty();
+    let must_wrap = own.is_some() && !found.has_regions() && options.falls_back_to_whole();
     let named_directly = own.is_some()
         && function.can_be_region()
         && (options.whole || function.is_named_forward() || function.maps_tensors());
     if (options.whole && is_forward) || (must_wrap && named_directly && found.marks.is_empty()) {
         wrap_whole(function, options, &mut found);
-    } else if let Some(attribute) =
-        own.filter(|_| must_wrap && found.errors.is_empty() && !found.has_lookalike)
-    {
+    } else if let Some(attribute) = own.filter(|_| {
+        must_wrap && found.errors.is_empty() && found.sites.is_empty() && !found.has_lookalike
+    }) {
         found.errors.push(no_forward_code(attribute.path().span()));
     }
     found

@@ -30,9 +30,9 @@ impl<'a> Walker<'a, '_> {
 
     /// Makes a site of the loop or call that a marked statement holds.
     pub(super) fn obey(&mut self, mark: &Mark<'a>, statement: &'a Stmt) -> syn::Result<()> {
-        if mark.options.chooses_code() {
-            let message = "`whole`, `modules` and `loops` choose among a function's sites; move \
-                           them to the attribute on the function";
+        if mark.options.chooses_code() || !mark.options.tile_modules.is_empty() {
+            let message = "`whole`, `modules`, `tile_modules` and `loops` choose among a \
+                           function's sites; move them to the attribute on the function";
             return Err(Error::new(mark.at, message));
         }
         let options = self.options.overridden_by(&mark.options, mark.at)?;

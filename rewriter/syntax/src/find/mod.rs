@@ -3,6 +3,7 @@
 //! It reads one function at a time and nothing around it, because that is all an attribute sees.
 
 mod builders;
+mod candidates;
 mod fact;
 mod findings;
 mod flow;
@@ -15,14 +16,17 @@ mod regions;
 mod rounds;
 mod scopes;
 mod state;
+mod tiles;
 mod verdict;
 mod walk;
 
 #[cfg(feature = "source")]
 pub(crate) use findings::Mark;
 pub(crate) use findings::{
-    Counting, Findings, Fold, Form, Iteration, LoopSite, Position, Region, Site, Taken,
+    Counting, Findings, Fold, Form, LoopSite, Position, Region, Site, Taken,
 };
 pub(crate) use function::{Function, Request, no_forward_code, survey};
 #[cfg(feature = "source")]
-pub use verdict::{Kind, Reason};
+pub(crate) use marks::value_of;
+#[cfg(feature = "source")]
+pub use verdict::{Kind, Prospect, Reason};

@@ -9,6 +9,7 @@ use super::state::Walker;
 use super::verdict::{Kind, Reason};
 use crate::ast::{address, is_compound_assignment, is_self, last_name, peel, variable};
 use crate::call::{Call, can_end_region, spine};
+use crate::names::fits_any;
 use crate::vocabulary::{is_fold, is_product, is_tensor_method};
 
 /// Why a call is to be wrapped.
@@ -33,6 +34,7 @@ impl<'a> Walker<'a, '_> {
         for call in nodes.into_iter().filter_map(Call::of) {
             if self.muted.is_none() {
                 self.note_building(&call);
+                self.note_loss(&call);
                 self.claim_fold(&call);
                 claims.extend(self.claim(&call).map(|(claim, label)| (claim, label, call)));
             }
@@ -105,6 +107,8 @@ impl<'a> Walker<'a, '_> {
             (None, None) => {
                 if is_named {
                     self.note(Reason::SameModel);
+                    self.note_field(call);
+                    self.note_steps(call);
                 }
                 None
             }
@@ -155,6 +159,7 @@ impl<'a> Walker<'a, '_> {
                 && self.is_threaded(id, call)
             {
                 self.note(Reason::SameModel);
+                self.note_steps(call);
             }
             return None;
         };
@@ -200,7 +205,7 @@ impl<'a> Walker<'a, '_> {
             }
         };
         self.found.called_fields.insert(field.clone());
-        self.options.modules.contains(&field).then_some(field)
+        fits_any(&self.options.modules, &field).then_some(field)
     }
 
     fn takes_tensor(&self, call: &Call<'a>) -> bool {
@@ -208,7 +213,7 @@ impl<'a> Walker<'a, '_> {
         arguments.any(|argument| self.scopes.fact(argument).value == Value::Tensor)
     }
 
-    fn may_be_tensor(&self, argument: &Expr) -> bool {
+    pub(super) fn may_be_tensor(&self, argument: &Expr) -> bool {
         // A `Tensor` is not `Copy`, so none is taken out of a slice or from behind a reference.
         let is_copied = match argument {
             Expr::Unary(deref) => matches!(deref.op, syn::UnOp::Deref(_)),
@@ -221,7 +226,7 @@ impl<'a> Walker<'a, '_> {
     }
 
     /// Whether `call` takes a tensor that its own result replaces for the next round.
-    fn is_threaded(&self, id: LoopId, call: &Call<'a>) -> bool {
+    pub(super) fn is_threaded(&self, id: LoopId, call: &Call<'a>) -> bool {
         let mut inputs = call.arguments.iter().filter(|one| self.may_be_tensor(one));
         call.may_call_layer()
             && inputs.any(|input| self.loops[id].flows().feed_back(call.expr, input))

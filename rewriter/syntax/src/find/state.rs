@@ -34,6 +34,8 @@ pub(super) struct Walker<'a, 'r> {
     pub(super) linked: HashSet<usize>,
     /// The chains that may yet turn out to begin what a loop goes on building, with their origins.
     pub(super) early_chains: Vec<(usize, &'a Expr)>,
+    /// The calls of backward, each with the outermost loop around it.
+    pub(super) backwards: Vec<(&'a Expr, Option<&'a Expr>)>,
     /// The expressions that are regions of a loop.
     pub(super) claimed: HashSet<usize>,
     /// Whether one of those lies around this point, inside the innermost loop.
@@ -72,6 +74,7 @@ impl<'a, 'r> Walker<'a, 'r> {
             examined: HashSet::new(),
             linked: HashSet::new(),
             early_chains: Vec::new(),
+            backwards: Vec::new(),
             claimed: HashSet::new(),
             is_covered: false,
             first_running_loop: 0,

@@ -15,6 +15,29 @@ pub enum Kind {
     Module,
     /// A whole forward method.
     Whole,
+    /// The call of a field named in `tile_modules`.
+    Tiles,
+}
+
+/// Code that is no site, but would be one with the right flag or edit.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Prospect {
+    /// A method with `forward` in its name.
+    Method,
+    /// A function with `forward` in its name.
+    Function,
+    /// The fields that a method calls as layers.
+    Fields,
+    /// Layers that are added to a `Sequential` without a loop.
+    Chain,
+    /// A loop that carries a state through one model.
+    Steps,
+    /// A call of a model, in the code that trains it.
+    Model,
+    /// The call of a field that is named like an MLP.
+    Mlp,
+    /// The logits of every token, or a loss over them.
+    LossHead,
 }
 
 /// Why a loop is no site. Where several reasons hold, the later one is given.
@@ -54,6 +77,7 @@ impl fmt::Display for Kind {
             Self::Call => "call",
             Self::Module => "module",
             Self::Whole => "whole",
+            Self::Tiles => "tiles",
         })
     }
 }

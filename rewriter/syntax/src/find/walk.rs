@@ -35,6 +35,7 @@ pub(super) fn walk<'a>(
     }
     walker.visit_block(body);
     walker.settle_loops();
+    walker.find_trained_models(body);
     walker.found
 }
 
@@ -137,6 +138,8 @@ impl<'a> Walker<'a, '_> {
     }
 
     fn walk_call(&mut self, call: &Call<'a>) {
+        self.find_tiles(call);
+        self.note_backward(call);
         if let Expr::Call(function) = call.expr {
             self.visit_expr(&function.func);
         }

@@ -1,7 +1,7 @@
 //! The comments that mark or skip the statement below them.
 
 use std::cell::RefCell;
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use proc_macro2::TokenTree;
 use quote::ToTokens;
@@ -12,7 +12,7 @@ use super::Diagnostic;
 use super::limits::parse_bounded;
 use super::parsed::Parsed;
 use crate::ast::for_each_token;
-use crate::find::Mark;
+use crate::find::{Mark, value_of};
 use crate::options::Options;
 
 /// The first word of such a comment.
@@ -24,19 +24,44 @@ pub(super) struct Comments<'p> {
     marks: BTreeSet<usize>,
     /// Those of them that a statement has asked for.
     read: RefCell<BTreeSet<usize>>,
+    /// The lines that count as marked, each with the offset of the first statement to ask for it.
+    lines: RefCell<BTreeMap<usize, Option<usize>>>,
+    line_of: &'p dyn Fn(usize) -> usize,
 }
 
 impl<'p> Comments<'p> {
-    pub(super) fn new(parsed: &'p Parsed<'p>) -> Self {
+    pub(super) fn new(
+        parsed: &'p Parsed<'p>,
+        lines: &[usize],
+        line_of: &'p dyn Fn(usize) -> usize,
+    ) -> Self {
         Self {
             parsed,
             marks: find_marks(parsed),
             read: RefCell::default(),
+            lines: RefCell::new(lines.iter().map(|line| (*line, None)).collect()),
+            line_of,
         }
     }
 
-    /// The mark on the line above `statement`.
     pub(super) fn mark(&self, statement: &Stmt) -> Option<syn::Result<Mark<'static>>> {
+        (self.mark_above(statement)).or_else(|| self.mark_by_line(statement).map(Ok))
+    }
+
+    /// A statement's line is the one on which its value starts.
+    fn mark_by_line(&self, statement: &Stmt) -> Option<Mark<'static>> {
+        let mut lines = self.lines.borrow_mut();
+        let value = value_of(statement).filter(|_| !lines.is_empty())?;
+        let start = self.parsed.range(value).start;
+        let first = lines.get_mut(&(self.line_of)(start))?.get_or_insert(start);
+        (*first == start).then(|| Mark {
+            options: Options::default(),
+            at: statement.span(),
+            attribute: None,
+        })
+    }
+
+    fn mark_above(&self, statement: &Stmt) -> Option<syn::Result<Mark<'static>>> {
         // A statement's span costs a walk over all of it.
         if self.marks.is_empty() {
             return None;

@@ -61,7 +61,7 @@ impl Unit<'_> {
         match &site.form {
             Form::Loop(each) => parsed.range(each.expr),
             Form::Fold(fold) => parsed.range(fold.expr),
-            Form::Call(call) | Form::Chain(call) => parsed.range(call),
+            Form::Call(call) | Form::Chain(call) | Form::Tiles(call) => parsed.range(call),
             Form::Whole => self.range(parsed),
         }
     }
@@ -82,6 +82,8 @@ impl Unit<'_> {
 pub(super) struct Items<'a> {
     pub(super) units: Vec<Unit<'a>>,
     pub(super) attributed_types: BTreeSet<String>,
+    /// The fields of each struct and enum.
+    pub(super) fields: Vec<(String, &'a syn::Field)>,
     pub(super) modules: Vec<Module>,
     pub(super) imports_tch_tensor: bool,
     context: Context<'a>,
@@ -125,6 +127,19 @@ impl<'a> Items<'a> {
                 items.visit_block(function.body)
             });
         });
+    }
+
+    fn add_type(
+        &mut self,
+        name: &syn::Ident,
+        attributes: &[Attribute],
+        fields: impl IntoIterator<Item = &'a syn::Field>,
+    ) {
+        let name = name.to_string();
+        (self.fields).extend(fields.into_iter().map(|field| (name.clone(), field)));
+        if checkpoint_attribute(attributes).is_some() {
+            self.attributed_types.insert(name);
+        }
     }
 
     fn add_module(&mut self, name: &syn::Ident, path: Option<String>) {
@@ -185,11 +200,10 @@ impl<'a> Visit<'a> for Items<'a> {
                 visit::visit_item(items, item);
                 items.parents.pop();
             }),
-            Item::Struct(syn::ItemStruct { attrs, ident, .. })
-            | Item::Enum(syn::ItemEnum { attrs, ident, .. })
-                if checkpoint_attribute(attrs).is_some() =>
-            {
-                self.attributed_types.insert(ident.to_string());
+            Item::Struct(item) => self.add_type(&item.ident, &item.attrs, &item.fields),
+            Item::Enum(item) => {
+                let fields = item.variants.iter().flat_map(|variant| &variant.fields);
+                self.add_type(&item.ident, &item.attrs, fields);
             }
             Item::Macro(call) if call.ident.is_none() => {
                 self.add_modules_among(call.mac.tokens.clone())

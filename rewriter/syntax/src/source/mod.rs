@@ -1,5 +1,6 @@
 //! Rewrites the text of one file. Every byte outside the edits stays.
 
+mod candidates;
 mod comments;
 mod diagnostic;
 mod edits;
@@ -7,6 +8,7 @@ mod insert;
 mod items;
 mod limits;
 mod lines;
+mod models;
 mod parsed;
 mod rewrite;
 mod scope;
@@ -15,11 +17,13 @@ mod strip;
 
 use std::collections::BTreeSet;
 
-pub use crate::find::{Kind, Reason};
+pub use crate::find::{Kind, Prospect, Reason};
 use crate::options::Options;
+pub use candidates::Candidate;
 pub use diagnostic::Diagnostic;
 pub use items::Module;
 pub use limits::MAX_BYTES;
+pub use models::Models;
 pub(crate) use parsed::Parsed;
 
 /// What to do to a file.
@@ -35,6 +39,8 @@ pub struct Job {
     pub functions: Vec<String>,
     /// If there are any, only the sites at these lines are touched.
     pub lines: Vec<usize>,
+    /// The statements at these lines count as marked `wrap`.
+    pub marked_lines: Vec<usize>,
     /// What takes the place of earlier edits.
     pub emit: Emit,
     /// Why the file holds no site, if that is known from outside it.
@@ -60,6 +66,8 @@ pub struct Outcome {
     pub text: String,
     /// The sites and the other loops, in the order of the source.
     pub findings: Vec<Finding>,
+    /// What else could be wrapped or tiled, in the order of the source.
+    pub candidates: Vec<Candidate>,
     /// The lines of the job at which there is no site.
     pub lines_without_site: Vec<usize>,
     /// How many earlier edits were taken out, to be made again or not.
@@ -93,7 +101,7 @@ impl Outcome {
 /// The names in a file that options choose from.
 #[derive(Debug, Default)]
 pub struct Names {
-    /// The fields that are called like layers; filled only where `modules` is set.
+    /// The fields that are called like layers; filled only where an option names some.
     pub called_fields: BTreeSet<String>,
     /// The types that have a forward method; filled only where `types` is set.
     pub forward_types: BTreeSet<String>,
@@ -150,6 +158,12 @@ pub fn attributed_types(text: &str) -> BTreeSet<String> {
         return BTreeSet::new();
     }
     let found = in_isolation(|| Ok(items::Items::of(&Parsed::new(text)?.file).attributed_types));
+    found.unwrap_or_default()
+}
+
+/// The models in `text`, and what they are made of.
+pub fn models(text: &str) -> Models {
+    let found = in_isolation(|| Ok(Models::of(&items::Items::of(&Parsed::new(text)?.file))));
     found.unwrap_or_default()
 }
 

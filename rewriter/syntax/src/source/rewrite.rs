@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use super::candidates::{Candidate, candidates};
 use super::edits::Edits;
 use super::insert::Inserter;
 use super::items::{Items, Unit};
@@ -9,8 +10,9 @@ use super::parsed::Parsed;
 use super::scope::Scope;
 use super::select::{Surveyed, survey_file};
 use super::strip::{Earlier, Stripper};
-use super::{Diagnostic, Emit, Finding, Job, Outcome, Reason, Verdict};
+use super::{Diagnostic, Emit, Finding, Job, Outcome, Prospect, Reason, Verdict};
 use crate::ast::CRATE;
+use crate::names::fits;
 use crate::shape::Shaper;
 
 type Result<T> = std::result::Result<T, Vec<Diagnostic>>;
@@ -81,7 +83,8 @@ struct Pass<'j> {
 impl Pass<'_> {
     fn wrap(&self, plain: &Parsed<'_>, items: &Items<'_>, outcome: &mut Outcome) -> Result<()> {
         let job = self.scope.job;
-        let survey = survey_file(plain, items, job);
+        let line_of = |offset| self.scope.lines.line(self.removals.offset_before(offset));
+        let survey = survey_file(plain, items, job, &line_of);
         let mut diagnostics = survey.diagnostics;
         let mut inserter = Inserter::new(plain);
         outcome.names.forward_types = survey.forward_types;
@@ -95,6 +98,10 @@ impl Pass<'_> {
             }
             let called_fields = surveyed.found.called_fields.clone();
             outcome.names.called_fields.extend(called_fields);
+            if !surveyed.by_attribute {
+                let found = candidates(plain, items, &surveyed).into_iter();
+                (outcome.candidates).extend(found.map(|one| self.candidate(surveyed.unit, one)));
+            }
             self.narrow_and_report(plain, &mut surveyed, outcome);
             if !surveyed.by_attribute && !surveyed.found.sites.is_empty() {
                 match job.emit {
@@ -107,6 +114,7 @@ impl Pass<'_> {
             return Err(diagnostics);
         }
         outcome.findings.sort_by_key(|one| (one.line, one.column));
+        outcome.candidates.sort_by_key(|one| (one.line, one.column));
         outcome.text = Edits::new(inserter.finish())?.apply(plain.text);
         Ok(())
     }
@@ -155,6 +163,18 @@ impl Pass<'_> {
         }
     }
 
+    fn candidate(&self, unit: &Unit<'_>, found: (usize, Prospect, String)) -> Candidate {
+        let (start, prospect, names) = found;
+        let start = self.removals.offset_before(start);
+        Candidate {
+            line: self.scope.lines.line(start),
+            column: self.scope.lines.column(start),
+            function: unit.full_name(),
+            prospect,
+            names,
+        }
+    }
+
     /// Where `range` of the stripped text was in the text that was given.
     fn given(&self, range: Range<usize>) -> Range<usize> {
         self.removals.offset_before(range.start)..self.removals.offset_before(range.end)
@@ -188,9 +208,11 @@ fn insert_attributes(
         options = options.as_whole();
     }
     // The attribute refuses a name that its own function does not call.
-    let is_called = |name: &String| found.called_fields.contains(name);
+    let is_called = |name: &String| found.called_fields.iter().any(|field| fits(name, field));
     options.modules.retain(is_called);
-    options.loops &= !options.modules.is_empty();
+    options.tile_modules.retain(is_called);
+    // With only tiles, `loops` keeps the function from becoming one region.
+    options.loops = (options.loops && !options.modules.is_empty()) || !found.has_regions();
     inserter.attribute(plain.bytes(unit.start).start, &options);
     for (at, mark) in &found.marks {
         let statement = plain.outer_range(&at.block.stmts[at.index]);

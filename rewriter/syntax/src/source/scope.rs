@@ -22,7 +22,9 @@ impl<'j> Scope<'j> {
         let lines = Lines::new(given.text);
         let mut sites = Vec::new();
         if !job.lines.is_empty() {
-            for Surveyed { unit, found, .. } in survey_file(given, items, job).units {
+            for Surveyed { unit, found, .. } in
+                survey_file(given, items, job, &|offset| lines.line(offset)).units
+            {
                 sites.extend(found.sites.iter().map(|site| unit.site_range(given, site)));
                 let earlier = Stripper::of(given, unit).sites.into_iter();
                 sites.extend(earlier.filter(|one| !one.is_attribute).map(|one| one.range));

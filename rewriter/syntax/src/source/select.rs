@@ -8,6 +8,7 @@ use super::parsed::Parsed;
 use super::{Diagnostic, Job, Reason};
 use crate::ast::address;
 use crate::find::{Findings, Request, survey};
+use crate::names::fits_any;
 use crate::options::Options;
 
 const OTHER_FRAMEWORKS: [&str; 5] = [
@@ -30,16 +31,20 @@ pub(super) struct Surveyed<'i, 'a> {
     pub(super) found: Findings<'a>,
     /// Whether an attribute of the user's own wraps its sites.
     pub(super) by_attribute: bool,
+    /// Whether the options were free to wrap any of it.
+    pub(super) is_open: bool,
     /// Whether its type has an attribute.
     pub(super) inherits: bool,
 }
 
+/// `line_of` gives an offset's line as the job counts them.
 pub(super) fn survey_file<'i, 'a>(
     parsed: &Parsed<'_>,
     items: &'i Items<'a>,
     job: &Job,
+    line_of: &dyn Fn(usize) -> usize,
 ) -> Survey<'i, 'a> {
-    let comments = Comments::new(parsed);
+    let comments = Comments::new(parsed, &job.marked_lines, line_of);
     let foreign = is_foreign(parsed.text, items).then_some(Reason::Foreign);
     let whole = job.options.as_whole();
     let mut result = Survey::default();
@@ -78,7 +83,7 @@ pub(super) fn survey_file<'i, 'a>(
                 comment: &|_| None,
                 ..request
             };
-        } else if job.types.contains(&owner) {
+        } else if fits_any(&job.types, &owner) {
             request.options = &whole;
         } else if !job.types.is_empty() && !job.options.chooses_code() {
             request.muted = muted.or(Some(Reason::NotSelected));
@@ -92,6 +97,7 @@ pub(super) fn survey_file<'i, 'a>(
                 unit,
                 found,
                 by_attribute,
+                is_open: request.muted.is_none(),
                 inherits,
             });
         }

@@ -309,7 +309,7 @@ impl Visit<'_> for Stripper<'_> {
     }
 
     fn visit_macro(&mut self, call: &Macro) {
-        match operands(call, &["recompute", "rerun", "add_layers"]).as_deref() {
+        match operands(call, &["recompute", "rerun", "add_layers", "tile"]).as_deref() {
             Some([operand]) => {
                 let site = self.open(self.parsed.range(operand));
                 self.unwrap_macro(site, call, operand);
