@@ -40,6 +40,7 @@ pub use crate::api::cuda::load_cuda;
 pub use crate::api::foreign::foreign_write;
 #[cfg(feature = "meter")]
 pub use crate::api::memory;
+pub use crate::api::ranks::{replicated_write, set_tensor_parallel_group};
 pub use crate::api::reentrant::{Shared, Tensors, is_recomputing, reentrant};
 pub use crate::api::report::{PeakReport, Report, SiteReport};
 pub use crate::api::sequential::SequentialExt;
@@ -50,6 +51,7 @@ pub use crate::api::tiles::{
 };
 pub use crate::base::fault::ConfigError;
 pub use crate::base::mode::{Mode, mode, set_mode};
+pub use crate::store::ranks::TensorParallelGroup;
 
 /// What generated code calls. It is not an API for users.
 #[doc(hidden)]

@@ -7,6 +7,7 @@ pub(crate) mod foreign;
 pub(crate) mod inherit;
 #[cfg(feature = "meter")]
 pub mod memory;
+pub(crate) mod ranks;
 pub(crate) mod reentrant;
 mod refusal;
 pub(crate) mod report;

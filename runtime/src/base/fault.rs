@@ -69,6 +69,11 @@ pub(crate) enum Fault {
         folder.display()
     )]
     SpillDamaged { folder: PathBuf, cause: String },
+    #[error(
+        "the tensor-parallel group's `all_gather` gave other bytes than the ranks sent; it must fill \
+         `whole` in the order of the ranks, on the current stream"
+    )]
+    BadGather,
     #[error("{0}")]
     Refused(String),
     #[error(

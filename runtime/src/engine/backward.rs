@@ -85,9 +85,11 @@ impl Backward {
         let is_recorded = creates_graph && matches!(activity, Some(Activity::Recording(_)));
         // Only this thread's cache has the algorithms that cuDNN picked in forward.
         let has_convolved = with_context(|context| context.has_convolved).unwrap_or(false);
+        // Ranks must make their collective calls in one order, each on its own thread.
+        let is_a_rank = with_context(|context| context.ranks.is_some()).unwrap_or(false);
         Self {
             step,
-            stays_on_thread: is_recorded || has_convolved && benchmarks_convolutions(),
+            stays_on_thread: is_recorded || is_a_rank || has_convolved && benchmarks_convolutions(),
             pause: (!is_recorded).then(|| context::begin(Activity::Paused)),
         }
     }
@@ -108,6 +110,7 @@ impl bridge::Backward for Backward {
             forwards, ledgers, ..
         } = progress.unwrap_or_default();
         for forward in forwards.iter().filter_map(Weak::upgrade) {
+            forward.entered.lock().end();
             let State { tape, replayer, .. } = &mut *forward.state.lock();
             replayer.end(tape);
         }

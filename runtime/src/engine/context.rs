@@ -4,16 +4,18 @@ use std::cell::RefCell;
 use std::marker::PhantomData;
 use std::sync::{Arc, Weak};
 
-use tch_checkpoint_bridge::{self as bridge, Call, RawTensor, Saved, Storage};
+use tch_checkpoint_bridge::{self as bridge, Call, Dense, RawTensor, Saved, Storage};
 use tch_checkpoint_policy::{Budget, Policy};
 
 use super::forward::Forward;
+use crate::base::fault::{Fault, Result};
 use crate::base::operator::Operator;
 use crate::base::site::Check;
 use crate::plan::placement::{Part, Position, inherit};
 use crate::store::bound::binds_an_accelerator;
 use crate::store::ledger::{Account, Ledger, Row};
 use crate::store::pool::Pool;
+use crate::store::ranks::{Ranks, TensorParallelGroup};
 
 /// A budget that changes on every step must not leave its plans behind for ever.
 const MOST_IDLE_POOLS: usize = 16;
@@ -52,6 +54,8 @@ pub(super) struct Context {
     pub(super) has_convolved: bool,
     /// While it is set, what regions save stays alive in it.
     pub(super) saved: Option<Vec<Storage>>,
+    /// Its tensor-parallel group, if it was given one.
+    pub(super) ranks: Option<Result<Ranks>>,
 }
 
 /// A turn that is to be checkpointed.
@@ -152,6 +156,29 @@ pub(crate) fn survey(pool: Option<Arc<Pool>>) -> Option<Arc<Pool>> {
     with_context(|context| std::mem::replace(&mut context.survey, pool)).flatten()
 }
 
+pub(crate) fn set_group(group: Arc<dyn TensorParallelGroup>) {
+    let ranks = Ranks::new(group);
+    // The old one is dropped outside, since that is the user's code.
+    drop(with_context(|context| context.ranks.replace(ranks)));
+}
+
+/// The ranks over which this thread's regions split their inputs.
+pub(crate) fn ranks() -> Result<Ranks> {
+    let refusal = "`distribute_saved_activations` is set, but this thread has no tensor-parallel \
+                   group; call `set_tensor_parallel_group` on it before forward";
+    (with_context(|context| context.ranks.clone()).flatten())
+        .unwrap_or_else(|| Err(Fault::Refused(refusal.into())))
+}
+
+/// Lets the open region, if any, split a collective's result.
+pub(crate) fn split_replicated(tensor: Dense<'_>) -> bridge::Result<()> {
+    let Some(Activity::Recording(forward)) = activity() else {
+        return Ok(());
+    };
+    let tape = &mut forward.state.lock().tape;
+    (tape.split_replicated(tensor)).map_err(|fault| fault.at(tape.place()))
+}
+
 /// Begins recording a region.
 pub(crate) fn open(region: Region) -> Guard {
     let forward = match activity() {
@@ -166,7 +193,9 @@ pub(crate) fn open(region: Region) -> Guard {
     let pool = (policy.budget).and_then(|budget| with_context(|context| context.pool(budget)));
     let budget = pool.as_ref().map(|pool| pool.bytes.clone());
     let account = Account::open(region.ledger, region.row, budget);
+    let ranks = policy.distributes().then(ranks).and_then(Result::ok);
     (state.tape).begin_region((account, pool), policy, region.check, region.position);
+    state.tape.begin_splitting(ranks);
     drop(state);
     begin(Activity::Recording(forward))
 }

@@ -7,10 +7,13 @@ use parking_lot::Mutex;
 use crate::record::tape::Tape;
 use crate::replay::Replayer;
 use crate::store::ledger::Ledger;
+use crate::store::ranks::Entered;
 
 pub(super) struct Forward {
     pub(super) ledger: Arc<Ledger>,
     pub(super) state: Mutex<State>,
+    /// Apart from the tape, since it waits for other ranks.
+    pub(super) entered: Mutex<Entered>,
 }
 
 #[derive(Default)]
@@ -23,8 +26,12 @@ pub(super) struct State {
 
 impl Forward {
     pub(super) fn new(ledger: Arc<Ledger>) -> Arc<Self> {
-        let state = Mutex::default();
-        Arc::new(Self { ledger, state })
+        let (state, entered) = Default::default();
+        Arc::new(Self {
+            ledger,
+            state,
+            entered,
+        })
     }
 
     /// Ends recording for a backward pass, unless that runs inside one of the tape's regions.

@@ -7,8 +7,8 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use tch::Tensor;
 use tch_checkpoint_bridge::{
-    self as bridge, Layout, RawTensor, Saved, StorageId, Version, WeakTensor, current_node_name,
-    unobserved,
+    self as bridge, Layout, RawTensor, Saved, StorageId, Version, WeakTensor, current_backward_id,
+    current_node_name, unobserved,
 };
 
 use super::backward;
@@ -17,6 +17,7 @@ use super::forward::{Forward, State};
 use crate::base::fault::{Fault, Result};
 use crate::graph::{SavedId, SpanId};
 use crate::store::buffer::Saver;
+use crate::store::ranks::Gather;
 
 /// A version counter, and its count when autograd saved the tensor.
 pub(crate) struct SavedVersion {
@@ -63,6 +64,7 @@ pub(super) fn pack(forward: Arc<Forward>, tensor: &RawTensor) -> bridge::Result<
         }));
     };
     let (id, saver) = state.tape.save(dense).map_err(|fault| fault.at(place))?;
+    let gather = state.tape.gather();
     drop(state);
     with_context(|context| context.saved.as_mut().map(|all| all.push(dense.storage())));
     Ok(Box::new(SavedValue {
@@ -73,6 +75,7 @@ pub(super) fn pack(forward: Arc<Forward>, tensor: &RawTensor) -> bridge::Result<
         version,
         input: (!tensor.is_saved_as_result()).then(|| (tensor.downgrade(), dense.storage_id())),
         saver,
+        gather,
     }))
 }
 
@@ -86,15 +89,17 @@ struct SavedValue {
     /// The plain run saves an operator's input itself, and so follows it through `set_data`.
     input: Option<(WeakTensor, StorageId)>,
     saver: Saver,
+    gather: Option<Arc<Gather>>,
 }
 
 impl SavedValue {
     fn rebuild(&self) -> Result<Tensor> {
+        backward::reach(&self.forward, &mut self.forward.state.lock());
+        // Before any error of this rank's own, which would leave the others waiting.
+        (self.forward.entered.lock()).reach(self.gather.as_ref(), current_backward_id())?;
         self.version.check(self.layout.sizes())?;
         let moved = self.moved();
-        let state = &mut *self.forward.state.lock();
-        backward::reach(&self.forward, state);
-        let State { tape, replayer, .. } = state;
+        let State { tape, replayer, .. } = &mut *self.forward.state.lock();
         if let Some(region) = tape.regions.get(&self.id.0).filter(|it| it.is_checked) {
             region.account.row.figures.lock().is_compared = true;
         }

@@ -56,6 +56,11 @@ impl Spans {
         std::iter::successors(Some(span), |span| self[*span].parent)
     }
 
+    /// Whether `inner` is `outer`, or lies within it.
+    pub(crate) fn contains(&self, outer: SpanId, inner: SpanId) -> bool {
+        self.ancestry(inner).any(|span| span == outer)
+    }
+
     /// The innermost span that contains both.
     pub(crate) fn around(&self, mut one: SpanId, mut other: SpanId) -> Option<SpanId> {
         while one != other {

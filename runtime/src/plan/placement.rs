@@ -45,9 +45,10 @@ impl Part {
 pub(crate) struct GroupId(Run, usize);
 
 impl GroupId {
-    /// A `peak` chooses its own cuts, so it holds no boundary unless that is to be moved.
+    /// A `peak` chooses its own cuts, so it holds no boundary unless that is to be moved or split.
     pub(crate) fn of_peak(policy: &Policy) -> Option<Self> {
-        (policy.peak.is_some() && !policy.offloads()).then_some(Self(Run::Bounded, 0))
+        (policy.peak.is_some() && !policy.offloads() && !policy.distributes())
+            .then_some(Self(Run::Bounded, 0))
     }
 }
 
@@ -71,7 +72,7 @@ impl Position {
     }
 }
 
-/// A nested region keeps, offloads, budgets and tiles as the outer one does, unless it says otherwise.
+/// A nested region takes the outer one's options that count no layers, unless it has its own.
 pub(crate) fn inherit(outer: &Policy, own: &Policy) -> Option<Policy> {
     let mut inherited = Policy::new();
     inherited.keep.clone_from(&outer.keep);
@@ -79,6 +80,7 @@ pub(crate) fn inherit(outer: &Policy, own: &Policy) -> Option<Policy> {
     inherited.budget = outer.budget;
     inherited.peak = outer.peak;
     inherited.tile = outer.tile;
+    inherited.distribute_saved_activations = outer.distribute_saved_activations;
     (inherited != Policy::new()).then(|| inherited.overridden_by(own))
 }
 

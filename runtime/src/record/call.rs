@@ -35,6 +35,7 @@ impl Tape {
         call: &mut Call<'_>,
     ) -> Result<Outcome> {
         self.poll_watched();
+        self.split_operands(operator, call)?;
         let region = self.region();
         let keep = region.policy.keep.as_ref();
         let is_kept = keep.is_some_and(|keep| region.keeper.keeps(keep, operator));

@@ -100,6 +100,7 @@ impl Tape {
         self.release_watched();
         let alive = self.sources.iter().filter_map(|source| match source {
             Source::Replay(replayable) => Some(replayable.moment.as_ref()?.buffer.clone()),
+            Source::Split(split) => Some(split.share.moment.buffer.clone()),
             _ => None,
         });
         if self.regions.values().any(|region| region.is_checked) {

@@ -11,6 +11,7 @@ mod regions;
 mod repeats;
 mod save;
 mod slots;
+mod split;
 pub(crate) mod tape;
 mod writes;
 

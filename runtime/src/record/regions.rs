@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use tch_checkpoint_policy::{Keep, Policy};
 
+use super::split::Splits;
 use super::tape::{Recorded, Region, Source, Tape};
 use crate::base::operator::Keeper;
 use crate::base::site::Check;
@@ -122,6 +123,7 @@ impl Tape {
         let Some(region) = self.open.pop() else {
             return;
         };
+        self.splits.end(region.span);
         if self.open.is_empty() && region.check != Check::Verify {
             self.release_watched();
         }
@@ -147,6 +149,7 @@ impl Tape {
         if std::mem::replace(&mut self.is_closed, true) {
             return take_figures();
         }
+        self.splits = Splits::default();
         self.traffic.end_forward();
         self.enforce_budgets();
         take_figures();

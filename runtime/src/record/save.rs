@@ -12,6 +12,7 @@ use crate::store::traffic::Need;
 impl Tape {
     /// Lets a tensor stand for its value, or else holds its storage as the plain run would.
     pub(crate) fn save(&mut self, tensor: Dense<'_>) -> Result<((SpanId, SavedId), Saver)> {
+        self.split_saved(tensor)?;
         let (value, storage) = (self.rebuilt(tensor)?, tensor.storage());
         let buffer = self.slot(storage.id()).moment.buffer.clone();
         let (span, account) = (self.region().span, self.region().account.clone());

@@ -9,7 +9,7 @@ use super::factory::Untouched;
 use super::tape::{Source, Tape};
 use crate::base::fault::Result;
 use crate::base::work;
-use crate::graph::{Fate, SavedId, ValueId};
+use crate::graph::{Fate, SavedId, SpanId, ValueId};
 use crate::plan::placement::{Crossing, crossing};
 use crate::store::buffer::{Buffer, Moment};
 use crate::store::traffic::Need;
@@ -21,7 +21,8 @@ pub(super) struct Slot {
     /// The state that `content` describes.
     pub(super) moment: Moment,
     pub(super) content: Content,
-    pub(super) is_made_here: bool,
+    /// The region whose operator made the storage.
+    pub(super) maker: Option<SpanId>,
     /// The saved tensors that stand for its value. They follow it through writes, because some
     /// operators save a tensor before they fill it.
     pub(super) saved: SmallVec<[SavedId; 2]>,
@@ -66,15 +67,12 @@ impl Tape {
 
     /// Makes a slot for a result, and says whether it is more than an alias of a known storage.
     pub(super) fn see_result(&mut self, tensor: Dense<'_>) -> bool {
-        let mut is_new = false;
+        let (mut is_new, maker) = (false, self.open.last().map(|region| region.span));
         self.slots.entry(tensor.storage_id()).or_insert_with(|| {
             is_new = true;
             let slot = Slot::new(tensor);
             slot.moment.buffer.mark_as_activation();
-            Slot {
-                is_made_here: true,
-                ..slot
-            }
+            Slot { maker, ..slot }
         });
         is_new
     }
@@ -114,7 +112,9 @@ impl Tape {
             return Ok(None);
         };
         let made = &self.graph.values[value];
-        if matches!(self.sources[value], Source::Held(_)) || made.bytes != tensor.storage().bytes()
+        if matches!(self.sources[value], Source::Held(_))
+            || self.is_split_elsewhere(value)
+            || made.bytes != tensor.storage().bytes()
         {
             return Ok(None);
         }
@@ -176,7 +176,7 @@ impl Tape {
                     self.graph.release(value);
                     slot.content = Content::Unknown;
                     held.push((value, slot.moment.buffer.clone()));
-                    return slot.is_made_here && !is_done(slot);
+                    return slot.maker.is_some() && !is_done(slot);
                 }
                 _ if !is_done(slot) => return true,
                 Some(value) => self.graph.release(value),
@@ -202,7 +202,7 @@ impl Slot {
         Self {
             moment: Buffer::of(tensor).now(),
             content: Content::Unknown,
-            is_made_here: false,
+            maker: None,
             saved: SmallVec::new(),
         }
     }

@@ -13,6 +13,7 @@ use super::check::Watched;
 use super::peak::Cutter;
 use super::random::Randomness;
 use super::slots::Slot;
+use super::split::Splits;
 use crate::base::operator::{Keeper, Operator};
 use crate::base::site::Check;
 use crate::graph::{Graph, OpId, SpanId, Unneeded, ValueId};
@@ -22,6 +23,7 @@ use crate::store::fingerprint::Fingerprint;
 use crate::store::ledger::{Account, Alive};
 use crate::store::mask::Mask;
 use crate::store::pool::Kept;
+use crate::store::ranks::Split;
 use crate::store::stored::Stored;
 use crate::store::traffic::{Need, Traffic};
 
@@ -47,6 +49,7 @@ pub(crate) struct Tape {
     /// The one stream of each device on which that region or group is recorded.
     pub(super) streams: SmallVec<[Stream; 1]>,
     pub(super) watched: Watched,
+    pub(super) splits: Splits,
     pub(super) budgets: Vec<Budgeted>,
     pub(super) alive: Option<Alive>,
     pub(super) dropped_saved: usize,
@@ -81,6 +84,7 @@ pub(super) struct Region {
 pub(crate) enum Source {
     Replay(Replayable),
     Held(Hold),
+    Split(Arc<Split>),
     Mask(Mask),
     Zeros(Device),
     /// Memory whose one reader overwrites it or looks only at its shape.

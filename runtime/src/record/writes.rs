@@ -4,7 +4,7 @@ use smallvec::SmallVec;
 use tch_checkpoint_bridge::{Call, RawTensor, Storage, StorageId};
 
 use super::slots::Content;
-use super::tape::Tape;
+use super::tape::{Source, Tape};
 use crate::base::fault::Result;
 use crate::base::operator::{Access, Operator};
 use crate::store::buffer::Buffer;
@@ -42,7 +42,7 @@ impl Tape {
             }
             let slot = self.see(tensor);
             let is_followed = slot.saved.len() <= MOST_SAVED_TO_FOLLOW;
-            let is_blank = slot.is_made_here
+            let is_blank = slot.maker.is_some()
                 && matches!(access, Access::Fill | Access::Out)
                 && tensor.layout().covers(storage.bytes())
                 && operands_on(call, storage.id()) == 1;
@@ -57,7 +57,9 @@ impl Tape {
                     tensor,
                     access != Access::Update && access != Access::Reshape,
                 )?;
+                // Tensors that were saved on an input before the region cannot follow a replay.
                 self.rebuilt(tensor)?
+                    .filter(|value| !matches!(self.sources[*value], Source::Split(_)))
                     .map_or(Start::Held, |_| Start::Rebuilt)
             };
             writes.push(Write {

@@ -108,6 +108,7 @@ fn fetch(tape: &Tape, ready: &mut Ready, value: ValueId) -> Result<Option<Storag
     let bytes = tape.graph.values[value].bytes;
     let storage = match &tape.sources[value] {
         Source::Held(hold) => hold.read()?,
+        Source::Split(split) => Some(split.get()?),
         Source::Mask(mask) => Some(mask.unpack()?),
         Source::Blank(device) => Some(Storage::allocate(*device, bytes)?),
         Source::Zeros(device) => {
@@ -117,7 +118,7 @@ fn fetch(tape: &Tape, ready: &mut Ready, value: ValueId) -> Result<Option<Storag
         }
         Source::Replay(_) | Source::Unneeded => unreachable!("the schedule counts every use"),
     };
-    let added = if matches!(tape.sources[value], Source::Held(_)) {
+    let added = if matches!(tape.sources[value], Source::Held(_) | Source::Split(_)) {
         0
     } else {
         bytes

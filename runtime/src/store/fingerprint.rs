@@ -1,6 +1,6 @@
 //! Checksums of storages, which show the changes that libtorch does not track.
 
-use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash, Hasher};
 use std::sync::Arc;
 
 use parking_lot::Mutex;
@@ -92,6 +92,21 @@ impl Fingerprint {
         if !is_same {
             site.note_difference();
             return Err(fault);
+        }
+        Ok(())
+    }
+
+    /// Adds it to a hash that another process can compare. On an accelerator, the host waits for it.
+    pub(super) fn hash(&self, hasher: &mut impl Hasher) -> Result<()> {
+        match &self.0.1 {
+            Sum::Whole(bytes) => bytes.hash(hasher),
+            Sum::Hash(hash) => hash.hash(hasher),
+            Sum::Accelerator { host, arrival, .. } => {
+                arrival.synchronize()?;
+                let mut bytes = vec![0; host.bytes()];
+                host.read(0, &mut bytes)?;
+                bytes.hash(hasher);
+            }
         }
         Ok(())
     }

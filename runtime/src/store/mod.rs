@@ -11,6 +11,7 @@ pub(crate) mod mask;
 mod patch;
 mod place;
 pub(crate) mod pool;
+pub(crate) mod ranks;
 pub(crate) mod stored;
 pub(crate) mod traffic;
 pub(crate) mod usage;

@@ -198,6 +198,11 @@ impl Turn {
         {
             return None;
         }
+        if policy.as_ref().is_ok_and(|policy| policy.distributes())
+            && let Err(fault) = context::ranks()
+        {
+            return Some(Err(fault.at(&site.place)));
+        }
         Some(policy.map(|policy| Region {
             ledger,
             row,

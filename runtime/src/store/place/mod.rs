@@ -14,7 +14,7 @@ pub(super) use self::transfer::Transfer;
 pub(super) use self::worker::Job;
 use crate::base::fault::Result;
 
-/// A storage's bytes in another place. A new place, such as other ranks, is one more of these.
+/// A storage's bytes in another place. A new place is one more of these.
 pub(super) trait Replica: Send {
     /// Blocks this thread until the place has the bytes, where it could otherwise fall far behind.
     fn catch_up(&self) {}
