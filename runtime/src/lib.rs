@@ -33,6 +33,8 @@ pub use tch_checkpoint_macros::{
 };
 pub use tch_checkpoint_policy::{Budget, Group, Keep, Offload, Peak, Policy, PolicyError};
 
+#[cfg(feature = "c10d")]
+pub use crate::api::c10d::ProcessGroup;
 #[cfg(feature = "clap")]
 pub use crate::api::config::CheckpointArgs;
 pub use crate::api::config::{Config, Rule};

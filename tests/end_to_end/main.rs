@@ -17,4 +17,5 @@ mod rounds;
 mod rules;
 mod shapes;
 mod support;
+mod tensor_parallel;
 mod whole_models;

@@ -1,6 +1,8 @@
 //! Sites, configuration, the reentrant scheme and the report: all that users and generated code call.
 
 mod advice;
+#[cfg(feature = "c10d")]
+pub(crate) mod c10d;
 pub(crate) mod config;
 pub(crate) mod cuda;
 pub(crate) mod foreign;

@@ -17,6 +17,7 @@ mod offload;
 mod peak;
 mod policies;
 mod programs;
+mod ranks;
 mod raw_writes;
 mod reentrant;
 mod report;

@@ -8,6 +8,7 @@ mod operators;
 mod out_of_memory;
 mod peak;
 mod programs;
+mod ranks;
 mod replay;
 mod stack;
 mod start;
