@@ -1,5 +1,6 @@
 //! Fine-tunes a pretrained BERT on a text file. The one line of checkpointing is in `model.rs`.
 
+#[path = "../hub.rs"]
 mod hub;
 mod model;
 mod pretrained;
@@ -101,11 +102,7 @@ impl Arguments {
             "--learning-rate must be above 0"
         );
         for file in self.save.iter().chain(&self.hidden_states) {
-            let (name, path) = (file.display(), std::path::absolute(file)?);
-            let is_safetensors = path.extension().is_some_and(|end| end == "safetensors");
-            ensure!(is_safetensors, "{name} must end in .safetensors");
-            let has_folder = path.parent().is_some_and(|folder| folder.is_dir());
-            ensure!(has_folder, "the folder of {name} does not exist");
+            hub::check_output(file, "safetensors")?;
         }
         Ok(())
     }

@@ -1,12 +1,6 @@
 //! A published BERT's configuration, tokenizer and weights.
 
-use std::collections::HashMap;
-use std::fs;
-use std::path::{Path, PathBuf};
-
-use anyhow::{Context, Error, Result, anyhow, bail, ensure};
-use serde_json::Value;
-use tch::Tensor;
+use anyhow::{Context, Error, Result, ensure};
 use tch::nn::VarStore;
 use tch_checkpoint_examples::bert::Config;
 use tokenizers::Tokenizer;
@@ -15,36 +9,21 @@ use tokenizers::normalizers::BertNormalizer;
 use tokenizers::pre_tokenizers::bert::BertPreTokenizer;
 use tokenizers::processors::bert::BertProcessing;
 
-use crate::hub;
+use crate::hub::Published;
 use crate::model::HEAD;
 
-pub(crate) enum Pretrained {
-    Folder(PathBuf),
-    Hub(String),
-}
+pub(crate) struct Pretrained(Published);
 
 impl Pretrained {
-    /// The folder of this name if there is one, and else the model on the hub.
     pub(crate) fn find(name: &str) -> Self {
-        if Path::new(name).is_dir() {
-            Self::Folder(name.into())
-        } else {
-            Self::Hub(name.to_owned())
-        }
+        Self(Published::find(name))
     }
 
     pub(crate) fn config(&self) -> Result<Config> {
-        let json = self.json("config.json")?;
-        let required = [
-            ("model_type", "bert"),
-            ("position_embedding_type", "absolute"),
-        ];
-        for (key, supported) in required {
-            if let Some(found) = json.get(key).filter(|found| *found != supported) {
-                bail!("config.json has {key} {found}, but this example needs \"{supported}\"");
-            }
-        }
-        let config: Config = serde_json::from_value(json).context("cannot use config.json")?;
+        let config: Config = self.0.config(&[
+            ("model_type", "bert".into()),
+            ("position_embedding_type", "absolute".into()),
+        ])?;
         let sizes = [
             config.vocab_size,
             config.hidden_size,
@@ -62,16 +41,15 @@ impl Pretrained {
     }
 
     pub(crate) fn tokenizer(&self) -> Result<Tokenizer> {
-        match self.file("tokenizer.json") {
-            Ok(file) => Tokenizer::from_file(file)
-                .map_err(|error| anyhow!("cannot use tokenizer.json: {error}")),
+        match self.0.file("tokenizer.json") {
+            Ok(_) => self.0.tokenizer(),
             Err(error) => self.standard_tokenizer().context(error),
         }
     }
 
     /// Older models have only a vocabulary.
     fn standard_tokenizer(&self) -> Result<Tokenizer> {
-        let vocabulary = WordPiece::from_file(&self.file("vocab.txt")?.to_string_lossy());
+        let vocabulary = WordPiece::from_file(&self.0.file("vocab.txt")?.to_string_lossy());
         let mut tokenizer = Tokenizer::new(vocabulary.build().map_err(Error::from_boxed)?);
         let special = |token: &str| -> Result<_> {
             let id = tokenizer.token_to_id(token);
@@ -79,7 +57,7 @@ impl Pretrained {
             Ok((token.to_owned(), id))
         };
         let ends = BertProcessing::new(special("[SEP]")?, special("[CLS]")?);
-        let settings = self.json("tokenizer_config.json").unwrap_or_default();
+        let settings = self.0.json("tokenizer_config.json").unwrap_or_default();
         let mut normalizer = BertNormalizer::default();
         normalizer.lowercase = settings["do_lower_case"].as_bool().unwrap_or(true);
         tokenizer
@@ -90,40 +68,7 @@ impl Pretrained {
     }
 
     pub(crate) fn load_weights(&self, variables: &VarStore) -> Result<()> {
-        let stored = Tensor::read_safetensors(self.file("model.safetensors")?)?;
-        let stored: HashMap<_, _> = stored
-            .into_iter()
-            .map(|(name, weights)| (current_name(&name), weights))
-            .collect();
-        for (name, variable) in variables.variables() {
-            let Some(weights) = stored.get(&name) else {
-                ensure!(name.starts_with(HEAD), "model.safetensors has no {name}");
-                continue;
-            };
-            let (found, expected) = (weights.size(), variable.size());
-            ensure!(
-                found == expected,
-                "{name} is {found:?} in model.safetensors, but {expected:?} by config.json"
-            );
-            variable.detach().f_copy_(weights)?;
-        }
-        Ok(())
-    }
-
-    fn json(&self, name: &str) -> Result<Value> {
-        let text = fs::read_to_string(self.file(name)?)?;
-        serde_json::from_str(&text).with_context(|| format!("{name} is not JSON"))
-    }
-
-    fn file(&self, name: &str) -> Result<PathBuf> {
-        match self {
-            Self::Folder(folder) => {
-                let file = folder.join(name);
-                ensure!(file.is_file(), "{} has no {name}", folder.display());
-                Ok(file)
-            }
-            Self::Hub(model) => hub::file(model, name),
-        }
+        (self.0).load_weights(variables, current_name, |name| name.starts_with(HEAD))
     }
 }
 

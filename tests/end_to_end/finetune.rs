@@ -6,7 +6,7 @@ use std::{env, fs};
 use serde_json::Value;
 use tempfile::TempDir;
 
-use crate::support::{BUILT, fail, python, succeed};
+use crate::support::{BUILT, column, fail, python, succeed};
 
 const MODEL: &str = "sentence-transformers/all-MiniLM-L6-v2";
 
@@ -30,13 +30,6 @@ fn folder_with(text: &str) -> TempDir {
     let folder = TempDir::new().unwrap();
     fs::write(folder.path().join("text.txt"), text).unwrap();
     folder
-}
-
-/// The number after `label` on each line. Losses are printed with all their bits.
-fn column(log: &str, label: &str) -> Vec<f32> {
-    let after = log.lines().map(|line| line.split_once(label).unwrap().1);
-    let numbers = after.map(|rest| rest.split_whitespace().next().unwrap());
-    numbers.map(|number| number.parse().unwrap()).collect()
 }
 
 #[test]

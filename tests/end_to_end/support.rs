@@ -100,3 +100,10 @@ pub(crate) fn run(command: &mut Command) -> (Output, [String; 2]) {
     let text = [&output.stdout, &output.stderr].map(|bytes| String::from_utf8_lossy(bytes).into());
     (output, text)
 }
+
+/// The number after `label` on each line. Losses are printed with all their bits.
+pub(crate) fn column(log: &str, label: &str) -> Vec<f32> {
+    let after = log.lines().map(|line| line.split_once(label).unwrap().1);
+    let numbers = after.map(|rest| rest.split_whitespace().next().unwrap());
+    numbers.map(|number| number.parse().unwrap()).collect()
+}

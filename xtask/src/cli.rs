@@ -11,7 +11,7 @@ use crate::built::Built;
 use crate::install_check::Source;
 use crate::release::Release;
 use crate::setup::Setup;
-use crate::{acceptance, bench, compat, cuda_bundle, demo, dry, install_check, lint, test};
+use crate::{acceptance, bench, compat, cuda_bundle, demo, dry, install_check, lint, ranks, test};
 
 /// Each task first installs what it needs into ~/.cache/tch-checkpoint, or the folder named by
 /// TCH_CHECKPOINT_CACHE. Set LIBTORCH or LIBTORCH_USE_PYTORCH to use a libtorch of your own,
@@ -52,6 +52,10 @@ enum Task {
         #[arg(long)]
         dry: bool,
     },
+    /// Run the tensor-parallel example on two processes that torchrun starts
+    Torchrun,
+    /// Compile the `nccl` feature, and link the tensor-parallel example with it
+    Nccl,
     /// Run a program on dry CUDA, which lets libtorch's CUDA code run without a GPU
     Dry {
         /// The program, where `python` is the one that has PyTorch
@@ -81,6 +85,8 @@ fn run(task: Task) -> Result<()> {
         Task::Acceptance => acceptance::run(),
         Task::InstallCheck { sources } => install_check::run(&setup()?, &sources),
         Task::CudaBundle { dry } => cuda_bundle::run(dry),
+        Task::Torchrun => ranks::torchrun(&setup()?),
+        Task::Nccl => ranks::link_nccl(&setup()?),
         Task::Dry { program, arguments } => dry::run(&setup()?, &program, &arguments),
         Task::Bench { arguments } => bench::run(&setup()?, &arguments),
     }

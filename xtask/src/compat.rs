@@ -16,7 +16,10 @@ pub(crate) fn test(named: &[Release]) -> Result<()> {
     ];
     on_each(named, &usual, |pinned| {
         let mut cargo = pinned.cargo()?;
-        cargo.args(["test", "--all-features", "--no-fail-fast"]);
+        cargo.args(["test", "--no-fail-fast", "--features=clap,svg"]);
+        if pinned.release.has_c10d() {
+            cargo.arg("--features=c10d");
+        }
         crate::test::with_totals(cargo.arg("--package=tch-checkpoint"))
     })
 }

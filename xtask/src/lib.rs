@@ -15,6 +15,7 @@ mod install_check;
 mod lint;
 mod outside;
 mod pinned;
+mod ranks;
 mod release;
 pub mod scratch;
 pub mod setup;

@@ -14,7 +14,7 @@ use crate::wheel::Wheel;
 /// A copy in `target/compat`.
 pub(crate) struct Pinned {
     folder: PathBuf,
-    release: Release,
+    pub(crate) release: Release,
 }
 
 impl Pinned {

@@ -36,6 +36,11 @@ impl Release {
         Self::NEWEST,
     ];
 
+    /// Whether the runtime's `c10d` feature builds on it.
+    pub(crate) fn has_c10d(self) -> bool {
+        self.tch >= Self::OF_RUST_BERT.tch
+    }
+
     const fn new(tch: &'static str, torch: &'static str) -> Self {
         Self { tch, torch }
     }

@@ -34,6 +34,11 @@ impl<'a> Scratch<'a> {
         Ok(fs::write(self.folder.path().join(file), text)?)
     }
 
+    /// A file's text.
+    pub fn read(&self, file: &str) -> Result<String> {
+        Ok(fs::read_to_string(self.folder.path().join(file))?)
+    }
+
     /// `cargo checkpoint-rewrite FILE`, to be run.
     pub fn rewriter(&self, file: &str) -> Result<Command> {
         let mut rewriter = self.built.program("cargo-checkpoint-rewrite")?;

@@ -63,9 +63,12 @@ def parse_arguments() -> argparse.Namespace:
     return parser.parse_args()
 
 
-def our_variants(arguments: argparse.Namespace) -> dict[str, Measure]:
-    def measure(options: dict[str, str] | None, shape: Shape, capacity: int) -> Message | None:
-        request = json.dumps({"shape": shape, "options": options, "capacity": capacity})
+def our_variants(case: Case, arguments: argparse.Namespace) -> dict[str, Measure]:
+    def measure(
+        options: dict[str, str] | None, tiles: str | None, shape: Shape, capacity: int
+    ) -> Message | None:
+        tiled = shape | ({"tiles": tiles} if tiles else {})
+        request = json.dumps({"shape": tiled, "options": options, "capacity": capacity})
         command = [arguments.worker, request]
         reply = subprocess.run(command, stdout=subprocess.PIPE, check=False)
         if reply.returncode:
@@ -75,7 +78,19 @@ def our_variants(arguments: argparse.Namespace) -> dict[str, Measure]:
     usual = [{"keep": "matmul"}, {"offload": "host"}]
     named = {", ".join(map(" = ".join, one.items())): one for one in arguments.policy or usual}
     variants = {"plain": None, "every layer": {}, **named}
-    return {name: partial(measure, options) for name, options in variants.items()}
+    measures: dict[str, Measure] = {
+        name: partial(measure, options, None) for name, options in variants.items()
+    }
+    if case.shape["architecture"] == "llama3" and not arguments.policy:
+        longest = {"peak": "auto", "offload": "host"}
+        measures |= {
+            "linear_cross_entropy": partial(measure, {}, "head"),
+            "head in tiled_sum": partial(measure, {}, "summed_head"),
+            "head and MLP tiled, peak = auto, offload = host": partial(
+                measure, longest, "summed_head_and_mlp"
+            ),
+        }
+    return measures
 
 
 def pytorch_variants(case: Case) -> dict[str, Measure]:
@@ -111,7 +126,7 @@ def largest_fitting(case: Case, measure: Measure, figures: Message) -> int:
 
 
 def measure_case(case: Case, arguments: argparse.Namespace) -> list[Message]:
-    sides = {"tch-checkpoint": our_variants(arguments)}
+    sides = {"tch-checkpoint": our_variants(case, arguments)}
     if not arguments.ours_only:
         sides["PyTorch"] = pytorch_variants(case)
     rows = []

@@ -21,6 +21,8 @@ pub(crate) enum Verdict {
     Identical,
     /// Two plain runs differ in this value, so only the check of replay against forward counts.
     Unrepeatable(String),
+    /// Tiles repeat themselves, and err at most twice as much as the plain run.
+    Accurate,
     /// It ran on dry CUDA, where every comparison holds.
     NoValues,
     Failed(String),
@@ -131,7 +133,7 @@ impl Baseline {
 }
 
 /// tch panics on libtorch's errors, and the other rows should still run.
-fn without_panic<T>(run: impl FnOnce() -> Result<T>) -> Result<T> {
+pub(crate) fn without_panic<T>(run: impl FnOnce() -> Result<T>) -> Result<T> {
     let outcome = catch_unwind(AssertUnwindSafe(run));
     outcome.unwrap_or_else(|_| Err(anyhow!("an error, which is in the log")))
 }
@@ -163,6 +165,7 @@ impl fmt::Display for Verdict {
         match self {
             Self::Identical => write!(f, "identical"),
             Self::Unrepeatable(value) => write!(f, "replay matches; plain runs differ in {value}"),
+            Self::Accurate => write!(f, "accurate"),
             Self::NoValues => write!(f, "ran; no values"),
             Self::Failed(cause) => write!(f, "FAILED: {cause}"),
         }

@@ -1,6 +1,7 @@
 //! Compares checkpointed steps with plain ones on one device, and prints a Markdown table.
 
 mod compare;
+mod tiles;
 
 use std::process::ExitCode;
 
@@ -69,7 +70,8 @@ fn main() -> ExitCode {
     switches::choose_repeatable_convolutions();
     println!("| case | policy | held, MiB | plain, MiB | offloaded, MiB | replayed | result |");
     println!("| --- | --- | ---: | ---: | ---: | ---: | --- |");
-    let verdicts: Vec<_> = CASES.iter().flat_map(|case| check(case, device)).collect();
+    let mut verdicts: Vec<_> = CASES.iter().flat_map(|case| check(case, device)).collect();
+    verdicts.extend(tiles::check(device));
     let count = |is: fn(&Verdict) -> bool| verdicts.iter().filter(|verdict| is(verdict)).count();
     let (all, failed) = (
         verdicts.len(),
@@ -79,8 +81,8 @@ fn main() -> ExitCode {
         let ran = all - failed;
         println!("\n{ran} of {all} ran on dry CUDA, which computes no value to compare.");
     } else {
-        let identical = count(|verdict| matches!(verdict, Verdict::Identical));
-        println!("\n{identical} of {all} are identical on {device:?}.");
+        let right = count(|verdict| matches!(verdict, Verdict::Identical | Verdict::Accurate));
+        println!("\n{right} of {all} are identical, or in tiles accurate, on {device:?}.");
     }
     ExitCode::from(u8::from(failed > 0))
 }

@@ -14,3 +14,4 @@ mod stack;
 mod start;
 mod stream;
 mod support;
+mod tiles;

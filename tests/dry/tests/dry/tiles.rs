@@ -1,0 +1,49 @@
+//! Tiles on Llama-3-8B's shape.
+
+use tch_checkpoint::{Config, Offload, Peak, Policy, last_step};
+use tch_checkpoint_dry_bench::{Figures, Tiles};
+use tch_checkpoint_dry_cuda::set_capacity;
+
+use crate::llama::llama;
+use crate::support::{GIB, GPU, on_dry_cuda};
+
+#[test]
+fn a_tiled_head_takes_no_more_products_and_a_fraction_of_the_peak() {
+    on_dry_cuda(|| {
+        let llama = llama(8192);
+        let whole = Figures::of_training(GPU, || llama.loss());
+        // The first is the peak of PyTorch's chunked loss.
+        for (tiles, most) in [(Tiles::Head, 4.03), (Tiles::SummedHead, 5.5)] {
+            let tiled = Figures::of_training(GPU, || llama.tiled_loss(tiles));
+            let (peak, products) = (
+                tiled.peak as f64 / GIB as f64,
+                tiled.log.operations.products,
+            );
+            println!("{tiles:?}: {peak:.2} GiB, {products} operations");
+            assert!(peak <= most);
+            assert_eq!(products, whole.log.operations.products);
+            assert_eq!(tiled.log.waits, whole.log.waits);
+        }
+    });
+}
+
+#[test]
+fn four_hundred_thousand_tokens_fit_one_card() {
+    on_dry_cuda(|| {
+        let llama = llama(409_600);
+        set_capacity(80 * GIB);
+        let config = Config::new(Policy::new().peak(Peak::Auto).offload(Offload::Host));
+        for _ in 0..2 {
+            let loss = || config.scope(|| llama.tiled_loss(Tiles::SummedHeadAndMlp));
+            let Figures { peak, log, .. } = Figures::of_step(GPU, || loss().unwrap());
+            let waiting = 1.0 - log.modelled_kernel_seconds / log.modelled_seconds;
+            println!(
+                "{peak} bytes, {} pinned, {waiting:.4} of {:.0} s waiting\n{}",
+                log.pinned,
+                log.modelled_seconds,
+                last_step()
+            );
+            assert!(log.pinned <= 130 * GIB && waiting < 0.02);
+        }
+    });
+}
