@@ -22,9 +22,11 @@ pages! {
     out_of_memory: "docs/out-of-memory.md",
     peak: "docs/peak.md",
     promise: "docs/promise.md",
+    ranks: "docs/ranks.md",
     reentrant: "docs/reentrant.md",
     report: "docs/report.md",
     sites: "docs/sites.md",
+    tiles: "docs/tiles.md",
 }
 
 #[test]

@@ -19,7 +19,7 @@ pub(crate) struct Package {
     /// Whether it is tch, or depends on tch or torch-sys.
     pub(crate) has_tch: bool,
     /// Whether it depends on another tensor library, and not on tch.
-    pub(crate) is_foreign: bool,
+    pub(crate) has_other_framework: bool,
 }
 
 impl Package {
@@ -46,7 +46,7 @@ impl Package {
             root: root.to_owned(),
             edition: edition.unwrap_or("2021").to_owned(),
             has_tch,
-            is_foreign: !has_tch && OTHER_FRAMEWORKS.into_iter().any(depends_on),
+            has_other_framework: !has_tch && OTHER_FRAMEWORKS.into_iter().any(depends_on),
             manifest,
             workspace,
         }))

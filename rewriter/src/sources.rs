@@ -194,12 +194,16 @@ impl Task {
 struct Surroundings {
     packages: BTreeMap<PathBuf, Option<Arc<Package>>>,
     attributed_types: BTreeMap<PathBuf, BTreeSet<String>>,
+    is_foreign: BTreeMap<PathBuf, bool>,
 }
 
 impl Surroundings {
     fn task(&mut self, path: PathBuf, named: Named, job: &Job) -> Result<Task> {
         let package = self.package(path.parent().unwrap_or(&path))?;
-        let is_foreign = package.as_ref().is_some_and(|package| package.is_foreign);
+        let is_foreign = package.as_ref().is_some_and(|package| {
+            let known = self.is_foreign.entry(package.root.clone());
+            *known.or_insert_with(|| package.has_other_framework || has_own_tensor(package))
+        });
         let in_test = named.is_test.then_some(Reason::TestCode);
         let mut job = Job {
             lines: named.lines.clone(),
@@ -232,6 +236,25 @@ impl Surroundings {
         self.packages.insert(folder.to_owned(), package.clone());
         Ok(package)
     }
+}
+
+/// Without a dependency on tch, a package may still get it from another, but then it names tch.
+fn has_own_tensor(package: &Package) -> bool {
+    if package.has_tch {
+        return false;
+    }
+    let files = files_in(&package.root.join("src")).unwrap_or_default();
+    let texts = files.iter().flat_map(|file| fs::read_to_string(&file.path));
+    let mut defines_it = false;
+    for text in texts {
+        let words = text.split(|letter: char| !letter.is_alphanumeric() && letter != '_');
+        let words = Vec::from_iter(words.filter(|word| !word.is_empty()));
+        if words.contains(&"tch") {
+            return false;
+        }
+        defines_it |= (words.windows(2)).any(|pair| matches!(pair, ["struct" | "enum", "Tensor"]));
+    }
+    defines_it
 }
 
 /// A struct's attribute counts for its methods in other files too.

@@ -18,6 +18,7 @@ mod rounds;
 mod rules;
 mod shapes;
 mod support;
+mod tch_examples;
 mod tensor_parallel;
 mod tile_modules;
 mod whole_models;

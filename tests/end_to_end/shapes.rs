@@ -71,10 +71,12 @@ fn the_models_of_tch_compile_and_two_built_ones_train_identically() {
 }
 
 #[test]
-fn what_0_1_wrote_compiles() {
+fn what_each_release_wrote_compiles() {
     for source in [
         include_str!("../../rewriter/tests/release_0_1/calls.rs"),
         include_str!("../../rewriter/tests/release_0_1/attributes.rs"),
+        include_str!("../../rewriter/tests/release_0_2/calls.rs"),
+        include_str!("../../rewriter/tests/release_0_2/attributes.rs"),
     ] {
         let scratch = Scratch::new(&BUILT, source).unwrap();
         succeed(scratch.clippy("2021").unwrap().arg("-Dwarnings"));

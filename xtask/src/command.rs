@@ -61,7 +61,9 @@ pub fn sources(patterns: &[&str]) -> Result<Vec<String>> {
     git.current_dir(checkout());
     git.args(["ls-files", "--cached", "--others", "--exclude-standard"]);
     let listed = git.args(patterns).read()?;
-    let present = listed.lines().filter(|path| checkout().join(path).exists());
+    let present = listed
+        .lines()
+        .filter(|path| checkout().join(path).is_file());
     Ok(present.map(str::to_owned).collect())
 }
 

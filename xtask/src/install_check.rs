@@ -124,7 +124,10 @@ fn unpack(archive: &Path, folder: &Path) -> Result<()> {
     tar.current_dir(folder)
         .args(["--strip-components=1", "-xzmf"]);
     tar.arg(archive).run()?;
-    for file in IN_EACH_PACKAGE {
+    let readme = fs::read_to_string(folder.join("README.md")).unwrap_or_default();
+    let links = (readme.split("](").skip(1)).filter_map(|rest| rest.split([')', '#']).next());
+    let linked_files = links.filter(|link| !link.is_empty() && !link.contains("://"));
+    for file in linked_files.chain(IN_EACH_PACKAGE) {
         ensure!(
             folder.join(file).is_file(),
             "{} lacks {file}",

@@ -9,7 +9,7 @@ use tempfile::TempDir;
 use crate::built::Built;
 use crate::command::{Run, rustc};
 
-const DEPENDENCIES: [&str; 3] = ["tch", "tch_checkpoint", "tch_checkpoint_examples"];
+const DEPENDENCIES: [&str; 4] = ["anyhow", "tch", "tch_checkpoint", "tch_checkpoint_examples"];
 
 /// A crate in a temporary folder, in the edition of tch itself.
 ///

@@ -1,9 +1,12 @@
 //! Policy flags that parse, but are not what anyone means. Training would show that much later.
 
+use std::collections::BTreeSet;
+
 use anyhow::{Result, bail, ensure};
 use tch_checkpoint_policy::{Keep, Policy, PolicyOption, closest};
 
-/// ATen's operators that reach a tape, and the rest. A test holds both against libtorch.
+/// ATen's operators that can reach a tape, and those that never do in training.
+/// A test holds both against libtorch.
 const RECORDED: &str = include_str!("recorded.txt");
 const UNRECORDED: &str = include_str!("unrecorded.txt");
 
@@ -47,7 +50,8 @@ fn check_size(option: PolicyOption, text: &str) -> Result<()> {
 
 fn check_operator(written: &str) -> Result<Option<String>> {
     let name = written.strip_suffix(".default").unwrap_or(written);
-    let recorded = || RECORDED.split_whitespace();
+    let unrecorded = BTreeSet::from_iter(UNRECORDED.split_whitespace());
+    let recorded = || (RECORDED.split_whitespace()).filter(|name| !unrecorded.contains(name));
     // With its namespace, a name is taken on trust.
     if name.contains([':', '.']) || recorded().any(|known| known == name) {
         return Ok(None);
@@ -57,7 +61,7 @@ fn check_operator(written: &str) -> Result<Option<String>> {
     if Keep::PRESET_NAMES.contains(&name) {
         bail!("--keep takes `{name}` alone, and not in a list; name operators such as `mm,addmm`");
     }
-    if UNRECORDED.split_whitespace().any(|known| known == name) {
+    if unrecorded.contains(name) {
         let inner = format!("_{name}");
         let advice = match name {
             "linear" => "name `mm`, `addmm` and `bmm` instead".to_owned(),

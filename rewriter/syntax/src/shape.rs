@@ -249,6 +249,7 @@ impl<'a> Shaper<'a> {
     fn options(&self, site: &Site<'a>, evident_name: &str, inherits: bool) -> Vec<String> {
         let policy = Options {
             policy: site.options.policy.clone(),
+            spellings: site.options.spellings.clone(),
             ..Options::default()
         };
         let is_evident = site.label.is_empty() || site.label == evident_name;

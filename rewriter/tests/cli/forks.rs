@@ -52,8 +52,8 @@ fn a_fork_is_patched_in_however_it_is_named() {
         project.run("--runtime stand-in").exits(0).has_no_warning();
         let lock = project.read("Cargo.lock");
         for name in ["tch", "torch-sys"] {
-            let entries = lock.matches(&format!("name = \"{name}\"\n"));
-            assert_eq!(entries.count(), 1, "{tables}{lock}");
+            let entries = lock.matches(&format!("name = \"{name}\"\n")).count();
+            assert_eq!(entries, 1, "{tables}{lock}");
         }
         project.run("--check").exits(0);
         project.edit("--undo");

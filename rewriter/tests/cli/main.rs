@@ -1,5 +1,6 @@
 //! The command as its users run it.
 
+mod candidates;
 mod checking;
 mod forks;
 mod layout;

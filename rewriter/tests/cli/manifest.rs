@@ -116,7 +116,8 @@ fn one_that_is_there_is_used_and_stays() {
 fn a_renamed_one_is_used() {
     let project = Project::with(MODEL);
     let manifest = format!(
-        "{MANIFEST}{ON_TCH}saver = {{ package = 'tch-checkpoint', path = 'stand-in', optional = true }}\n"
+        "{MANIFEST}{ON_TCH}saver = {{ package = 'tch-checkpoint', path = 'stand-in', optional = true }}\n\
+         [patch.crates-io]\ntch = {{ path = 'tch' }}\n"
     );
     project.write("Cargo.toml", &manifest);
     project.write(".gitignore", "target\nCargo.lock\n");

@@ -16,7 +16,12 @@ fn diff_shows_the_change_and_writes_nothing() {
 #[test]
 fn list_gives_sites_and_reasons() {
     let project = Project::with(MODEL);
-    insta::assert_snapshot!(project.run("--list").exits(0).stdout);
+    insta::assert_snapshot!(project.run("--list -v").exits(0).stdout);
+    let short = project.run("--list").exits(0).stdout;
+    assert_eq!(
+        short,
+        "src/lib.rs:19:9: site Model::forward.layers (loop)\n"
+    );
     let messages = project
         .run("--list --message-format json")
         .exits(0)
@@ -139,7 +144,8 @@ fn bad_flags_say_what_to_write() {
         ("--keep linear", "no kernel of its own"),
         ("--keep matmul,bmm", "alone"),
         ("--budget 2", "did you mean 2GiB or 2%?"),
-        ("--peak 6.5", "did you mean 6.5GiB?"),
+        ("--peak 6", "did you mean 6GiB?"),
+        ("--peak 6.5", "a size such as"),
         ("--first 2 --every 3", "raise --first to 3"),
         ("missing.rs", "cannot read missing.rs"),
         ("--runtime nowhere", "there is no tch-checkpoint in"),

@@ -20,6 +20,8 @@ edition = \"2021\"
 
 pub(crate) const ON_TCH: &str = "\n[dependencies]\ntch = { path = \"tch\" }\n";
 
+const ON_BRIDGE: &str = "[dependencies]\ntch-checkpoint-bridge = { path = 'bridge' }\n";
+
 pub(crate) const MODEL: &str = "\
 pub struct Tensor;
 
@@ -80,7 +82,8 @@ impl Project {
         project.write("Cargo.toml", &format!("{MANIFEST}{ON_TCH}"));
         project.write(LIB, library);
         project.add_package("tch", "tch 0.27.0", "", "");
-        project.add_package("stand-in", "tch-checkpoint 0.1.0", "", RUNTIME);
+        project.add_package("stand-in", "tch-checkpoint 0.1.0", ON_BRIDGE, RUNTIME);
+        project.add_package("stand-in/bridge", "tch-checkpoint-bridge 0.1.0", "", "");
         project.write(".gitignore", "target\n");
         project.git("init -q");
         project.commit();

@@ -9,8 +9,36 @@ fn what_0_1_wrote_is_undone() {
         include_str!("../release_0_1/attributes.rs"),
         include_str!("../release_0_1/reentrant.rs"),
     ];
-    let plain = include_str!("../release_0_1/plain.rs");
-    for text in rewritten {
+    assert_undone(&rewritten, include_str!("../release_0_1/plain.rs"));
+}
+
+#[test]
+fn what_0_2_wrote_is_undone() {
+    let rewritten = [
+        include_str!("../release_0_2/calls.rs"),
+        include_str!("../release_0_2/attributes.rs"),
+    ];
+    assert_undone(&rewritten, include_str!("../release_0_2/plain.rs"));
+}
+
+#[test]
+fn one_more_run_upgrades_a_round_of_which_0_1_wrapped_the_call() {
+    let plain = include_str!("../release_0_2/plain.rs");
+    let old = plain.replace(
+        "layer in &self.layers",
+        "(turn, layer) in tch_checkpoint::layers!(&self.layers)",
+    );
+    let old = old.replace(
+        "= layer.forward(&x)",
+        "= tch_checkpoint::recompute!(turn, layer.forward(&x))",
+    );
+    let rewrite = |text| Project::empty().pipe("-", text).exits(0).stdout;
+    assert!(rewrite(&old).contains("round!(turn, layer)"));
+    assert_eq!(rewrite(&old), rewrite(plain));
+}
+
+fn assert_undone(rewritten: &[&str], plain: &str) {
+    for &text in rewritten {
         assert_ne!(text, plain);
         let project = Project::with(text);
         // They were formatted in this edition's style.

@@ -159,3 +159,13 @@ fn sites_that_the_flags_do_not_reach_are_counted() {
     let run = project.edit("--every 2");
     run.says("2 sites in 1 file (1 by your own attribute");
 }
+
+#[test]
+fn a_tensor_of_the_crates_own_is_not_that_of_tch() {
+    let project = Project::with(MODEL);
+    project.write("Cargo.toml", MANIFEST);
+    let listing = project.run("--list -v").exits(2);
+    assert!(listing.stdout.contains("not written for tch"));
+    project.write("src/tensor.rs", "pub use back_end::tch;\n");
+    project.run("--list").exits(0);
+}

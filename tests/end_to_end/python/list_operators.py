@@ -1,4 +1,7 @@
-"""Prints, as JSON, the tags of each ATen operator that can reach a tape, and the others' names."""
+"""Prints, as JSON, the tags of each ATen operator that can reach a tape.
+
+After them come the names of the operators that training never brings there.
+"""
 
 import json
 from collections import defaultdict
@@ -21,6 +24,7 @@ def reaches_a_tape(full_name: str, operator: torch._ops.OpOverload) -> bool:
 def main() -> None:
     tags: dict[str, set[str]] = defaultdict(set)
     names: set[str] = set()
+    in_training: set[str] = set()
     for full_name in torch._C._dispatch_get_all_op_names():
         namespace, _, rest = full_name.partition("::")
         name, _, overload = rest.partition(".")
@@ -29,8 +33,11 @@ def main() -> None:
             names.add(name)
             if reaches_a_tape(full_name, operator):
                 tags[name].update(tag.name for tag in operator.tags)
+                # Autograd refuses `out=`.
+                if not any(argument.is_out for argument in operator._schema.arguments):
+                    in_training.add(name)
     recorded = {name: sorted(tags[name]) for name in sorted(tags)}
-    print(json.dumps([recorded, sorted(names - set(tags))]))
+    print(json.dumps([recorded, sorted(names - in_training)]))
 
 
 if __name__ == "__main__":

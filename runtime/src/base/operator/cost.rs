@@ -48,7 +48,7 @@ impl Arithmetic {
             _ if name == "bmm" || tables::MATMULS.contains(&name) => Self::Product(0),
             _ if name.contains("convolution") => Self::Convolution,
             _ if name.contains("attention") => Self::Attention,
-            "mkldnn_rnn_layer" => Self::Recurrence,
+            "mkldnn_rnn_layer" | "_cudnn_rnn" => Self::Recurrence,
             _ if draws => Self::Elementwise(500),
             _ if tables::TRANSCENDENTAL.contains(&name) => Self::Elementwise(60),
             _ => Self::Elementwise(0),
@@ -68,7 +68,12 @@ impl Arithmetic {
         });
         // These kernels take workspaces, or copies of their operands in another layout.
         match self {
-            Self::Convolution | Self::Attention | Self::Recurrence => results.saturating_add(read),
+            Self::Convolution | Self::Attention => results.saturating_add(read),
+            // Each layer has four weights among the operands, and keeps its gates for every step.
+            Self::Recurrence => {
+                let input = operands.first().map_or(0, |input| input.bytes());
+                (results.saturating_add(read)).saturating_add(input * 2 * operands.len())
+            }
             Self::Product(_) => results.saturating_add(PRODUCT_WORKSPACE_BYTES),
             Self::Elementwise(_) => results,
         }

@@ -10,6 +10,7 @@ use tch_checkpoint::{
 
 use super::model::{
     Collectives, LAYERS, Model, ODD, assert_within_a_tenth, bytes_of, distributed, numbers, plain,
+    reported,
 };
 use super::processes::on_processes;
 use crate::support::{FLOAT, backward_error, bits, fresh_site, region, total, work};
@@ -68,10 +69,9 @@ fn each_rank_holds_its_share(group: &ProcessGroup) {
     let step = |model: &Model<'_>| {
         tch::manual_seed(group.rank() as i64);
         let meter = Meter::start(Device::Cpu);
-        let loss = model.loss();
-        let held = meter.held();
-        loss.backward();
-        let peak = meter.peak();
+        model.loss().backward();
+        // Not the meter's held bytes: Gloo's thread may still own the last collective's tensor.
+        let (held, peak) = (reported(), meter.peak());
         (model.gradients(), held, peak)
     };
     let [whole, split] = [Policy::new(), distributed()].map(|policy| model(group, 1, policy));
