@@ -2,6 +2,7 @@
 #include "device.h"
 #include <c10/core/CPUAllocator.h>
 #if TORCH_VERSION_MINOR >= 9
+#include <c10/core/AllocatorConfig.h>
 #include <c10/core/CachingDeviceAllocator.h>
 #endif
 
@@ -75,7 +76,21 @@ size_t device_free_bytes(Device device) {
   const auto cached = static_cast<size_t>(std::max<int64_t>(reserved - in_use, 0));
   return allocator->getMemoryInfo(device.index).first + cached;
 }
+
+rust::String allocator_settings() {
+  using c10::CachingAllocator::AcceleratorAllocatorConfig;
+  const auto settings = AcceleratorAllocatorConfig::last_allocator_settings();
+  return rust::String::lossy(settings.data(), settings.size());
+}
+
+void set_allocator_settings(rust::Str settings) {
+  c10::CachingAllocator::setAllocatorSettings({settings.data(), settings.size()});
+}
 #else
+rust::String allocator_settings() {
+  throw std::runtime_error("the allocator's settings need libtorch 2.10 or later");
+}
+void set_allocator_settings(rust::Str) { allocator_settings(); }
 size_t device_free_bytes(Device) {
   throw std::runtime_error("a device's free memory needs libtorch 2.10 or later");
 }

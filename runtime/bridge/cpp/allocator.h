@@ -1,5 +1,6 @@
 // What the allocators hand out.
 #pragma once
+#include "rust/cxx.h"
 #include <cstddef>
 
 namespace tch_checkpoint {
@@ -11,5 +12,7 @@ void count_cpu_allocations();
 Usage device_usage(Device device);
 size_t device_free_bytes(Device device);
 void reset_device_peak(Device device);
+rust::String allocator_settings();
+void set_allocator_settings(rust::Str settings);
 
 } // namespace tch_checkpoint

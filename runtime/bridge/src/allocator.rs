@@ -99,6 +99,16 @@ pub fn pooled_cpu_bytes() -> usize {
         .map_or(0, Mappings::free_bytes)
 }
 
+/// The accelerators' caching allocator's settings, as `PYTORCH_ALLOC_CONF` has them.
+pub fn allocator_settings() -> Result<String> {
+    Ok(ffi::allocator_settings()?)
+}
+
+/// Replaces all of the [`allocator_settings`].
+pub fn set_allocator_settings(settings: &str) -> Result<()> {
+    Ok(ffi::set_allocator_settings(settings)?)
+}
+
 impl Device {
     /// The bytes in use. On the CPU, only those allocated since counting began.
     pub fn usage(self) -> Result<Usage> {

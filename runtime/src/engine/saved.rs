@@ -16,6 +16,7 @@ use super::context::with_context;
 use super::forward::{Forward, State};
 use crate::base::fault::{Fault, Result};
 use crate::graph::{SavedId, SpanId};
+use crate::store::bound::get_within_bounds;
 use crate::store::buffer::Saver;
 use crate::store::ranks::Gather;
 
@@ -108,7 +109,7 @@ impl SavedValue {
         let replayed = replayer.unpack(tape, self.id, self.layout.device(), is_replayed)?;
         let tensor = match (&moved, held, replayed) {
             (Some(moved), ..) => return Ok(RawTensor::of(moved).without_history()?),
-            (None, Some(held), _) => held.get()?.view(&self.layout)?,
+            (None, Some(held), _) => get_within_bounds(&held)?.view(&self.layout)?,
             (None, None, replayed) => {
                 let storage = replayed.expect("a saved tensor is held or has a value");
                 let tensor = storage.view(&self.layout)?;

@@ -1,14 +1,18 @@
 //! A bound on a step's peak, which holds by evicting before each allocation.
 
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
-use std::sync::{Arc, Weak};
+use std::sync::{Arc, Once, Weak};
 
 use parking_lot::Mutex;
 use smallvec::SmallVec;
-use tch_checkpoint_bridge::{Device, Storage, unobserved};
+use tch_checkpoint_bridge::{
+    Device, Storage, allocator_settings, set_allocator_settings, unobserved,
+};
 
 use super::cache::Cache;
 use super::gauge::Gauge;
+use super::stored::Stored;
+use crate::base::fault::Result;
 
 /// An accelerator's allocations are foreseen, and this share of the bound is left for the misses.
 const UNFORESEEN_SHARE: usize = 64;
@@ -16,11 +20,18 @@ const UNFORESEEN_SHARE: usize = 64;
 /// A smaller result fits into the margin, or into any hole.
 const SMALLEST_TRIAL: usize = 1 << 20;
 
+/// With results of this size, the holes that smaller ones leave in their blocks add up to gigabytes.
+const HUGE_BYTES: usize = 1 << 30;
+const WHOLE_BLOCKS: &str = "max_split_size_mb:512";
+
 /// How many bounds are in force on the CPU, and how many elsewhere.
 static IN_FORCE: [AtomicUsize; 2] = [AtomicUsize::new(0), AtomicUsize::new(0)];
 static BOUNDS: Mutex<Vec<Weak<Bound>>> = Mutex::new(Vec::new());
 /// Oldest first. Any step may evict from any of them.
 static CACHES: Mutex<Vec<(Device, Weak<Mutex<Cache>>)>> = Mutex::new(Vec::new());
+
+/// What backward has fetched ahead to a bounded accelerator, the least urgent last.
+static PREFETCHED: Mutex<Vec<Weak<Stored>>> = Mutex::new(Vec::new());
 
 pub(crate) struct Bound {
     pub(crate) device: Device,
@@ -153,6 +164,9 @@ pub(crate) fn make_room(device: Device, bytes: usize) {
 /// The same, and then evicts until the allocator has a block of `result_bytes`, which the holes
 /// that eviction left may be too small for.
 pub(crate) fn make_room_on_accelerator(device: Device, bytes: usize, result_bytes: usize) {
+    if result_bytes >= HUGE_BYTES {
+        keep_large_blocks_whole();
+    }
     make_room(device, bytes);
     let in_use = || device.usage().unwrap_or_default().current;
     while result_bytes >= SMALLEST_TRIAL
@@ -167,8 +181,43 @@ pub(crate) fn make_room_on_accelerator(device: Device, bytes: usize, result_byte
     }
 }
 
+/// Stops the caching allocator from splitting its large blocks, unless the user has configured it.
+fn keep_large_blocks_whole() {
+    static ONCE: Once = Once::new();
+    ONCE.call_once(|| {
+        if allocator_settings().is_ok_and(|settings| settings.is_empty()) {
+            // Without it, the step may still fit.
+            set_allocator_settings(WHOLE_BLOCKS).ok();
+        }
+    });
+}
+
+/// Lets a bound take back the device's copy of an offloaded storage, as the last thing to evict.
+pub(super) fn note_prefetched(stored: &Arc<Stored>) {
+    if binds_an_accelerator() && !stored.device.is_cpu() {
+        let (all, stored) = (&mut *PREFETCHED.lock(), Arc::downgrade(stored));
+        all.retain(|other| other.strong_count() > 0 && !other.ptr_eq(&stored));
+        all.push(stored);
+    }
+}
+
+/// [`Stored::get`], after making room if the bytes have yet to be fetched.
+pub(crate) fn get_within_bounds(stored: &Stored) -> Result<Storage> {
+    if binds_an_accelerator() && !stored.device.is_cpu() && stored.is_absent() {
+        make_room(stored.device, stored.bytes);
+    }
+    stored.get()
+}
+
 fn evict(device: Device) -> bool {
-    evict_spare(device) || caches(device).iter().any(|cache| cache.lock().evict())
+    evict_spare(device)
+        || caches(device).iter().any(|cache| cache.lock().evict())
+        || evict_prefetched(device)
+}
+
+fn evict_prefetched(device: Device) -> bool {
+    let all = Vec::from_iter(PREFETCHED.lock().iter().filter_map(Weak::upgrade));
+    (all.iter().rev()).any(|stored| stored.device == device && stored.drop_fetched())
 }
 
 fn evict_spare(device: Device) -> bool {

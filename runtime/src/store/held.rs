@@ -7,6 +7,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use tch_checkpoint_bridge::Storage;
 
+use super::bound::get_within_bounds;
 use super::ledger::{Account, Charge, Column};
 use super::patch::Patch;
 use super::stored::Stored;
@@ -75,7 +76,7 @@ impl Held {
         let mut state = self.clone();
         let newer = loop {
             let next = match &*state.bytes.lock() {
-                Bytes::Whole(stored) => break stored.get()?,
+                Bytes::Whole(stored) => break get_within_bounds(stored)?,
                 Bytes::Patched(_, next) => next.clone(),
                 Bytes::Lost => return Ok(None),
             };

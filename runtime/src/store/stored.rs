@@ -78,6 +78,11 @@ impl Stored {
         matches!(*self.state.lock(), State::Away(_))
     }
 
+    /// Whether it is away, with no copy on its device.
+    pub(super) fn is_absent(&self) -> bool {
+        matches!(&*self.state.lock(), State::Away(away) if away.resident.is_none())
+    }
+
     /// The bytes on their device, ready for this thread's stream.
     pub(crate) fn get(&self) -> Result<Storage> {
         match &*self.state.lock() {
@@ -119,6 +124,18 @@ impl Stored {
             away.resident = None;
             away.replica.iter().for_each(|replica| replica.catch_up());
         }
+    }
+
+    /// Frees the device's copy of a storage that is away, and says whether there was an unused one.
+    pub(super) fn drop_fetched(&self) -> bool {
+        // This thread may be allocating under the lock.
+        let mut state = self.state.try_lock();
+        let Some(State::Away(away)) = state.as_deref_mut() else {
+            return false;
+        };
+        let is_unused =
+            |(job, _): &mut (Job<Transfer>, _)| job.wait().is_ok_and(|it| it.is_unique());
+        away.resident.take_if(is_unused).is_some()
     }
 
     /// `before` runs if there is anything to fetch.

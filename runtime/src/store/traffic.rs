@@ -9,7 +9,7 @@ use std::sync::{Arc, Weak};
 use rustc_hash::FxHashMap;
 use tch_checkpoint_policy::Offload;
 
-use super::bound::make_room;
+use super::bound::{make_room, note_prefetched};
 use super::ledger::{Account, Column};
 use super::place::Route;
 use super::stored::Stored;
@@ -175,6 +175,7 @@ impl Traffic {
         self.departures.bytes_in_flight = 0;
         for stored in wanted.iter().filter_map(Weak::upgrade) {
             stored.prefetch(|| make_room(stored.device, stored.bytes));
+            note_prefetched(&stored);
         }
     }
 }

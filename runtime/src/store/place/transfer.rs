@@ -63,6 +63,10 @@ impl Transfer {
         Ok(self.storage.clone())
     }
 
+    pub(crate) fn is_unique(&self) -> bool {
+        self.storage.is_unique()
+    }
+
     /// The point at which the copy is done.
     pub(super) fn end(&self) -> Option<Arc<Event>> {
         self.copy.as_ref().map(|copy| copy.done.clone())

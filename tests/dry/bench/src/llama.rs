@@ -33,6 +33,8 @@ pub enum Tiles {
     SummedHead,
     /// That, and each block's second half.
     SummedHeadAndMlp,
+    /// Those, and the norm before attention, whose backward in fp32 is otherwise the peak.
+    SummedHeadMlpAndNorm,
 }
 
 /// The model with its one batch. Its parts are public, so that a test can wrap them its own way.
@@ -69,7 +71,9 @@ impl Llama {
     /// The same, with tiles.
     pub fn tiled_loss(&self, tiles: Tiles) -> Tensor {
         let hidden = match tiles {
-            Tiles::SummedHeadAndMlp => self.tiled_layers(self.embed()),
+            Tiles::SummedHeadAndMlp | Tiles::SummedHeadMlpAndNorm => {
+                self.tiled_layers(self.embed(), tiles)
+            }
             Tiles::Head | Tiles::SummedHead => self.layers(self.embed()),
         };
         if tiles == Tiles::Head {
@@ -107,9 +111,9 @@ impl Llama {
     }
 
     #[checkpoint]
-    fn tiled_layers(&self, mut hidden: Tensor) -> Tensor {
+    fn tiled_layers(&self, mut hidden: Tensor, tiles: Tiles) -> Tensor {
         for block in &self.blocks {
-            hidden = block.tiled_forward(&hidden);
+            hidden = block.tiled_forward(&hidden, tiles);
         }
         hidden
     }
@@ -156,13 +160,22 @@ impl Block {
         self.feed_forward(&self.attend(hidden))
     }
 
-    fn tiled_forward(&self, hidden: &Tensor) -> Tensor {
-        tiled(1, [&self.attend(hidden)], |[rows]| self.feed_forward(&rows))
+    fn tiled_forward(&self, hidden: &Tensor, tiles: Tiles) -> Tensor {
+        let norm = |rows: &Tensor| rms_norm(rows, &self.norms[0]);
+        let normed = match tiles {
+            Tiles::SummedHeadMlpAndNorm => tiled(1, [hidden], |[rows]| norm(&rows)),
+            _ => norm(hidden),
+        };
+        let hidden = self.attend_to(hidden, normed);
+        tiled(1, [&hidden], |[rows]| self.feed_forward(&rows))
     }
 
     /// The first half, with its residual connection.
     pub fn attend(&self, hidden: &Tensor) -> Tensor {
-        let normed = rms_norm(hidden, &self.norms[0]);
+        self.attend_to(hidden, rms_norm(hidden, &self.norms[0]))
+    }
+
+    fn attend_to(&self, hidden: &Tensor, normed: Tensor) -> Tensor {
         let heads = |linear: &Linear| {
             let states = linear.forward(&normed);
             split_heads(&states, states.size()[2] / HEAD_WIDTH)

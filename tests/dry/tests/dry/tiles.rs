@@ -12,14 +12,14 @@ fn a_tiled_head_takes_no_more_products_and_a_fraction_of_the_peak() {
     on_dry_cuda(|| {
         let llama = llama(8192);
         let whole = Figures::of_training(GPU, || llama.loss());
-        // The first is the peak of PyTorch's chunked loss.
-        for (tiles, most) in [(Tiles::Head, 4.03), (Tiles::SummedHead, 5.5)] {
+        // The first is the peak of PyTorch's chunked loss, 4.03 GiB.
+        for (tiles, most) in [
+            (Tiles::Head, 4_329_637_888),
+            (Tiles::SummedHead, 11 * GIB / 2),
+        ] {
             let tiled = Figures::of_training(GPU, || llama.tiled_loss(tiles));
-            let (peak, products) = (
-                tiled.peak as f64 / GIB as f64,
-                tiled.log.operations.products,
-            );
-            println!("{tiles:?}: {peak:.2} GiB, {products} operations");
+            let (peak, products) = (tiled.peak, tiled.log.operations.products);
+            println!("{tiles:?}: {peak} bytes, {products} operations");
             assert!(peak <= most);
             assert_eq!(products, whole.log.operations.products);
             assert_eq!(tiled.log.waits, whole.log.waits);
@@ -43,6 +43,7 @@ fn four_hundred_thousand_tokens_fit_one_card() {
                 log.modelled_seconds,
                 last_step()
             );
+            assert_eq!(last_step().warnings, [""; 0]);
             assert!(log.pinned <= 130 * GIB && waiting < 0.02);
         }
     });
