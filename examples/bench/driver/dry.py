@@ -89,6 +89,7 @@ def our_variants(case: Case, arguments: argparse.Namespace) -> dict[str, Measure
             "head and MLP tiled, peak = auto, offload = host": partial(
                 measure, longest, "summed_head_and_mlp"
             ),
+            "the same, and the first norm": partial(measure, longest, "summed_head_mlp_and_norm"),
         }
     return measures
 

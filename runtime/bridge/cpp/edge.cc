@@ -1,4 +1,5 @@
 #include "edge.h"
+#include "engine.h"
 #include <ATen/ops/empty.h>
 
 namespace tch_checkpoint {
@@ -72,6 +73,8 @@ std::unique_ptr<TensorList> gradients_of(const RawTensor &output, const RawTenso
                                          const TensorList &inputs, bool creates_graph) {
   // Backward would inherit it from this thread.
   const c10::impl::ExcludeDispatchKeyGuard no_autocast(c10::autocast_dispatch_keyset);
+  // A device's own thread would let go of the gradients some time after this returns.
+  const ThreadsOff on_this_thread;
   return std::make_unique<TensorList>(
       TensorList{autograd::grad({output}, inputs.tensors, {gradient}, true, creates_graph, true)});
 }

@@ -20,14 +20,6 @@ struct SavedTensorHooks final : autograd::SavedVariableHooks {
 
 thread_local int64_t finished_backward_id = -1;
 
-// While it lives, backward runs every device's nodes on the thread that called it.
-struct ThreadsOff {
-  ThreadsOff() { state().set_multithreading_enabled(false); }
-  ~ThreadsOff() { state().set_multithreading_enabled(before); }
-  static c10::AutogradState &state() { return c10::AutogradState::get_tls_state(); }
-  bool before = state().get_multithreading_enabled();
-};
-
 struct ObservedEngine final : autograd::Engine {
   std::unique_ptr<autograd::SavedVariableHooks> get_default_saved_variable_hooks() override {
     return is_packing() ? std::make_unique<SavedTensorHooks>() : nullptr;

@@ -98,6 +98,10 @@ pub(crate) fn crossing(spans: &Spans, maker: SpanId, reader: SpanId, policy: &Po
     let scope = match spans.around(maker, reader) {
         _ if policy.keep == Some(Keep::All) => None,
         Some(outer) if outer == maker => Some(outer),
+        // A `peak` keeps it while there is room. Held, tiles' results would be offloaded too.
+        Some(outer) if outer == reader && policy.peak.is_some() && !policy.distributes() => {
+            Some(outer)
+        }
         Some(outer) => (spans.ancestry(outer)).find(|span| spans[*span].kind == Kind::Group),
         None => None,
     };
@@ -132,6 +136,16 @@ mod tests {
             assert_eq!(crossing(Policy::new()), expected);
             assert_eq!(crossing(Policy::new().keep(Keep::All)), Crossing::Hold);
         }
+    }
+
+    #[test]
+    fn a_peak_may_replay_an_inner_regions_result() {
+        let mut graph = Graph::default();
+        let outer = graph.begin_span(None, Kind::Region);
+        let tile = graph.begin_span(Some(outer), Kind::Region);
+        let policy = Policy::new().peak(tch_checkpoint_policy::Peak::Auto);
+        let crossing = crossing(&graph.spans, tile, outer, &policy);
+        assert_eq!(crossing, Crossing::Replay(outer));
     }
 
     #[test]

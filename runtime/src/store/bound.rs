@@ -201,10 +201,10 @@ pub(super) fn note_prefetched(stored: &Arc<Stored>) {
     }
 }
 
-/// [`Stored::get`], after making room if the bytes have yet to be fetched.
+/// [`Stored::get`], for a storage that a bound may have taken back.
 pub(crate) fn get_within_bounds(stored: &Stored) -> Result<Storage> {
-    if binds_an_accelerator() && !stored.device.is_cpu() && stored.is_absent() {
-        make_room(stored.device, stored.bytes);
+    if binds_an_accelerator() {
+        stored.refetch(|| make_room(stored.device, stored.bytes));
     }
     stored.get()
 }

@@ -9,6 +9,9 @@ use super::ledger::{Account, Charge, Column};
 use super::place::{Job, Replica, Route, Transfer};
 use crate::base::fault::Result;
 
+/// Any more, and each of a hundred tiles might fetch their common input anew.
+const MOST_EVICTIONS: u8 = 2;
+
 /// The runtime's one handle to a storage, shared by all that hold or keep it.
 pub(crate) struct Stored {
     pub(crate) device: Device,
@@ -28,6 +31,8 @@ struct Away {
     /// The bytes on their device: not yet let go of, or fetched again.
     resident: Option<(Job<Transfer>, Charge)>,
     charge: Charge,
+    /// How often a bound has dropped `resident` since backward came to it.
+    evictions: u8,
 }
 
 impl Stored {
@@ -78,11 +83,6 @@ impl Stored {
         matches!(*self.state.lock(), State::Away(_))
     }
 
-    /// Whether it is away, with no copy on its device.
-    pub(super) fn is_absent(&self) -> bool {
-        matches!(&*self.state.lock(), State::Away(away) if away.resident.is_none())
-    }
-
     /// The bytes on their device, ready for this thread's stream.
     pub(crate) fn get(&self) -> Result<Storage> {
         match &*self.state.lock() {
@@ -114,6 +114,7 @@ impl Stored {
             replica,
             resident: transfer.map(resident),
             charge: account.charge(Column::Offloaded, self.bytes),
+            evictions: 0,
         }));
         true
     }
@@ -121,7 +122,7 @@ impl Stored {
     /// Frees the device's bytes, and holds back the computation until no copy needs them.
     pub(super) fn vacate(&self) {
         if let State::Away(away) = &mut *self.state.lock() {
-            away.resident = None;
+            (away.resident, away.evictions) = (None, 0);
             away.replica.iter().for_each(|replica| replica.catch_up());
         }
     }
@@ -135,13 +136,26 @@ impl Stored {
         };
         let is_unused =
             |(job, _): &mut (Job<Transfer>, _)| job.wait().is_ok_and(|it| it.is_unique());
-        away.resident.take_if(is_unused).is_some()
+        let is_dropped =
+            away.evictions < MOST_EVICTIONS && away.resident.take_if(is_unused).is_some();
+        away.evictions += u8::from(is_dropped);
+        is_dropped
     }
 
-    /// `before` runs if there is anything to fetch.
+    /// Fetches it ahead of its use, unless a bound has dropped it. `before` runs if it does.
     pub(super) fn prefetch(&self, before: impl FnOnce()) {
+        self.make_resident(false, before);
+    }
+
+    /// Fetches it if a bound has dropped it. `before` runs if it does.
+    pub(super) fn refetch(&self, before: impl FnOnce()) {
+        self.make_resident(true, before);
+    }
+
+    fn make_resident(&self, is_evicted: bool, before: impl FnOnce()) {
         if let State::Away(away) = &mut *self.state.lock()
             && away.resident.is_none()
+            && (away.evictions > 0) == is_evicted
         {
             before();
             let charge = away.charge.account.charge(Column::Held, self.bytes);

@@ -7,11 +7,12 @@ import sys
 from pathlib import Path
 
 import torch
-from transformers import AutoModelForCausalLM, AutoTokenizer
+from transformers import AutoModelForCausalLM, PreTrainedTokenizerFast
 
 
 def loss(model: str, text: Path, length: int) -> float:
-    tokenizer = AutoTokenizer.from_pretrained(model)
+    # `AutoTokenizer` would leave out the step of tokenizer.json that splits off digits.
+    tokenizer = PreTrainedTokenizerFast.from_pretrained(model)
     tokens = tokenizer(text.read_text(encoding="utf-8"), add_special_tokens=False)
     ids = torch.tensor([tokens["input_ids"][: length + 1]])
     decoder = AutoModelForCausalLM.from_pretrained(model, dtype=torch.float32)

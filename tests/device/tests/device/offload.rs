@@ -1,7 +1,7 @@
 //! Offload and swap on a device, where a missing wait corrupts the data.
 
 use tch::Tensor;
-use tch_checkpoint::{Keep, Offload, Policy, checkpoint_with};
+use tch_checkpoint::{Keep, Offload, Peak, Policy, checkpoint_with};
 use tch_checkpoint_simulated_device::{Wait, ignore};
 
 use crate::support::*;
@@ -25,6 +25,17 @@ fn boundaries_leave_the_device() {
         assert_eq!(full.held - run.held, (DEPTH - 1) * BOUNDARY);
         // Backward has two inputs at a time, and by its end the gradients, which are as large as one.
         assert!(run.peak <= full.peak - (DEPTH - 3) * BOUNDARY);
+    }
+}
+
+#[test]
+fn a_tight_peak_takes_back_what_was_fetched_ahead() {
+    for place in PLACES {
+        let [_, unbounded] = offloading(place).assert_same();
+        let bound = unbounded.peak - BOUNDARY / 2;
+        let policy = Policy::new().offload(place).peak(Peak::Bytes(bound as u64));
+        let [_, run] = Model::with(policy).assert_same();
+        assert!(run.peak <= bound);
     }
 }
 

@@ -44,6 +44,7 @@ fn four_hundred_thousand_tokens_fit_one_card() {
                 last_step()
             );
             assert_eq!(last_step().warnings, [""; 0]);
+            assert!(log.to_device <= 3 * log.to_host);
             assert!(log.pinned <= 130 * GIB && waiting < 0.02);
         }
     });
