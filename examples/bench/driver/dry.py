@@ -105,7 +105,7 @@ def pytorch_variants(case: Case) -> dict[str, Measure]:
 
 
 def largest_fitting(case: Case, measure: Measure, figures: Message) -> int:
-    """Brackets the answer around what the peak suggests, and then halves the bracket."""
+    """Brackets the answer around what the peak suggests, and halves the bracket to under 1%."""
 
     def fits(units: int) -> bool:
         return measure(case.shape | {case.grown: units * case.unit}, CARD) is not None
@@ -113,7 +113,7 @@ def largest_fitting(case: Case, measure: Measure, figures: Message) -> int:
     room = (CARD - figures["resident"]) / figures["peak"]
     probe = max(1, int(room * case.shape[case.grown] / case.unit))
     fitting, too_large, stride = 0, None, max(1, probe // 16)
-    while too_large is None or too_large - fitting > 1:
+    while too_large is None or too_large - fitting > max(1, fitting // 128):
         if fits(probe):
             fitting = probe
         else:

@@ -24,22 +24,25 @@ struct CountingAllocator final : c10::Allocator {
     default_copy_data(target, source, bytes);
   }
 
-  c10::DataPtr allocate(size_t bytes) override {
+  c10::DataPtr allocate(size_t bytes) override{
 #else
   c10::DataPtr allocate(size_t bytes) const override {
 #endif
-    auto *address = reinterpret_cast<void *>(take_block(bytes));
-    if (address == nullptr) {
-      address = inner->raw_allocate(bytes);
-      note_allocation(reinterpret_cast<size_t>(address), bytes);
-    }
-    return {address, address, release, c10::kCPU};
+      auto *address = reinterpret_cast<void *>(take_block(bytes));
+  if (address == nullptr) {
+    address = inner->raw_allocate(bytes);
+    note_allocation(reinterpret_cast<size_t>(address), bytes);
   }
+  return {address, address, release, c10::kCPU};
+}
 
-  c10::DeleterFnPtr raw_deleter() const override { return release; }
-};
+c10::DeleterFnPtr
+raw_deleter() const override {
+  return release;
+}
+}; // namespace
 
-} // namespace
+} // namespace tch_checkpoint
 
 void count_cpu_allocations() {
   CountingAllocator::inner = c10::GetCPUAllocator();

@@ -1,7 +1,7 @@
 // An autograd engine that hands saved tensors, and the start and end of backward, to Rust.
 #pragma once
-#include <c10/core/AutogradState.h>
 #include "tensor.h"
+#include <c10/core/AutogradState.h>
 
 namespace tch_checkpoint {
 

@@ -39,9 +39,15 @@ fn main() {
     assert_eq!(plain.outcome.difference(&rewritten.outcome), None);
     assert!(4 * rewritten.cost.held < plain.cost.held);
 
-    let plain = step(|path| Box::new(tch::vision::resnet::resnet50(path, 10)), 224);
+    let plain = step(
+        |path| Box::new(tch::vision::resnet::resnet50(path, 10)),
+        224,
+    );
     let rewritten = step(|path| Box::new(resnet::resnet50(path, 10)), 224);
-    println!("ResNet-50 peaks at {} of {} bytes", rewritten.cost.peak, plain.cost.peak);
+    println!(
+        "ResNet-50 peaks at {} of {} bytes",
+        rewritten.cost.peak, plain.cost.peak
+    );
     assert_eq!(plain.outcome.difference(&rewritten.outcome), None);
     assert!(100 * rewritten.cost.peak <= 45 * plain.cost.peak);
 }
