@@ -2,7 +2,6 @@
 #include "device.h"
 #include <c10/core/CPUAllocator.h>
 #if TORCH_VERSION_MINOR >= 9
-#include <c10/core/AllocatorConfig.h>
 #include <c10/core/CachingDeviceAllocator.h>
 #endif
 
@@ -64,11 +63,16 @@ void reset_device_peak(Device device) {
   at::globalContext().lazyInitDevice(to_torch(device).type());
   c10::getDeviceAllocator(to_torch(device).type())->resetPeakStats(device.index);
 }
+
+void empty_device_cache(Device device) {
+  c10::getDeviceAllocator(to_torch(device).type())->emptyCache();
+}
 #else
 Usage device_usage(Device) {
   throw std::runtime_error("device memory needs libtorch 2.9 or later");
 }
 void reset_device_peak(Device device) { device_usage(device); }
+void empty_device_cache(Device device) { device_usage(device); }
 #endif
 
 #if TORCH_VERSION_MINOR >= 10
@@ -79,21 +83,7 @@ size_t device_free_bytes(Device device) {
   const auto cached = static_cast<size_t>(std::max<int64_t>(reserved - in_use, 0));
   return allocator->getMemoryInfo(device.index).first + cached;
 }
-
-rust::String allocator_settings() {
-  using c10::CachingAllocator::AcceleratorAllocatorConfig;
-  const auto settings = AcceleratorAllocatorConfig::last_allocator_settings();
-  return rust::String::lossy(settings.data(), settings.size());
-}
-
-void set_allocator_settings(rust::Str settings) {
-  c10::CachingAllocator::setAllocatorSettings({settings.data(), settings.size()});
-}
 #else
-rust::String allocator_settings() {
-  throw std::runtime_error("the allocator's settings need libtorch 2.10 or later");
-}
-void set_allocator_settings(rust::Str) { allocator_settings(); }
 size_t device_free_bytes(Device) {
   throw std::runtime_error("a device's free memory needs libtorch 2.10 or later");
 }

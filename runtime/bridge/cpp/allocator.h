@@ -1,6 +1,5 @@
 // What the allocators hand out.
 #pragma once
-#include "rust/cxx.h"
 #include <cstddef>
 
 namespace tch_checkpoint {
@@ -12,7 +11,6 @@ void count_cpu_allocations();
 Usage device_usage(Device device);
 size_t device_free_bytes(Device device);
 void reset_device_peak(Device device);
-rust::String allocator_settings();
-void set_allocator_settings(rust::Str settings);
+void empty_device_cache(Device device);
 
 } // namespace tch_checkpoint

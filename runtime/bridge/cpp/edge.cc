@@ -57,16 +57,25 @@ void cut_next_edge(const Edge &edge, size_t index) { set_next_edge(edge, index, 
 
 RawTensor *gradient_example(const Edge &edge) {
   const auto &known = metadata(edge);
+#if TORCH_VERSION_MINOR >= 1
   if (known.is_nested_tensor() || known.layout() != at::kStrided) {
     return new at::Tensor();
   }
   return new at::Tensor(at::empty({}, known.options()).expand_symint(known.shape_as_dim_vector()));
+#else
+  // This release keeps the shape to itself.
+  if (known.layout() != at::kStrided) {
+    return new at::Tensor();
+  }
+  return new at::Tensor(at::empty({}, known.options()).expand(known.zeros_like().sizes()));
+#endif
 }
 
 void lead_to(const RawTensor &tensor, const Edge &edge) {
   const auto node = new_node<TileGradient, NodePointer>();
   node->add_next_edge(edge);
-  autograd::set_history(tensor, node);
+  at::Tensor handle = tensor;
+  autograd::set_history(handle, node);
 }
 
 std::unique_ptr<TensorList> gradients_of(const RawTensor &output, const RawTensor &gradient,

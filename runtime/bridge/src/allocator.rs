@@ -99,16 +99,6 @@ pub fn pooled_cpu_bytes() -> usize {
         .map_or(0, Mappings::free_bytes)
 }
 
-/// The accelerators' caching allocator's settings, as `PYTORCH_ALLOC_CONF` has them.
-pub fn allocator_settings() -> Result<String> {
-    Ok(ffi::allocator_settings()?)
-}
-
-/// Replaces all of the [`allocator_settings`].
-pub fn set_allocator_settings(settings: &str) -> Result<()> {
-    Ok(ffi::set_allocator_settings(settings)?)
-}
-
 impl Device {
     /// The bytes in use. On the CPU, only those allocated since counting began.
     pub fn usage(self) -> Result<Usage> {
@@ -121,6 +111,11 @@ impl Device {
     /// The bytes that an accelerator could still hand out.
     pub fn free_bytes(self) -> Result<usize> {
         Ok(ffi::device_free_bytes(self)?)
+    }
+
+    /// Has an accelerator's allocator give its free blocks back to the device. The host waits.
+    pub fn empty_cache(self) -> Result<()> {
+        Ok(ffi::empty_device_cache(self)?)
     }
 
     /// Lowers the peak to the bytes in use now.

@@ -165,8 +165,7 @@ mod shared {
         fn count_cpu_allocations();
         fn device_usage(device: Device) -> Result<Usage>;
         fn device_free_bytes(device: Device) -> Result<usize>;
-        fn allocator_settings() -> Result<String>;
-        fn set_allocator_settings(settings: &str) -> Result<()>;
+        fn empty_device_cache(device: Device) -> Result<()>;
         fn reset_device_peak(device: Device) -> Result<()>;
     }
 

@@ -17,10 +17,7 @@ mod rerun;
 mod storage;
 mod tensor;
 
-pub use allocator::{
-    allocator_settings, manage_cpu_allocations, pooled_cpu_bytes, set_allocator_settings,
-    take_recent_cpu_peak,
-};
+pub use allocator::{manage_cpu_allocations, pooled_cpu_bytes, take_recent_cpu_peak};
 pub use call::{Call, Captured, Generator, Replay};
 pub use device::{Event, RandomState, benchmarks_convolutions, load_library_beside_libtorch};
 pub use edge::{Edge, NodeMark, gradients_of, keeps_graph, without_cached_casts};

@@ -1,16 +1,15 @@
 //! A bound on a step's peak, which holds by evicting before each allocation.
 
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
-use std::sync::{Arc, Once, Weak};
+use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
 use smallvec::SmallVec;
-use tch_checkpoint_bridge::{
-    Device, Storage, allocator_settings, set_allocator_settings, unobserved,
-};
+use tch_checkpoint_bridge::{Device, Storage, unobserved};
 
 use super::cache::Cache;
 use super::gauge::Gauge;
+use super::holes::Holes;
 use super::stored::Stored;
 use crate::base::fault::Result;
 
@@ -19,10 +18,6 @@ const UNFORESEEN_SHARE: usize = 64;
 
 /// A smaller result fits into the margin, or into any hole.
 const SMALLEST_TRIAL: usize = 1 << 20;
-
-/// With results of this size, the holes that smaller ones leave in their blocks add up to gigabytes.
-const HUGE_BYTES: usize = 1 << 30;
-const WHOLE_BLOCKS: &str = "max_split_size_mb:512";
 
 /// How many bounds are in force on the CPU, and how many elsewhere.
 static IN_FORCE: [AtomicUsize; 2] = [AtomicUsize::new(0), AtomicUsize::new(0)];
@@ -43,6 +38,7 @@ pub(crate) struct Bound {
     /// The most that an accelerator needed beside its caches, since this was last taken.
     foreseen: AtomicUsize,
     gauge: Mutex<Gauge>,
+    holes: Mutex<Holes>,
     is_in_force: AtomicBool,
 }
 
@@ -55,6 +51,7 @@ impl Bound {
             highest: AtomicUsize::new(0),
             foreseen: AtomicUsize::new(0),
             gauge: Mutex::new(gauge),
+            holes: Mutex::default(),
             is_in_force: AtomicBool::new(false),
         });
         bound.set_in_force(true);
@@ -71,6 +68,10 @@ impl Bound {
             (true, false) => count.fetch_sub(1, Relaxed),
             _ => 0,
         };
+    }
+
+    fn binds(&self, device: Device) -> bool {
+        self.device == device && self.is_in_force.load(Relaxed)
     }
 
     pub(crate) fn room(&self) -> usize {
@@ -153,8 +154,9 @@ pub(crate) fn make_room(device: Device, bytes: usize) {
     if IN_FORCE[usize::from(!device.is_cpu())].load(Relaxed) == 0 {
         return;
     }
+    // The lock lets one thread evict at a time.
     for bound in BOUNDS.lock().iter().filter_map(Weak::upgrade) {
-        if bound.device == device && bound.is_in_force.load(Relaxed) {
+        if bound.binds(device) {
             while bound.is_short_of(bytes) && evict(device) {}
             bound.observe(bytes);
         }
@@ -164,11 +166,16 @@ pub(crate) fn make_room(device: Device, bytes: usize) {
 /// The same, and then evicts until the allocator has a block of `result_bytes`, which the holes
 /// that eviction left may be too small for.
 pub(crate) fn make_room_on_accelerator(device: Device, bytes: usize, result_bytes: usize) {
-    if result_bytes >= HUGE_BYTES {
-        keep_large_blocks_whole();
-    }
     make_room(device, bytes);
     let in_use = || device.usage().unwrap_or_default().current;
+    let are_due = |bound: &Arc<Bound>| {
+        bound.binds(device) && bound.holes.lock().are_due(in_use(), result_bytes)
+    };
+    let bounds = SmallVec::<[_; 2]>::from_iter(BOUNDS.lock().iter().filter_map(Weak::upgrade));
+    if bounds.iter().any(are_due) {
+        // With holes, the step may still fit.
+        device.empty_cache().ok();
+    }
     while result_bytes >= SMALLEST_TRIAL
         && unobserved(|| Storage::allocate(device, result_bytes)).is_err()
     {
@@ -179,17 +186,6 @@ pub(crate) fn make_room_on_accelerator(device: Device, bytes: usize, result_byte
         }
         while in_use() > target && evict(device) {}
     }
-}
-
-/// Stops the caching allocator from splitting its large blocks, unless the user has configured it.
-fn keep_large_blocks_whole() {
-    static ONCE: Once = Once::new();
-    ONCE.call_once(|| {
-        if allocator_settings().is_ok_and(|settings| settings.is_empty()) {
-            // Without it, the step may still fit.
-            set_allocator_settings(WHOLE_BLOCKS).ok();
-        }
-    });
 }
 
 /// Lets a bound take back the device's copy of an offloaded storage, as the last thing to evict.

@@ -6,6 +6,7 @@ pub(crate) mod cache;
 pub(crate) mod fingerprint;
 mod gauge;
 mod held;
+mod holes;
 pub(crate) mod ledger;
 pub(crate) mod mask;
 mod patch;

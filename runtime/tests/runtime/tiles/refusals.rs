@@ -24,7 +24,8 @@ fn attention_and_positions_are_caught() {
     for kind in [Kind::Float, Kind::BFloat16] {
         let x = leaf(&[2, 40, 16]).to_kind(kind);
         let attend = |x: &Tensor| {
-            Tensor::scaled_dot_product_attention(x, x, x, None::<Tensor>, 0.1, true, None, false)
+            let scores = x.matmul(&x.transpose(1, 2)) / 16;
+            scores.softmax(-1, None).dropout(0.1, true).matmul(x)
         };
         assert_refused(
             with_rows(16, || f_tiled(1, [&x], |[x]| Ok(attend(&x) + x))),

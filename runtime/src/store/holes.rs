@@ -1,0 +1,30 @@
+//! When to have an accelerator's allocator give its free blocks back.
+//!
+//! A small tensor that lands in a huge free block pins all of it. With tensors of gigabytes, such
+//! holes take a fifth of the memory. Giving blocks back makes the host wait, which a step of that
+//! size can afford. The allocator's `max_split_size_mb` would do too, but corrupts it if it is set
+//! after a large block has been split.
+
+const HUGE_BYTES: usize = 2 << 30;
+/// A loss head alone makes fewer, and does not fragment much.
+const MANY_RESULTS: usize = 16;
+
+/// What one step's operators have made and freed.
+#[derive(Default)]
+pub(super) struct Holes {
+    huge_results: usize,
+    /// The most that was in use since blocks were last given back.
+    most_in_use: usize,
+}
+
+impl Holes {
+    /// Whether to give them back before an operator that makes `result_bytes`.
+    pub(super) fn are_due(&mut self, in_use: usize, result_bytes: usize) -> bool {
+        self.huge_results += usize::from(result_bytes >= HUGE_BYTES);
+        let freed = self.most_in_use.saturating_sub(in_use);
+        let are_due = self.huge_results > MANY_RESULTS && freed >= HUGE_BYTES;
+        let before = if are_due { 0 } else { self.most_in_use };
+        self.most_in_use = before.max(in_use.saturating_add(result_bytes));
+        are_due
+    }
+}
