@@ -20,5 +20,7 @@ pub(super) fn make_room_for(operator: &Operator, call: &Call<'_>) {
         false => Some(0),
     };
     let bytes = operator.most_bytes(&layouts, results);
-    make_room_on_accelerator(device, bytes, results.unwrap_or(0));
+    // Attention's results cannot be asked for, and are no larger than its operands.
+    let largest = || layouts.iter().map(|layout| layout.bytes()).max();
+    make_room_on_accelerator(device, bytes, results.or_else(largest).unwrap_or(0));
 }

@@ -163,24 +163,27 @@ pub(crate) fn make_room(device: Device, bytes: usize) {
     }
 }
 
-/// The same, and then evicts until the allocator has a block of `result_bytes`, which the holes
-/// that eviction left may be too small for.
-pub(crate) fn make_room_on_accelerator(device: Device, bytes: usize, result_bytes: usize) {
+/// The same, and then evicts until the allocator has the bytes in blocks of `block_bytes`, which
+/// the holes that eviction left may be too small for.
+pub(crate) fn make_room_on_accelerator(device: Device, bytes: usize, block_bytes: usize) {
     make_room(device, bytes);
     let in_use = || device.usage().unwrap_or_default().current;
     let are_due = |bound: &Arc<Bound>| {
-        bound.binds(device) && bound.holes.lock().are_due(in_use(), result_bytes)
+        bound.binds(device) && bound.holes.lock().are_due(in_use(), block_bytes)
     };
     let bounds = SmallVec::<[_; 2]>::from_iter(BOUNDS.lock().iter().filter_map(Weak::upgrade));
     if bounds.iter().any(are_due) {
         // With holes, the step may still fit.
         device.empty_cache().ok();
     }
-    while result_bytes >= SMALLEST_TRIAL
-        && unobserved(|| Storage::allocate(device, result_bytes)).is_err()
-    {
+    let fits = || {
+        let block = |start| Storage::allocate(device, block_bytes.min(bytes - start));
+        let blocks = (0..bytes).step_by(block_bytes).map(block);
+        unobserved(|| blocks.collect::<std::result::Result<SmallVec<[_; 4]>, _>>()).is_ok()
+    };
+    while block_bytes >= SMALLEST_TRIAL && !fits() {
         // A failed trial waits for the device, so there should be few.
-        let target = in_use().saturating_sub(result_bytes);
+        let target = in_use().saturating_sub(block_bytes);
         if !evict(device) {
             return;
         }

@@ -124,8 +124,7 @@ fn sparse_tensors() {
     assert_region_is_same(|x| {
         let indices = Tensor::arange(64, (Kind::Int64, Device::Cpu)).repeat([2, 1]);
         let values = x.detach().select(1, 0) * 2.0;
-        let mut sparse =
-            Tensor::sparse_coo_tensor_indices_size(&indices, &values, [64, 64], FLOAT, true);
+        let mut sparse = crate::releases::sparse(&indices, &values, [64, 64]);
         let before = work(&(&*x + values.unsqueeze(1)));
         let _ = sparse.neg_();
         before * work(&(sparse.mm(&work(x)) + values.unsqueeze(1)))
@@ -138,7 +137,7 @@ fn quantized_and_mkldnn_tensors() {
         let rounded = work(&x.detach())
             .quantize_per_tensor(0.01, 3, Kind::QUInt8)
             .dequantize();
-        work(&(&*x + rounded + x.detach().to_mkldnn().relu().to_dense(None, false)))
+        work(&(&*x + rounded + to_dense(&x.detach().to_mkldnn().relu())))
     });
 }
 

@@ -20,6 +20,7 @@ mod programs;
 mod ranks;
 mod raw_writes;
 mod reentrant;
+mod releases;
 mod report;
 mod stack;
 mod steps;

@@ -9,21 +9,34 @@ use tch_checkpoint::__private::Site;
 use tch_checkpoint::memory::Meter;
 use tch_checkpoint::{Config, Mode, Policy, Report, last_step, set_mode};
 
+pub(crate) use crate::releases::{cpu_autocast, to_dense};
+
 pub(crate) const FLOAT: (Kind, Device) = (Kind::Float, Device::Cpu);
 pub(crate) const WIDTH: i64 = 32;
 /// The size of an [`input`].
 pub(crate) const BOUNDARY: usize = 64 * WIDTH as usize * 4;
 pub(crate) const LOSS_BYTES: usize = 4;
 
+pub(crate) struct Alone(#[expect(dead_code)] MutexGuard<'static, ()>);
+
+impl Drop for Alone {
+    /// A failed backward leaves tensors in its thread's queue until the next. Freed when the thread
+    /// ends, they would upset another test's figures.
+    fn drop(&mut self) {
+        let leaf = Tensor::from(1.0).set_requires_grad(true);
+        leaf.f_backward().ok();
+    }
+}
+
 /// The generator, the allocator's figures and the mode belong to the process.
-pub(crate) fn alone() -> MutexGuard<'static, ()> {
+pub(crate) fn alone() -> Alone {
     static TURN: Mutex<()> = Mutex::new(());
     let turn = TURN.lock().unwrap_or_else(PoisonError::into_inner);
     set_mode(Mode::On);
     // With tensors this small, a second thread only spins.
     tch::set_num_threads(1);
     tch::manual_seed(7);
-    turn
+    Alone(turn)
 }
 
 /// A path for `function` that no other site has. A site remembers its checks, plans and warnings.
@@ -121,9 +134,7 @@ pub(crate) fn state(store: &nn::VarStore) -> Vec<Tensor> {
 /// A tensor's shape and bytes, so that NaNs and signed zeros compare exactly.
 pub(crate) fn bits(tensor: &Tensor) -> Option<(Vec<i64>, Vec<u8>)> {
     tensor.defined().then(|| {
-        let dense = tensor
-            .detach()
-            .to_dense(None, false)
+        let dense = to_dense(&tensor.detach())
             .resolve_conj()
             .resolve_neg()
             .contiguous();
@@ -244,23 +255,6 @@ pub(crate) fn backward_error(output: &Tensor) -> String {
 pub(crate) fn try_backward(loss: &Tensor) -> Result<(), String> {
     let first_line = |error: tch::TchError| error.to_string().lines().next().unwrap().to_owned();
     loss.f_backward().map_err(first_line)
-}
-
-/// Runs `body` under bfloat16 autocast. `tch::autocast` does nothing on the CPU.
-pub(crate) fn cpu_autocast<T>(body: impl FnOnce() -> T) -> T {
-    // SAFETY: these are `at::autocast::set_autocast_enabled(DeviceType, bool)` and `clear_cache()`,
-    // which accept any argument of these types and do not throw for the CPU.
-    unsafe extern "C" {
-        #[link_name = "_ZN2at8autocast20set_autocast_enabledEN3c1010DeviceTypeEb"]
-        safe fn set_enabled(device_type: i8, enabled: bool);
-        #[link_name = "_ZN2at8autocast11clear_cacheEv"]
-        safe fn clear_cache();
-    }
-    set_enabled(0, true);
-    let result = body();
-    set_enabled(0, false);
-    clear_cache();
-    result
 }
 
 /// Adds one to a float tensor's first element, behind libtorch's back.

@@ -1,7 +1,7 @@
 //! Tiles on Llama-3-8B's shape.
 
 use tch_checkpoint::{Config, Offload, Peak, Policy, last_step};
-use tch_checkpoint_dry_bench::{Figures, Tiles};
+use tch_checkpoint_dry_bench::{Figures, Llama, Tiles, Tuning};
 use tch_checkpoint_dry_cuda::set_capacity;
 
 use crate::llama::llama;
@@ -24,6 +24,19 @@ fn a_tiled_head_takes_no_more_products_and_a_fraction_of_the_peak() {
             assert_eq!(products, whole.log.operations.products);
             assert_eq!(tiled.log.waits, whole.log.waits);
         }
+    });
+}
+
+/// At this length, eviction leaves holes that are too small for attention's result.
+#[test]
+fn a_card_that_auto_has_filled_has_room_for_each_kernel() {
+    on_dry_cuda(|| {
+        drop(llama(8));
+        let llama = Llama::new(GPU, Tuning::Lora, 20_480);
+        set_capacity(80 * GIB);
+        let config = Config::new(Policy::new().peak(Peak::Auto).offload(Offload::Host));
+        let loss = || config.scope(|| llama.tiled_loss(Tiles::SummedHeadAndMlp));
+        assert!(Figures::of_training(GPU, || loss().unwrap()).peak > 50 * GIB);
     });
 }
 
