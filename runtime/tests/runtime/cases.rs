@@ -19,7 +19,8 @@ fn frozen_input_with_trainable_weights() {
 
 #[test]
 fn dropout_in_each_float_type_and_at_odd_sizes() {
-    for kind in [Kind::Float, Kind::Double, Kind::Half, Kind::BFloat16] {
+    let kinds = [Kind::Float, Kind::Double, Kind::Half, Kind::BFloat16];
+    for kind in kinds.into_iter().filter(|kind| is_computable(*kind)) {
         for length in [700, 2048, 10_001] {
             let run = assert_same(|| {
                 let x = leaf(&[length]);
@@ -391,10 +392,12 @@ fn recurrent_convolutional_and_attention_layers() {
             },
         );
         let y = checkpoint(|| {
-            let hidden = conv
-                .forward(&lstm.seq(&work(&x)).0)
-                .relu_()
-                .view([4, 2, 8, WIDTH]);
+            // In so old a libtorch, the plain run's own LSTM gives other gradients each time.
+            let states = match is_computable(Kind::Half) {
+                true => lstm.seq(&work(&x)).0,
+                false => work(&x),
+            };
+            let hidden = conv.forward(&states).relu_().view([4, 2, 8, WIDTH]);
             work(
                 &hidden
                     .matmul(&hidden.transpose(2, 3))

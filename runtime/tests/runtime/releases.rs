@@ -1,6 +1,7 @@
 //! Calls that differ between the supported releases of tch and libtorch.
 
-use std::ffi::{c_char, c_void};
+use std::ffi::{CStr, c_char, c_void};
+use std::mem::transmute;
 
 use tch::{Device, Kind, Tensor};
 
@@ -38,27 +39,33 @@ pub(crate) fn sparse(indices: &Tensor, values: &Tensor, size: [i64; 2]) -> Tenso
     Tensor::sparse_coo_tensor_indices_size.with_flag(arguments, true)
 }
 
-/// `tch::autocast` covers only CUDA.
+/// It came with libtorch 2.4.
+const SET_AUTOCAST: &CStr = c"_ZN2at8autocast20set_autocast_enabledEN3c1010DeviceTypeEb";
+const SET_CPU_AUTOCAST: &CStr = c"_ZN2at8autocast15set_cpu_enabledEb";
+
+// SAFETY: these are the C library's `dlsym`, and `at::autocast::clear_cache()`, which does not throw.
+unsafe extern "C" {
+    fn dlsym(library: *mut c_void, name: *const c_char) -> Option<extern "C" fn()>;
+    #[link_name = "_ZN2at8autocast11clear_cacheEv"]
+    safe fn clear_cache();
+}
+
+fn find(function: &CStr) -> Option<extern "C" fn()> {
+    // SAFETY: a null library is the whole process.
+    unsafe { dlsym(std::ptr::null_mut(), function.as_ptr()) }
+}
+
+/// Runs `body` under bfloat16 autocast. `tch::autocast` does nothing on the CPU.
 pub(crate) fn cpu_autocast<T>(body: impl FnOnce() -> T) -> T {
-    // SAFETY: these are the C library's `dlsym`, and `at::autocast::clear_cache()`, which does not
-    // throw.
-    unsafe extern "C" {
-        fn dlsym(library: *mut c_void, name: *const c_char) -> Option<extern "C" fn()>;
-        #[link_name = "_ZN2at8autocast11clear_cacheEv"]
-        safe fn clear_cache();
-    }
     const CPU: i8 = 0;
-    // SAFETY: a null library is the whole process. Each function is given the type in its name, and
-    // neither throws for the CPU.
+    // SAFETY: each function is given the type in its name, and neither throws for the CPU.
     let set_enabled = |is_enabled| unsafe {
-        use std::mem::transmute;
-        let find = |name: &std::ffi::CStr| dlsym(std::ptr::null_mut(), name.as_ptr());
-        match find(c"_ZN2at8autocast20set_autocast_enabledEN3c1010DeviceTypeEb") {
+        match find(SET_AUTOCAST) {
             Some(set) => {
                 transmute::<extern "C" fn(), extern "C" fn(i8, bool)>(set)(CPU, is_enabled)
             }
             None => {
-                let set = find(c"_ZN2at8autocast15set_cpu_enabledEb").unwrap();
+                let set = find(SET_CPU_AUTOCAST).unwrap();
                 transmute::<extern "C" fn(), extern "C" fn(bool)>(set)(is_enabled);
             }
         }
@@ -68,4 +75,9 @@ pub(crate) fn cpu_autocast<T>(body: impl FnOnce() -> T) -> T {
     set_enabled(false);
     clear_cache();
     result
+}
+
+/// Before 2.4, libtorch lacks many kernels for fp16 on the CPU.
+pub(crate) fn is_computable(kind: Kind) -> bool {
+    kind != Kind::Half || find(SET_AUTOCAST).is_some()
 }

@@ -9,7 +9,7 @@ use tch_checkpoint::__private::Site;
 use tch_checkpoint::memory::Meter;
 use tch_checkpoint::{Config, Mode, Policy, Report, last_step, set_mode};
 
-pub(crate) use crate::releases::{cpu_autocast, to_dense};
+pub(crate) use crate::releases::{cpu_autocast, is_computable, to_dense};
 
 pub(crate) const FLOAT: (Kind, Device) = (Kind::Float, Device::Cpu);
 pub(crate) const WIDTH: i64 = 32;

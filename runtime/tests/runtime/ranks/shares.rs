@@ -8,7 +8,7 @@ use super::model::{
     LAYERS, ODD, assert_within_a_tenth, bytes_of, distributed, numbers, plain, reported,
 };
 use super::threads::on_threads;
-use crate::support::{bits, fresh_site, region, total, work};
+use crate::support::{bits, fresh_site, is_computable, region, total, work};
 
 #[test]
 fn four_threads_hold_a_quarter_each() {
@@ -56,6 +56,7 @@ fn inputs_have_any_size_type_and_layout() {
     on_threads(3, |rank| {
         for (kind, rows) in kinds
             .into_iter()
+            .filter(|kind| is_computable(*kind))
             .flat_map(|it| [0, 1, 5, 12, 1001].map(|rows| (it, rows)))
         {
             let (leaf, site) = (numbers(&[rows, 7], 0), fresh_site(distributed()));

@@ -4,13 +4,16 @@ use tch::{Kind, Reduction, Tensor};
 use tch_checkpoint::linear_cross_entropy;
 
 use super::{HEADS, IGNORED, Model, assert_like_plain, error, plain, with_rows};
-use crate::support::{alone, bits, cpu_autocast};
+use crate::support::{alone, bits, cpu_autocast, is_computable};
 
 const SHAPE: [i64; 2] = [1, 1024];
 
 /// `run` takes a step of a model of this kind. Compares each gradient's error with the plain run's.
 fn assert_accurate(kind: Kind, run: impl Fn(&Model, super::Head) -> Vec<Tensor>) {
     let _alone = alone();
+    if !is_computable(kind) {
+        return;
+    }
     let (model, wide) = (Model::new(kind, SHAPE), Model::new(Kind::Double, SHAPE));
     for head in HEADS {
         let exact = plain(|| wide.train(wide.loss(head)));
@@ -54,6 +57,9 @@ fn in_fp16_the_loss_scale_comes_before_any_gradient() {
     const SMALL: f64 = 1e-7;
     const SCALE: f64 = 1e8;
     let _alone = alone();
+    if !is_computable(Kind::Half) {
+        return;
+    }
     let x = Tensor::randn([64, 8], (Kind::Half, tch::Device::Cpu)).set_requires_grad(true);
     let gradient = || {
         let loss = tch_checkpoint::tiled_sum(0, [&x], |[x]| {
