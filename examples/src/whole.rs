@@ -170,7 +170,7 @@ fn scripted(path: &Path) -> Result<Loss> {
         };
         vec![inputs[1..].chunks(2).fold(inputs[0].shallow_clone(), block)]
     };
-    let mut file = tempfile::NamedTempFile::with_suffix(".pt")?;
+    let mut file = tempfile::Builder::new().suffix(".pt").tempfile()?;
     CModule::create_by_tracing("Blocks", "forward", &inputs, &mut blocks)?.save(file.path())?;
     let module = TrainableCModule::load_data(&mut file, path.clone())?;
     Ok(Box::new(move || {

@@ -82,10 +82,14 @@ def our_variants(case: Case, arguments: argparse.Namespace) -> dict[str, Measure
         name: partial(measure, options, None) for name, options in variants.items()
     }
     if case.shape["architecture"] == "llama3" and not arguments.policy:
-        longest = {"peak": "auto", "offload": "host"}
         measures |= {
             "linear_cross_entropy": partial(measure, {}, "head"),
             "head in tiled_sum": partial(measure, {}, "summed_head"),
+        }
+    # A search for these takes minutes, so only one model has them.
+    if case.shape.get("tuning") == "full" and not arguments.policy:
+        longest = {"peak": "auto", "offload": "host"}
+        measures |= {
             "head and MLP tiled, peak = auto, offload = host": partial(
                 measure, longest, "summed_head_and_mlp"
             ),
