@@ -5,7 +5,7 @@ import json
 import subprocess
 import sys
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from importlib.metadata import version
 from pathlib import Path
@@ -17,6 +17,8 @@ from worker import Message
 GIB = 1 << 30
 CARD = 80 * GIB
 UNBOUNDED = 1 << 50
+# A step of hundreds of thousands of tokens takes a minute, so they are searched in larger units.
+LONG_UNIT = 16 * 1024
 
 # The figures of a model's step on a device of so many bytes, if it fits.
 Measure = Callable[[Shape, int], Message | None]
@@ -93,7 +95,9 @@ def our_variants(case: Case, arguments: argparse.Namespace) -> dict[str, Measure
             "head and MLP tiled, peak = auto, offload = host": partial(
                 measure, longest, "summed_head_and_mlp"
             ),
-            "the same, and the first norm": partial(measure, longest, "summed_head_mlp_and_norm"),
+            "head, MLP and norm tiled, peak = auto, offload = host": partial(
+                measure, longest, "summed_head_mlp_and_norm"
+            ),
         }
     return measures
 
@@ -140,7 +144,8 @@ def measure_case(case: Case, arguments: argparse.Namespace) -> list[Message]:
             print(f"{case.name}: {side}, {variant}", file=sys.stderr)
             figures = measure(case.shape, UNBOUNDED)
             assert figures, "an unbounded device cannot be full"
-            largest = None if arguments.no_search else largest_fitting(case, measure, figures)
+            searched = replace(case, unit=LONG_UNIT) if "MLP" in variant else case
+            largest = None if arguments.no_search else largest_fitting(searched, measure, figures)
             rows.append({"side": side, "variant": variant, "largest": largest, **figures})
     plain = [row["operations"] for row in rows if row["variant"] == "plain"]
     if plain[0] != plain[-1]:

@@ -168,14 +168,6 @@ pub(crate) fn make_room(device: Device, bytes: usize) {
 pub(crate) fn make_room_on_accelerator(device: Device, bytes: usize, block_bytes: usize) {
     make_room(device, bytes);
     let in_use = || device.usage().unwrap_or_default().current;
-    let are_due = |bound: &Arc<Bound>| {
-        bound.binds(device) && bound.holes.lock().are_due(in_use(), block_bytes)
-    };
-    let bounds = SmallVec::<[_; 2]>::from_iter(BOUNDS.lock().iter().filter_map(Weak::upgrade));
-    if bounds.iter().any(are_due) {
-        // With holes, the step may still fit.
-        device.empty_cache().ok();
-    }
     let fits = || {
         let block = |start| Storage::allocate(device, block_bytes.min(bytes - start));
         let blocks = (0..bytes).step_by(block_bytes).map(block);
@@ -185,9 +177,24 @@ pub(crate) fn make_room_on_accelerator(device: Device, bytes: usize, block_bytes
         // A failed trial waits for the device, so there should be few.
         let target = in_use().saturating_sub(block_bytes);
         if !evict(device) {
-            return;
+            break;
         }
         while in_use() > target && evict(device) {}
+    }
+    let are_due = |bound: &Arc<Bound>| {
+        bound.binds(device) && bound.holes.lock().are_due(in_use(), bytes, block_bytes)
+    };
+    let bounds = SmallVec::<[_; 2]>::from_iter(BOUNDS.lock().iter().filter_map(Weak::upgrade));
+    if bounds.iter().any(are_due) {
+        // With holes, the step may still fit.
+        device.empty_cache().ok();
+    }
+}
+
+pub(super) fn make_room_to_fetch(stored: &Stored) {
+    match binds_an_accelerator() && !stored.device.is_cpu() {
+        true => make_room_on_accelerator(stored.device, stored.bytes, stored.bytes),
+        false => make_room(stored.device, stored.bytes),
     }
 }
 
@@ -203,7 +210,7 @@ pub(super) fn note_prefetched(stored: &Arc<Stored>) {
 /// [`Stored::get`], for a storage that a bound may have taken back.
 pub(crate) fn get_within_bounds(stored: &Stored) -> Result<Storage> {
     if binds_an_accelerator() {
-        stored.refetch(|| make_room(stored.device, stored.bytes));
+        stored.refetch(|| make_room_to_fetch(stored));
     }
     stored.get()
 }

@@ -18,11 +18,13 @@ pub(super) struct Holes {
 }
 
 impl Holes {
-    /// Whether to give them back before an operator that makes `result_bytes`.
-    pub(super) fn are_due(&mut self, in_use: usize, result_bytes: usize) -> bool {
+    /// Whether to give them back before an operator that may take `bytes`, most for `result_bytes`.
+    pub(super) fn are_due(&mut self, in_use: usize, bytes: usize, result_bytes: usize) -> bool {
         self.huge_results += usize::from(result_bytes >= HUGE_BYTES);
         let freed = self.most_in_use.saturating_sub(in_use);
-        let are_due = self.huge_results > MANY_RESULTS && freed >= HUGE_BYTES;
+        // The trial of its workspaces has left free blocks too.
+        let spare = freed.max(bytes.saturating_sub(result_bytes));
+        let are_due = self.huge_results > MANY_RESULTS && spare >= HUGE_BYTES;
         let before = if are_due { 0 } else { self.most_in_use };
         self.most_in_use = before.max(in_use.saturating_add(result_bytes));
         are_due

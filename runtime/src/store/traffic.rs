@@ -9,7 +9,7 @@ use std::sync::{Arc, Weak};
 use rustc_hash::FxHashMap;
 use tch_checkpoint_policy::Offload;
 
-use super::bound::{make_room, note_prefetched};
+use super::bound::{make_room_to_fetch, note_prefetched};
 use super::ledger::{Account, Column};
 use super::place::Route;
 use super::stored::Stored;
@@ -174,7 +174,7 @@ impl Traffic {
         (passed.filter_map(|old| old.upgrade())).for_each(|old| old.vacate());
         self.departures.bytes_in_flight = 0;
         for stored in wanted.iter().filter_map(Weak::upgrade) {
-            stored.prefetch(|| make_room(stored.device, stored.bytes));
+            stored.prefetch(|| make_room_to_fetch(&stored));
             note_prefetched(&stored);
         }
     }

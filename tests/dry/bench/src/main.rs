@@ -63,7 +63,7 @@ fn main() -> Result<()> {
         |text: Option<&String>| text.is_some_and(|text| text.contains("CUDA out of memory"));
     let report = panic::take_hook();
     panic::set_hook(Box::new(move |panic| {
-        if env::var_os("SHOW").is_some() || !is_out_of_memory(panic.payload().downcast_ref()) {
+        if !is_out_of_memory(panic.payload().downcast_ref()) {
             report(panic);
         }
     }));
