@@ -50,6 +50,8 @@ enum Trust {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Check {
     Nothing,
+    /// Nothing is recorded until autograd saves a tensor, and from there on it is `Everything`.
+    OnceSaved,
     /// One saved tensor's replay, after skipping this many.
     Sample(usize),
     /// Each value when it is read, and each saved tensor's replay.
@@ -110,7 +112,7 @@ impl SiteInfo {
     pub(crate) fn next_check(&self) -> Check {
         match &mut *self.trust.lock() {
             Trust::Unchecked | Trust::WritesUnseen => Check::Everything,
-            Trust::NothingSaved => Check::Nothing,
+            Trust::NothingSaved => Check::OnceSaved,
             Trust::Passed { regions_since } => {
                 *regions_since += 1;
                 match *regions_since % REGIONS_PER_SAMPLE {

@@ -101,7 +101,8 @@ impl SavedValue {
         self.version.check(self.layout.sizes())?;
         let moved = self.moved();
         let State { tape, replayer, .. } = &mut *self.forward.state.lock();
-        if let Some(region) = tape.regions.get(&self.id.0).filter(|it| it.is_checked) {
+        let around = tape.graph.spans.ancestry(self.id.0);
+        for region in around.filter_map(|span| tape.regions.get(&span).filter(|it| it.is_checked)) {
             region.account.row.figures.lock().is_compared = true;
         }
         let held = self.saver.0.held_for_savers();

@@ -14,6 +14,7 @@ use super::tape::{Origin, RecordedCall, Replayable, Source, Tape};
 use super::writes::{Start, Write};
 use crate::base::fault::Result;
 use crate::base::operator::{Access, Operator, Role};
+use crate::base::site::Check;
 use crate::graph::ValueId;
 use crate::plan::schedule::Values;
 use crate::store::writes::written;
@@ -39,6 +40,7 @@ impl Tape {
         let region = self.region();
         let keep = region.policy.keep.as_ref();
         let is_kept = keep.is_some_and(|keep| region.keeper.keeps(keep, operator));
+        let is_kept = is_kept || region.check == Check::OnceSaved;
         if region.policy.offloads() {
             self.traffic.poll();
         }

@@ -43,6 +43,18 @@ impl Tape {
         Ok(())
     }
 
+    /// Autograd saves the innermost region's first tensor, which counts for those around it too.
+    pub(super) fn note_first_saved(&mut self) {
+        for region in &mut self.open {
+            region.account.row.figures.lock().has_saved = true;
+            if region.check == Check::OnceSaved {
+                region.check = Check::Everything;
+                region.account.site().note_step(true);
+                (self.regions.entry(region.span)).and_modify(|it| it.is_checked = true);
+            }
+        }
+    }
+
     /// Gives a saved value the fingerprint that its replay must match, if the check picks it.
     pub(super) fn watch_saved(&mut self, storage: &Storage, value: ValueId) -> Result<()> {
         let buffer = self.slot(storage.id()).moment.buffer.clone();
@@ -63,7 +75,7 @@ impl Tape {
                 region.check = Check::Sample(skip.saturating_sub(1));
                 return Ok(());
             }
-            Check::Nothing => return Ok(()),
+            Check::Nothing | Check::OnceSaved => return Ok(()),
         };
         if let Some(value) = self.replayable(value).filter(|_| is_comparable) {
             value.fingerprint = Some(fingerprint);

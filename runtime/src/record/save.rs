@@ -17,7 +17,7 @@ impl Tape {
         let buffer = self.slot(storage.id()).moment.buffer.clone();
         let (span, account) = (self.region().span, self.region().account.clone());
         if self.graph.spans[span].saved.is_empty() {
-            account.row.figures.lock().has_saved = true;
+            self.note_first_saved();
             self.alive.get_or_insert_with(|| account.ledger.alive());
         }
         let saver = buffer.save(storage.bytes(), &account);

@@ -150,6 +150,26 @@ fn a_first_forward_that_is_detached_is_no_check() {
 }
 
 #[test]
+fn the_first_step_after_frozen_ones_is_checked() {
+    let _alone = alone();
+    let site = fresh_site(Default::default());
+    let gradient = |is_trained| {
+        let x = Tensor::ones([64, 64], FLOAT).set_requires_grad(is_trained);
+        let loss = total(&region(site, || {
+            let written = work(&x) + 0.5;
+            let result = work(&written);
+            write_through_pointer(&written);
+            result
+        }));
+        (loss + leaf(&[1]).sum(None)).backward();
+        bits(&x.grad())
+    };
+    let expected = tch_checkpoint::Config::off().scope(|| gradient(true));
+    gradient(false);
+    assert!(gradient(true) == expected.unwrap());
+}
+
+#[test]
 fn a_first_step_with_frozen_weights_is_no_check() {
     assert_steps_are_same(Policy::new(), |site, step| {
         let (x, w, head) = (

@@ -78,7 +78,7 @@ pub(super) fn attach(
         // On the CPU, a comparison costs little beside a second run.
         let fingerprint = whole_storage(output).and_then(|storage| match check {
             Check::Everything | Check::Verify => Some(Fingerprint::of(&storage)),
-            Check::Nothing if !storage.device().is_cpu() => None,
+            Check::Nothing | Check::OnceSaved if !storage.device().is_cpu() => None,
             _ => Some(Fingerprint::without_waiting(&storage)),
         });
         expected.push((index, fingerprint.transpose()?));
