@@ -16,8 +16,11 @@ use crate::base::fault::Result;
 /// An accelerator's allocations are foreseen, and this share of the bound is left for the misses.
 const UNFORESEEN_SHARE: usize = 64;
 
-/// A smaller result fits into the margin, or into any hole.
-const SMALLEST_TRIAL: usize = 1 << 20;
+/// Blocks up to this size come from a pool of their own, to which no larger hole is of use.
+const SMALL_BLOCK: usize = 1 << 20;
+
+/// A step that has taken less than this share of what was free finds a block for anything.
+const UNCROWDED_SHARE: usize = 4;
 
 /// How many bounds are in force on the CPU, and how many elsewhere.
 static IN_FORCE: [AtomicUsize; 2] = [AtomicUsize::new(0), AtomicUsize::new(0)];
@@ -32,6 +35,8 @@ pub(crate) struct Bound {
     pub(crate) device: Device,
     /// What the step may add.
     pub(crate) limit: usize,
+    /// What an accelerator could give the step, or 0 if that is unknown.
+    available: usize,
     /// The limit, or more once that has proved too little.
     room: AtomicUsize,
     highest: AtomicUsize,
@@ -44,9 +49,11 @@ pub(crate) struct Bound {
 
 impl Bound {
     pub(super) fn new(gauge: Gauge, limit: usize) -> Arc<Self> {
+        let available = (!gauge.device.is_cpu()).then(|| gauge.available().ok());
         let bound = Arc::new(Self {
             device: gauge.device,
             limit,
+            available: available.flatten().unwrap_or(0),
             room: AtomicUsize::new(limit),
             highest: AtomicUsize::new(0),
             foreseen: AtomicUsize::new(0),
@@ -109,6 +116,13 @@ impl Bound {
         self.gauge.lock().added(bytes + margin) > self.room()
     }
 
+    /// `bytes` may be more than the kernel takes, and a trial of them raises the peak. So there is
+    /// none while the device is far from full, nor one that would itself break the bound.
+    fn may_try(&self, bytes: usize) -> bool {
+        let is_crowded = self.gauge.lock().added(bytes) > self.available / UNCROWDED_SHARE;
+        bytes > 0 && is_crowded && !self.is_short_of(bytes)
+    }
+
     /// A peak that could not be avoided is room for the rest of the step.
     fn observe(&self, coming: usize) {
         let mut gauge = self.gauge.lock();
@@ -167,13 +181,18 @@ pub(crate) fn make_room(device: Device, bytes: usize) {
 /// the holes that eviction left may be too small for.
 pub(crate) fn make_room_on_accelerator(device: Device, bytes: usize, block_bytes: usize) {
     make_room(device, bytes);
+    let mut bounds = SmallVec::<[_; 2]>::from_iter(BOUNDS.lock().iter().filter_map(Weak::upgrade));
+    bounds.retain(|bound| bound.binds(device));
+    let may_try = !bounds.is_empty() && bounds.iter().all(|bound| bound.may_try(bytes));
     let in_use = || device.usage().unwrap_or_default().current;
     let fits = || {
-        let block = |start| Storage::allocate(device, block_bytes.min(bytes - start));
-        let blocks = (0..bytes).step_by(block_bytes).map(block);
+        let large = if block_bytes > SMALL_BLOCK { bytes } else { 0 };
+        let starts = (0..large).step_by(block_bytes.max(1));
+        let sizes = starts.map(|start| block_bytes.min(large - start));
+        let blocks = (sizes.chain([SMALL_BLOCK])).map(|size| Storage::allocate(device, size));
         unobserved(|| blocks.collect::<std::result::Result<SmallVec<[_; 4]>, _>>()).is_ok()
     };
-    while block_bytes >= SMALLEST_TRIAL && !fits() {
+    while may_try && !fits() {
         // A failed trial waits for the device, so there should be few.
         let target = in_use().saturating_sub(block_bytes);
         if !evict(device) {
@@ -181,10 +200,7 @@ pub(crate) fn make_room_on_accelerator(device: Device, bytes: usize, block_bytes
         }
         while in_use() > target && evict(device) {}
     }
-    let are_due = |bound: &Arc<Bound>| {
-        bound.binds(device) && bound.holes.lock().are_due(in_use(), bytes, block_bytes)
-    };
-    let bounds = SmallVec::<[_; 2]>::from_iter(BOUNDS.lock().iter().filter_map(Weak::upgrade));
+    let are_due = |bound: &Arc<Bound>| bound.holes.lock().are_due(in_use(), bytes, block_bytes);
     if bounds.iter().any(are_due) {
         // With holes, the step may still fit.
         device.empty_cache().ok();
