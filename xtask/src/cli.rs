@@ -79,7 +79,7 @@ fn run(task: Task) -> Result<()> {
         Task::Setup => setup().map(drop),
         Task::Demo => demo::run(&Built::workspace(setup()?.cargo())?),
         Task::Test { arguments } => test::run(&setup()?, &arguments),
-        Task::Lint => lint::run(&setup()?),
+        Task::Lint => lint::run(),
         Task::Compat { releases, doc_only } if doc_only => compat::check(&releases),
         Task::Compat { releases, .. } => compat::test(&releases),
         Task::Acceptance => acceptance::run(),

@@ -5,12 +5,14 @@ mod imports;
 mod paths;
 
 use std::fs::{self, File};
+use std::panic::resume_unwind;
 use std::path::Path;
 use std::process::Command;
+use std::thread;
 
 use anyhow::{Context, Result, ensure};
 
-use crate::command::{Run, checkout, sources};
+use crate::command::{Run, cargo, checkout, sources};
 use crate::setup::Setup;
 use crate::venv::Venv;
 
@@ -27,19 +29,37 @@ const UNSEEN_BY_CARGO: [&str; 3] = [
 ];
 
 /// Runs each formatter and linter, the quickest first.
-pub(crate) fn run(setup: &Setup) -> Result<()> {
+pub(crate) fn run() -> Result<()> {
     imports::check()?;
+    // Rust's need no libtorch, so they run while the others wait for PyTorch to be installed.
+    let others = thread::spawn(cpp_and_python);
+    let rust = rust();
+    let others = others.join().unwrap_or_else(|panic| resume_unwind(panic));
+    rust.and(others)
+}
 
+fn rust() -> Result<()> {
+    cargo().args(["fmt", "--all", "--check"]).run()?;
+    for file in sources(&UNSEEN_BY_CARGO)? {
+        check_format(&file)?;
+    }
+
+    let mut clippy = cargo();
+    clippy.args(["clippy", "--all-targets"]).args(ALL_RUST);
+    clippy.args(["--", "--deny", "warnings"]).run()?;
+
+    let mut doc = cargo();
+    doc.args(["doc", "--no-deps"]).args(ALL_RUST);
+    doc.env("RUSTDOCFLAGS", "--deny warnings").run()
+}
+
+fn cpp_and_python() -> Result<()> {
     let tools = Venv::cached("lint-tools", Path::new("python3"), TOOLS)?;
     let tool = |name: &str| {
         let mut tool = Command::new(tools.program(name));
         tool.current_dir(checkout());
         tool
     };
-    setup.cargo().args(["fmt", "--all", "--check"]).run()?;
-    for file in sources(&UNSEEN_BY_CARGO)? {
-        check_format(&file)?;
-    }
 
     let cpp = sources(&["*.cc", "*.h"])?;
     tool("clang-format")
@@ -53,19 +73,12 @@ pub(crate) fn run(setup: &Setup) -> Result<()> {
         .args(&scripts)
         .run()?;
     tool("ruff").arg("check").args(&scripts).run()?;
+    let setup = Setup::for_checkout()?;
     let python = setup.python();
     let python = python.context("mypy needs PyTorch's types: unset LIBTORCH")?;
     let mut mypy = tool("mypy");
     mypy.arg("--python-executable").arg(python);
-    mypy.args(&scripts).run()?;
-
-    let mut clippy = setup.cargo();
-    clippy.args(["clippy", "--all-targets"]).args(ALL_RUST);
-    clippy.args(["--", "--deny", "warnings"]).run()?;
-
-    let mut doc = setup.cargo();
-    doc.args(["doc", "--no-deps"]).args(ALL_RUST);
-    doc.env("RUSTDOCFLAGS", "--deny warnings").run()
+    mypy.args(&scripts).run()
 }
 
 /// Through standard input, so that rustfmt does not look for the file's modules.
