@@ -106,14 +106,17 @@ impl Bound {
         self.room.store(room.saturating_add(room / 4 + 1), Relaxed);
     }
 
-    /// Whether `bytes` more would not fit.
-    fn is_short_of(&self, bytes: usize) -> bool {
-        let margin = if self.device.is_cpu() {
+    fn margin(&self) -> usize {
+        if self.device.is_cpu() {
             0
         } else {
             self.limit / UNFORESEEN_SHARE
-        };
-        self.gauge.lock().added(bytes + margin) > self.room()
+        }
+    }
+
+    /// Whether `bytes` more would not fit.
+    fn is_short_of(&self, bytes: usize) -> bool {
+        self.gauge.lock().added(bytes + self.margin()) > self.room()
     }
 
     /// `bytes` may be more than the kernel takes, and a trial of them raises the peak. So there is
@@ -184,12 +187,14 @@ pub(crate) fn make_room_on_accelerator(device: Device, bytes: usize, block_bytes
     let mut bounds = SmallVec::<[_; 2]>::from_iter(BOUNDS.lock().iter().filter_map(Weak::upgrade));
     bounds.retain(|bound| bound.binds(device));
     let may_try = !bounds.is_empty() && bounds.iter().all(|bound| bound.may_try(bytes));
+    // The trial of a small block comes on top of `bytes`, so it must fit into each margin.
+    let small = (bounds.iter().map(|bound| bound.margin())).fold(SMALL_BLOCK, usize::min);
     let in_use = || device.usage().unwrap_or_default().current;
     let fits = || {
         let large = if block_bytes > SMALL_BLOCK { bytes } else { 0 };
         let starts = (0..large).step_by(block_bytes.max(1));
         let sizes = starts.map(|start| block_bytes.min(large - start));
-        let blocks = (sizes.chain([SMALL_BLOCK])).map(|size| Storage::allocate(device, size));
+        let blocks = (sizes.chain([small])).map(|size| Storage::allocate(device, size));
         unobserved(|| blocks.collect::<std::result::Result<SmallVec<[_; 4]>, _>>()).is_ok()
     };
     while may_try && !fits() {
