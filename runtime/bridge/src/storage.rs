@@ -1,11 +1,13 @@
 //! Storages and version counters: what a tensor has that carries no autograd history.
+//!
+//! A storage's methods hide their operators from the observer, so they may run under its locks.
 
 use std::ops::Range;
 
 use tch::Tensor;
 
 use crate::handle::handle;
-use crate::{Device, Error, Layout, RawTensor, Result, Stream, ffi, tensor};
+use crate::{Device, Error, Layout, RawTensor, Result, Stream, ffi, tensor, unobserved};
 
 handle! {
     /// A shared owner of the bytes behind any number of tensors.
@@ -27,12 +29,12 @@ pub struct StorageId(pub(crate) usize);
 impl Storage {
     /// Allocates bytes whose values are arbitrary.
     pub fn allocate(device: Device, bytes: usize) -> Result<Self> {
-        Ok(ffi::allocate(device, bytes)?)
+        Ok(unobserved(|| ffi::allocate(device, bytes))?)
     }
 
     /// Allocates host memory that `device` can copy to and from while it computes.
     pub fn allocate_pinned(device: Device, bytes: usize) -> Result<Self> {
-        Ok(ffi::allocate_pinned(device, bytes)?)
+        Ok(unobserved(|| ffi::allocate_pinned(device, bytes))?)
     }
 
     /// Its identity.
@@ -78,26 +80,26 @@ impl Storage {
     /// A new storage with the same bytes, on the same device.
     pub fn duplicate(&self) -> Result<Self> {
         let copy = Self::allocate(self.device(), self.bytes())?;
-        copy.byte_view()?.f_copy_(&self.byte_view()?)?;
+        let (mut target, source) = (copy.byte_view()?, self.byte_view()?);
+        unobserved(|| target.f_copy_(&source))?;
         Ok(copy)
     }
 
-    /// Sets every byte to zero, with an operator.
+    /// Sets every byte to zero.
     pub fn zero(&self) -> Result<()> {
-        Ok(ffi::zero_bytes(self)?)
+        Ok(unobserved(|| ffi::zero_bytes(self))?)
     }
 
     /// Queues a copy of `range` of `source` to `offset`, on the current stream, and does not wait.
     pub fn queue_copy_from(&self, offset: usize, source: &Self, range: Range<usize>) -> Result<()> {
         let length = range.len() as i64;
-        let target = self.byte_view()?.f_narrow(0, offset as i64, length)?;
-        let source = source
-            .byte_view()?
-            .f_narrow(0, range.start as i64, length)?;
-        Ok(ffi::queue_copy(
-            RawTensor::of(&target),
-            RawTensor::of(&source),
-        )?)
+        let (target, source) = (self.byte_view()?, source.byte_view()?);
+        unobserved(|| {
+            let target = target.f_narrow(0, offset as i64, length)?;
+            let source = source.f_narrow(0, range.start as i64, length)?;
+            let (target, source) = (RawTensor::of(&target), RawTensor::of(&source));
+            Ok(ffi::queue_copy(target, source)?)
+        })
     }
 
     /// Copies bytes out of a storage on the CPU. Those that nothing has written are arbitrary.

@@ -56,7 +56,7 @@ impl Tape {
             region.check.is_full() || region.account.site().fills_buffers.load(Ordering::Relaxed);
         let mut untouched = Untouched::Empty;
         if is_zeroed && storage.bytes() > 0 {
-            unobserved(|| storage.zero())?;
+            storage.zero()?;
             let zeros = self.add_value(Source::Zeros(storage.device()), storage.bytes());
             untouched = Untouched::Zeroed(zeros);
         }

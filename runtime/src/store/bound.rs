@@ -5,7 +5,7 @@ use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
 use smallvec::SmallVec;
-use tch_checkpoint_bridge::{Device, Storage, unobserved};
+use tch_checkpoint_bridge::{Device, Storage};
 
 use super::cache::Cache;
 use super::gauge::Gauge;
@@ -195,7 +195,7 @@ pub(crate) fn make_room_on_accelerator(device: Device, bytes: usize, block_bytes
         let starts = (0..large).step_by(block_bytes.max(1));
         let sizes = starts.map(|start| block_bytes.min(large - start));
         let blocks = (sizes.chain([small])).map(|size| Storage::allocate(device, size));
-        unobserved(|| blocks.collect::<std::result::Result<SmallVec<[_; 4]>, _>>()).is_ok()
+        (blocks.collect::<std::result::Result<SmallVec<[_; 4]>, _>>()).is_ok()
     };
     while may_try && !fits() {
         // A failed trial waits for the device, so there should be few.

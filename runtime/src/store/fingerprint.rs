@@ -118,9 +118,7 @@ impl Fingerprint {
                 let mut storage = NewStorage::for_device(Device::CPU, bytes.len()).ok()?;
                 storage.write(0, bytes).ok().map(|()| storage.finish())
             }
-            (..=WHOLE_BYTES, Sum::Accelerator { stream, .. }) => {
-                unobserved(|| self.upload(stream.device).ok())
-            }
+            (..=WHOLE_BYTES, Sum::Accelerator { stream, .. }) => self.upload(stream.device).ok(),
             _ => None,
         }
     }

@@ -84,6 +84,26 @@ fn a_declared_write_needs_no_check_and_gives_no_warning() {
     }
 }
 
+/// A checked region puts such a tensor's old bytes back from its checksum, in a new storage.
+#[test]
+fn a_declared_write_to_a_small_input_leaves_replay_its_old_bytes() {
+    for policy in policies() {
+        assert_steps_are_same(policy, |site, step| {
+            let (x, bias) = (input(), leaf(&[WIDTH]));
+            model_is_built();
+            let shift = &bias * 1.0;
+            let y = region(site, || {
+                let y = work(&(&x + &shift));
+                if step == 0 {
+                    all_reduce(&shift, 1);
+                }
+                work(&(y + &shift))
+            });
+            backward_from_sum(y, &[&x, &bias])
+        });
+    }
+}
+
 #[test]
 fn a_tensor_parallel_layer_holds_its_input_and_the_reduced_sum() {
     let [.., last] = assert_steps_are_same(Policy::new(), |site, step| {

@@ -142,10 +142,7 @@ impl State {
 
     fn back_up(&mut self, storage: &Storage) -> Result<()> {
         if let Entry::Vacant(vacant) = self.storages.entry(storage.id()) {
-            vacant.insert((
-                storage.downgrade(),
-                Some(unobserved(|| storage.duplicate())?),
-            ));
+            vacant.insert((storage.downgrade(), Some(storage.duplicate()?)));
         }
         Ok(())
     }

@@ -195,10 +195,7 @@ impl Seen {
         for (_, tensor) in written(operator, call) {
             if let Entry::Vacant(vacant) = self.storages.entry(tensor.storage_id()) {
                 let storage = tensor.storage();
-                vacant.insert((
-                    storage.downgrade(),
-                    Some(unobserved(|| storage.duplicate())?),
-                ));
+                vacant.insert((storage.downgrade(), Some(storage.duplicate()?)));
             }
         }
         if run_without_using_numbers(operator, call, device)? {

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use tch_checkpoint_bridge::{Storage, Stream, unobserved};
+use tch_checkpoint_bridge::{Storage, Stream};
 
 use super::group::Ranks;
 use crate::base::fault::{Fault, Result};
@@ -47,12 +47,9 @@ impl Share {
         let (device, whole_bytes) = (storage.device(), storage.bytes());
         let part = part_bytes(whole_bytes, ranks);
         let (own, rest) = (ranks.rank * part, ranks.size * part..whole_bytes);
-        let copy = unobserved(|| -> Result<_> {
-            let copy = Storage::allocate(device, part + rest.len())?;
-            copy.queue_copy_from(0, storage, own..own + part)?;
-            copy.queue_copy_from(part, storage, rest)?;
-            Ok(copy)
-        })?;
+        let copy = Storage::allocate(device, part + rest.len())?;
+        copy.queue_copy_from(0, storage, own..own + part)?;
+        copy.queue_copy_from(part, storage, rest)?;
         Ok(Self {
             moment,
             stored: Stored::held(copy, account),
