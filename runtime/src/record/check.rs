@@ -21,7 +21,9 @@ use crate::store::stored::Stored;
 #[derive(Default)]
 pub(super) struct Watched {
     held: Waiting<Arc<Buffer>>,
-    /// Each is kept alive until then.
+    /// Each is kept alive until then. A later step may save what this one only made, when more of
+    /// the model needs gradients.
+    made: Waiting<(Arc<Buffer>, Arc<Stored>)>,
     saved: Waiting<(Arc<Buffer>, Arc<Stored>)>,
 }
 
@@ -30,7 +32,13 @@ impl Tape {
     pub(super) fn checksum(&mut self, storage: &Storage) -> Result<()> {
         if self.region().check.is_full() {
             let account = self.region().account.clone();
-            (self.slot(storage.id()).moment.buffer).checksum(storage, &account)?;
+            let slot = self.slot(storage.id());
+            let buffer = slot.moment.buffer.clone();
+            buffer.checksum(storage, &account)?;
+            if !std::mem::replace(&mut slot.is_watched, true) {
+                let stored = buffer.own(storage, &account, Column::Kept);
+                self.watched.made.push((buffer, stored));
+            }
         }
         Ok(())
     }
@@ -98,18 +106,21 @@ impl Tape {
             !buffer.stored().is_some_and(|stored| stored.is_shared()) && buffer.verify().is_ok()
         };
         self.watched.held.poll(is_done);
+        self.watched.made.poll(|(buffer, _)| is_done(buffer));
         self.watched.saved.poll(|(buffer, _)| is_done(buffer));
     }
 
-    /// Verifies the saved storages that are left, and lets go of them.
-    pub(super) fn release_watched(&mut self) {
+    /// Verifies the storages that are left, and lets go of them.
+    pub(super) fn release_watched(&mut self, keeps_saved: bool) {
+        let Watched { made, saved, .. } = &mut self.watched;
+        let saved = (!keeps_saved).then(|| saved.drain()).into_iter().flatten();
         // After a failure, replay's own comparison is still to come.
-        (self.watched.saved.drain()).for_each(|(buffer, _)| drop(buffer.verify()));
+        (made.drain().chain(saved)).for_each(|(buffer, _)| drop(buffer.verify()));
     }
 
     /// Verifies all that backward will take as it is.
     pub(super) fn finish_checks(&mut self) {
-        self.release_watched();
+        self.release_watched(false);
         let alive = self.sources.iter().filter_map(|source| match source {
             Source::Replay(replayable) => Some(replayable.moment.as_ref()?.buffer.clone()),
             Source::Split(split) => Some(split.share.moment.buffer.clone()),

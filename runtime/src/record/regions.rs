@@ -98,8 +98,8 @@ impl Tape {
         self.poll_watched();
         self.paused = self.open.pop();
         let is_verified = |region: &Region| region.check == Check::Verify;
-        if self.open.is_empty() && !self.paused.as_ref().is_some_and(is_verified) {
-            self.release_watched();
+        if self.open.is_empty() {
+            self.release_watched(self.paused.as_ref().is_some_and(is_verified));
         }
         self.sweep_slots();
     }
@@ -124,8 +124,8 @@ impl Tape {
             return;
         };
         self.splits.end(region.span);
-        if self.open.is_empty() && region.check != Check::Verify {
-            self.release_watched();
+        if self.open.is_empty() {
+            self.release_watched(region.check == Check::Verify);
         }
         match (self.open.is_empty(), self.group) {
             (true, None) => self.forget_slots(),

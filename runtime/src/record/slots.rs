@@ -26,6 +26,8 @@ pub(super) struct Slot {
     /// The saved tensors that stand for its value. They follow it through writes, because some
     /// operators save a tensor before they fill it.
     pub(super) saved: SmallVec<[SavedId; 2]>,
+    /// A checked region has put it among the storages to verify once more.
+    pub(super) is_watched: bool,
 }
 
 /// A slot has one need of the value in it.
@@ -204,6 +206,7 @@ impl Slot {
             content: Content::Unknown,
             maker: None,
             saved: SmallVec::new(),
+            is_watched: false,
         }
     }
 }

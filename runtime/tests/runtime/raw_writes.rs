@@ -202,6 +202,23 @@ fn a_first_step_with_frozen_weights_is_no_check() {
     });
 }
 
+/// Only the later steps save the tensor that is written.
+#[test]
+fn a_write_in_a_part_that_is_frozen_at_first_is_found() {
+    for policy in policies() {
+        assert_steps_are_same(policy, |site, step| {
+            let (x, w) = (input().detach(), weight().set_requires_grad(step > 0));
+            let head = weight();
+            model_is_built();
+            let y = region(site, || {
+                let features = after_saving(&(x.matmul(&w) + 0.5), &write_through_pointer);
+                work(&features.matmul(&head))
+            });
+            backward_from_sum(y, &[&w, &head])
+        });
+    }
+}
+
 #[test]
 fn a_checked_step_peaks_like_a_later_one() {
     let keep = |name: &str| Policy::new().keep(Keep::Operators(vec![name.into()]));
