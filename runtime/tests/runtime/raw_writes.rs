@@ -1,7 +1,8 @@
 //! Writes that libtorch does not see: a checked step finds them, or `foreign_write` declares them.
 
 use tch::{Kind, Tensor};
-use tch_checkpoint::{Budget, Group, Keep, Policy, foreign_write};
+use tch_checkpoint::__private::call_twice;
+use tch_checkpoint::{Budget, Group, Keep, Policy, Shared, foreign_write};
 
 use crate::heap::allocations_of_this_thread;
 use crate::steps::assert_steps_are_same;
@@ -217,6 +218,23 @@ fn a_write_in_a_part_that_is_frozen_at_first_is_found() {
             backward_from_sum(y, &[&w, &head])
         });
     }
+}
+
+#[test]
+fn a_reentrant_layer_in_a_region_runs_again_on_the_written_input() {
+    let inner = fresh_site(Policy::new());
+    assert_steps_are_same(Policy::new(), |site, _| {
+        let (x, w) = (leaf(&[4, WIDTH]), weight());
+        model_is_built();
+        let y = region(site, || {
+            let hidden = work(&x) + 0.5;
+            write_through_pointer(&hidden);
+            let layer = |w: &Tensor, x: Tensor| work(&x.matmul(w));
+            let weight = Shared::new(w.shallow_clone());
+            work(&call_twice(inner.lone(), weight, hidden, layer))
+        });
+        backward_from_sum(y, &[&x, &w])
+    });
 }
 
 #[test]

@@ -1,5 +1,6 @@
 //! What a layer's first run reads, draws and saves: all that its second run must start from.
 
+use std::collections::hash_map::Entry;
 use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
@@ -57,7 +58,7 @@ impl FirstRun {
             .iter()
             .filter_map(|input| RawTensor::of(input).dense())
         {
-            log.read(input, &account, false);
+            log.read(input, &account, false)?;
             log.generator(input.device())?;
         }
         let log = Mutex::new(log);
@@ -87,7 +88,7 @@ impl FirstRun {
                 .dense()
                 .filter(|_| operator.access(argument) != Access::Shape)
             {
-                log.read(tensor, &self.account, tensor.is_parameter());
+                log.read(tensor, &self.account, tensor.is_parameter())?;
             }
         }
         protect(operator, call, |_| false)?;
@@ -113,18 +114,28 @@ impl FirstRun {
 }
 
 impl Log {
-    fn read(&mut self, tensor: Dense<'_>, account: &Arc<Account>, is_parameter: bool) {
+    fn read(
+        &mut self,
+        tensor: Dense<'_>,
+        account: &Arc<Account>,
+        is_parameter: bool,
+    ) -> Result<()> {
         if self.made.contains_key(&tensor.storage_id()) {
-            return;
+            return Ok(());
         }
-        let (_, is_trained) = self.read.entry(tensor.storage_id()).or_insert_with(|| {
-            let buffer = Buffer::of(tensor);
-            if tensor.has_history() {
-                buffer.mark_as_activation();
+        match self.read.entry(tensor.storage_id()) {
+            Entry::Occupied(known) => known.into_mut().1 |= is_parameter,
+            Entry::Vacant(vacant) => {
+                let buffer = Buffer::of(tensor);
+                if tensor.has_history() {
+                    buffer.mark_as_activation();
+                }
+                // Else a region's check would take an earlier raw write for a later one.
+                buffer.verify()?;
+                vacant.insert((buffer.hold(&tensor.storage(), account).0, is_parameter));
             }
-            (buffer.hold(&tensor.storage(), account).0, false)
-        });
-        *is_trained |= is_parameter;
+        }
+        Ok(())
     }
 
     fn generator(&mut self, device: Device) -> Result<Option<&mut Generator>> {
