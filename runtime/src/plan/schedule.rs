@@ -72,6 +72,7 @@ impl Schedule {
             if self.entered.iter().all(|(entered, _)| *entered != span) {
                 self.entered.push((span, device));
                 self.enter(graph, span, reuse);
+                self.cancel_frees();
             }
         }
         (passed.into_iter()).for_each(|(span, _)| self.leave(graph, span));
@@ -84,6 +85,7 @@ impl Schedule {
             (None, Some(asked_again)) => self.claim(graph, asked_again, reuse),
             (None, None) => return,
         };
+        self.cancel_frees();
         for op in self.missing_ancestors(graph, value) {
             let mut frees = Values::new();
             for &operand in graph.operands_of(op) {
@@ -206,6 +208,13 @@ impl Schedule {
             }
         }
         graph.release(root);
+    }
+
+    /// A value is reused at once but freed later, so one that is claimed again must not be freed.
+    fn cancel_frees(&mut self) {
+        let is_claimed = |demand: Demand| demand.uses > 0 && demand.is_ready;
+        (self.actions)
+            .retain(|it| !matches!(it, Action::Free(value) if is_claimed(self.demands[*value])));
     }
 
     fn is_missing(&self, value: ValueId) -> bool {

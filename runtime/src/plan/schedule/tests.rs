@@ -14,16 +14,21 @@ use crate::graph::Kind;
 struct Follower {
     schedule: Schedule,
     alive: BTreeSet<ValueId>,
+    /// The values that forward left alive.
+    survivors: BTreeSet<ValueId>,
     runs: Vec<OpId>,
     peak: usize,
 }
 
 impl Follower {
     fn ask(&mut self, graph: &mut Graph, span: SpanId, saved: SavedId) {
-        let never = &mut |_: &Graph, _| false;
+        let reuse = &mut |_: &Graph, value| {
+            self.alive.extend(self.survivors.get(&value));
+            self.survivors.contains(&value)
+        };
         self.schedule
-            .reach(graph, (span, saved), Device::CPU, never);
-        self.schedule.request(graph, saved, never);
+            .reach(graph, (span, saved), Device::CPU, reuse);
+        self.schedule.request(graph, saved, reuse);
         assert!((self.schedule.actions).contains(&Action::Yield(graph.saved[saved].unwrap())));
         self.follow(graph);
     }
@@ -104,9 +109,10 @@ proptest! {
     #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
 
     #[test]
-    fn requests_in_any_order_are_met(layers in layers(1..5), asked in prop::collection::vec(any::<Index>(), 0..30)) {
+    fn requests_in_any_order_are_met(layers in layers(1..5), asked in prop::collection::vec(any::<Index>(), 0..30), survivors in prop::collection::vec(any::<Index>(), 0..8)) {
         let (mut graph, saved) = group(&layers);
-        let mut follower = Follower::default();
+        let survivors = survivors.iter().map(|index| ValueId::new(index.index(graph.values.len())));
+        let mut follower = Follower { survivors: survivors.collect(), ..Follower::default() };
         for index in asked.iter().filter(|_| !saved.is_empty()) {
             let (span, saved) = *index.get(&saved);
             follower.ask(&mut graph, span, saved);
