@@ -110,7 +110,12 @@ impl Tape {
     pub(super) fn rebuilt(&mut self, tensor: Dense<'_>) -> Result<Option<ValueId>> {
         self.see(tensor).moment.buffer.verify()?;
         self.touch(tensor, false)?;
-        let Content::Value(value) = self.see(tensor).content else {
+        let slot = self.see(tensor);
+        let Content::Value(value) = slot.content else {
+            // A write may have given it a history since it was first seen.
+            if tensor.has_history() {
+                slot.moment.buffer.mark_as_activation();
+            }
             return Ok(None);
         };
         let made = &self.graph.values[value];

@@ -117,3 +117,27 @@ fn by_default_they_hold_only_inputs_dropout_bits_and_what_cannot_be_replayed() {
         check_report(mode, run)
     });
 }
+
+/// The zeros have no history when the second region first sees them, and get one from a write.
+#[test]
+fn the_report_counts_an_input_that_a_write_made_an_activation() {
+    use self::operators::{Factory::Zeros, Operator::*, View::Transpose, Write::*};
+    use Statement::*;
+    let _alone = alone();
+    let innermost = vec![
+        Compute(Product, 1, 1),
+        View(Transpose, 3),
+        Write(CopyRow, 0, 1),
+        Compute(Noise, 1, 0),
+        View(Transpose, 1),
+        Make(Zeros, 0),
+    ];
+    let inner = vec![Write(Add, 0, 0), Make(Zeros, 0), Region(0, innermost)];
+    let program = [
+        Region(0, vec![Make(Zeros, 0), View(Transpose, 1)]),
+        Region(7, vec![Region(0, inner), Compute(Sin, 1, 0)]),
+    ];
+    let outcome = Outcome::of(&program, &Sites::new(&policies()), Conduct::default(), 0);
+    assert!(outcome.run.reported() > 0);
+    check_report(Mode::On, &outcome.run).unwrap();
+}
