@@ -28,13 +28,15 @@ enum Task {
 }
 
 fn main() -> Result<()> {
-    tch_checkpoint::load_cuda();
     match Task::parse() {
         Task::Worker {
             shape,
             cuda,
             threads,
         } => {
+            if cuda.is_some() {
+                tch_checkpoint::load_cuda();
+            }
             tch::set_num_threads(threads);
             let shape = serde_json::from_str(&shape).context("cannot read the model's shape")?;
             worker::serve(&shape, cuda.map_or(Device::Cpu, Device::Cuda))
