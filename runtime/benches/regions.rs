@@ -86,13 +86,11 @@ fn main() -> ExitCode {
         if !names.iter().all(|name| case.name.contains(name)) {
             continue;
         }
-        // The short runs are repeated, since one busy moment would decide them.
-        let [small, medium, large] = [(sizes[0], 9), (sizes[1], 3), (sizes[2], 1)]
-            .map(|(regions, runs)| median((0..runs).map(|_| two_steps(case, regions)).collect()));
-        let growth = [
-            medium.div_duration_f64(small),
-            large.div_duration_f64(medium),
-        ];
+        let mut rounds = Vec::from_iter((0..3).map(|_| beside_a_tenth(case, sizes[1])));
+        let growth_of = |(tenth, whole): (Duration, Duration)| whole.div_duration_f64(tenth);
+        rounds.sort_by(|one, other| growth_of(*one).total_cmp(&growth_of(*other)));
+        let ((small, _), (medium, large)) = (rounds[1], beside_a_tenth(case, sizes[2]));
+        let growth = [rounds[1], (medium, large)].map(growth_of);
         let is_met = growth.iter().all(|growth| *growth <= MOST_GROWTH);
         println!(
             "{:<20}{small:>10.1?}{medium:>10.1?}{large:>10.1?}  {:.1} x, {:.1} x{}",
@@ -110,9 +108,12 @@ fn main() -> ExitCode {
     }
 }
 
-fn median(mut times: Vec<Duration>) -> Duration {
-    times.sort();
-    times[times.len() / 2]
+/// The times of a tenth of the regions and of all. The short runs come before and after the long
+/// one, since the machine's speed drifts.
+fn beside_a_tenth(case: &Case, regions: usize) -> (Duration, Duration) {
+    let tenths = || -> Duration { (0..3).map(|_| two_steps(case, regions / 10)).sum() };
+    let (before, whole, after) = (tenths(), two_steps(case, regions), tenths());
+    ((before + after) / 6, whole)
 }
 
 /// A new site's first step, which checks and plans, and its second.
