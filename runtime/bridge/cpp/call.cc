@@ -97,7 +97,12 @@ size_t Call::result_bytes_on_meta() const {
             at::detail::empty_strided_meta(tensor.sizes(), tensor.strides(), tensor.scalar_type()));
     }
   }
-  op_.callBoxed(&stack);
+  try {
+    op_.callBoxed(&stack);
+  } catch (const c10::Error &) {
+    // Attention fails here each time, and a message for Rust would look up a whole backtrace.
+    return 0;
+  }
   Tensors results;
   collect_results(stack, 0, results);
   size_t bytes = 0;
