@@ -12,6 +12,15 @@ namespace {
 struct CountingAllocator final : c10::Allocator {
   static inline c10::Allocator *inner = nullptr;
 
+  static c10::DataPtr take(size_t bytes) {
+    auto *address = reinterpret_cast<void *>(take_block(bytes));
+    if (address == nullptr) {
+      address = inner->raw_allocate(bytes);
+      note_allocation(reinterpret_cast<size_t>(address), bytes);
+    }
+    return {address, address, release, c10::kCPU};
+  }
+
   static void release(void *address) {
     if (!give_block(reinterpret_cast<size_t>(address))) {
       inner->raw_deallocate(address);
@@ -23,25 +32,15 @@ struct CountingAllocator final : c10::Allocator {
     default_copy_data(target, source, bytes);
   }
 
-  c10::DataPtr allocate(size_t bytes) override{
+  c10::DataPtr allocate(size_t bytes) override { return take(bytes); }
 #else
-  c10::DataPtr allocate(size_t bytes) const override {
+  c10::DataPtr allocate(size_t bytes) const override { return take(bytes); }
 #endif
-      auto *address = reinterpret_cast<void *>(take_block(bytes));
-  if (address == nullptr) {
-    address = inner->raw_allocate(bytes);
-    note_allocation(reinterpret_cast<size_t>(address), bytes);
-  }
-  return {address, address, release, c10::kCPU};
-}
 
-c10::DeleterFnPtr
-raw_deleter() const override {
-  return release;
-}
-}; // namespace
+  c10::DeleterFnPtr raw_deleter() const override { return release; }
+};
 
-} // namespace tch_checkpoint
+} // namespace
 
 void count_cpu_allocations() {
   CountingAllocator::inner = c10::GetCPUAllocator();
