@@ -2,6 +2,7 @@
 
 mod checksum;
 mod counts;
+mod full_card;
 mod llama;
 mod offload;
 mod operators;
