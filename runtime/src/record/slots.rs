@@ -6,7 +6,7 @@ use smallvec::SmallVec;
 use tch_checkpoint_bridge::{Dense, StorageId};
 
 use super::factory::Untouched;
-use super::tape::{Source, Tape};
+use super::tape::{Region, Source, Tape};
 use crate::base::fault::Result;
 use crate::base::work;
 use crate::graph::{Fate, SavedId, SpanId, ValueId};
@@ -56,7 +56,11 @@ impl Tape {
     pub(super) fn see(&mut self, tensor: Dense<'_>) -> &mut Slot {
         let slot = self.slots.entry(tensor.storage_id()).or_insert_with(|| {
             let slot = Slot::new(tensor);
-            if tensor.has_history() {
+            let has_survived = |region: &Region| {
+                let survivors = region.account.ledger.survivors.lock();
+                survivors.contains(tensor.storage_id())
+            };
+            if tensor.has_history() || self.open.last().is_some_and(has_survived) {
                 slot.moment.buffer.mark_as_activation();
             }
             slot
@@ -168,6 +172,12 @@ impl Tape {
     /// The outermost region or group has ended, and later ones will hold what they read of it.
     pub(super) fn forget_slots(&mut self) {
         self.finish_windows();
+        for slot in self.slots.values().filter(|_| !self.is_closed) {
+            if let Some((maker, storage)) = slot.maker.zip(slot.moment.buffer.storage()) {
+                let ledger = &self.regions[&maker].account.ledger;
+                ledger.survivors.lock().add(&storage);
+            }
+        }
         self.release_slots(|_| true);
         self.streams.clear();
         // A small region must not pay for clearing a large one's table.

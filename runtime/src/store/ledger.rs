@@ -9,6 +9,7 @@ use parking_lot::Mutex;
 use tch_checkpoint_policy::Policy;
 
 use super::fingerprint::Verdicts;
+use super::survivors::Survivors;
 use super::usage::{Known, Stage, Usage};
 use crate::base::site::{SiteInfo, Warning};
 
@@ -74,6 +75,7 @@ pub(crate) struct Ledger {
     pub(crate) verdicts: Arc<Verdicts>,
     pub(crate) bytes: Bytes,
     pub(crate) usage: Mutex<Usage>,
+    pub(crate) survivors: Mutex<Survivors>,
     state: Mutex<State>,
 }
 
@@ -185,6 +187,7 @@ impl Ledger {
             return;
         }
         self.usage.lock().set_in_force(true);
+        *self.survivors.lock() = Survivors::default();
         for row in &state.rows {
             let figures = &mut *row.figures.lock();
             figures.saved_bytes = row.bytes.of(Column::Saved);

@@ -14,6 +14,7 @@ mod place;
 pub(crate) mod pool;
 pub(crate) mod ranks;
 pub(crate) mod stored;
+mod survivors;
 pub(crate) mod traffic;
 pub(crate) mod usage;
 pub(crate) mod writes;

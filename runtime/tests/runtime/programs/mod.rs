@@ -141,3 +141,26 @@ fn the_report_counts_an_input_that_a_write_made_an_activation() {
     assert!(outcome.run.reported() > 0);
     check_report(Mode::On, &outcome.run).unwrap();
 }
+
+/// The zeros have no history, and the model lets go of them only after the last region.
+#[test]
+fn a_budget_counts_what_an_earlier_region_made_before_backward_begins() {
+    use self::operators::{Factory::*, Operator::Sin, View::Transpose, Write::*};
+    use Statement::*;
+    let _alone = alone();
+    let inner = vec![
+        Write(Add, 1, 0),
+        Make(EmptyBySlices, 2),
+        Write(IndexAdd, 0, 1),
+    ];
+    let program = [
+        Region(0, vec![Make(Zeros, 0), Make(Zeros, 0), View(Transpose, 2)]),
+        Region(
+            7,
+            vec![Region(0, inner), Compute(Sin, 0, 0), Compute(Sin, 0, 0)],
+        ),
+    ];
+    let outcome = Outcome::of(&program, &Sites::new(&policies()), Conduct::default(), 0);
+    assert!(outcome.run.reported() > 0);
+    check_report(Mode::On, &outcome.run).unwrap();
+}
