@@ -127,10 +127,15 @@ impl Tape {
         }
     }
 
+    /// A write in any later region may have made a budget's regions hold more.
+    pub(super) fn evict_over_budgets(&self) {
+        (self.budgets.iter()).for_each(|budgeted| budgeted.pool.evict(0));
+    }
+
     /// Evicts for the last time, and warns of each budget that cannot be met.
     pub(super) fn enforce_budgets(&self) {
+        self.evict_over_budgets();
         for Budgeted { pool, regions, .. } in &self.budgets {
-            pool.evict(0);
             let least = pool.bytes.of(Column::Held);
             let first = regions
                 .first()

@@ -139,7 +139,10 @@ impl Tape {
         }
         match self.open.last_mut() {
             Some(outer) => outer.keeper.matched.extend(kept),
-            None => region.account.ledger.read_usage(0, Stage::Outside),
+            None => {
+                self.evict_over_budgets();
+                region.account.ledger.read_usage(0, Stage::Outside);
+            }
         }
     }
 

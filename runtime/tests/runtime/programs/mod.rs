@@ -164,3 +164,22 @@ fn a_budget_counts_what_an_earlier_region_made_before_backward_begins() {
     assert!(outcome.run.reported() > 0);
     check_report(Mode::On, &outcome.run).unwrap();
 }
+
+#[test]
+fn a_budget_makes_room_for_a_later_regions_write_before_backward_begins() {
+    use self::operators::{Factory::*, Operator::Product, View::Transpose, Write::CopyRow};
+    use Statement::*;
+    let _alone = alone();
+    let full = vec![
+        Make(Zeros, 0),
+        Make(Rand, 0),
+        View(Transpose, 2),
+        Compute(Product, 0, 1),
+        Compute(Product, 0, 0),
+        Forget(0),
+    ];
+    let program = [Region(6, full), Region(0, vec![Write(CopyRow, 1, 1)])];
+    let outcome = Outcome::of(&program, &Sites::new(&policies()), Conduct::default(), 0);
+    assert!(outcome.run.reported() > 0);
+    check_report(Mode::On, &outcome.run).unwrap();
+}
