@@ -60,7 +60,7 @@ impl Model {
                     self.registers.remove(place(register, self.registers.len()));
                 }
                 Statement::Forget(_) => {}
-                Statement::Habit(..) => unimplemented!("these programs have none"),
+                Statement::Habit(..) => unreachable!("`programs` generates no habits"),
                 Statement::Region(_, ref body) => {
                     self.regions += 1;
                     self.follow(body, self.regions);

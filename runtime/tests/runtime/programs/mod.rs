@@ -74,6 +74,13 @@ fn check_report(mode: Mode, run: &Run) -> TestCaseResult {
     Ok(())
 }
 
+fn assert_report_is_right(program: &[Statement]) {
+    let _alone = alone();
+    let outcome = Outcome::of(program, &Sites::new(&policies()), Conduct::default(), 0);
+    assert!(outcome.run.reported() > 0);
+    check_report(Mode::On, &outcome.run).unwrap();
+}
+
 #[test]
 fn they_equal_their_plain_run_and_the_report_equals_the_allocator() {
     for_each_step(1, &policies(), |_, mode, run| check_report(mode, run));
@@ -123,7 +130,6 @@ fn by_default_they_hold_only_inputs_dropout_bits_and_what_cannot_be_replayed() {
 fn the_report_counts_an_input_that_a_write_made_an_activation() {
     use self::operators::{Factory::Zeros, Operator::*, View::Transpose, Write::*};
     use Statement::*;
-    let _alone = alone();
     let innermost = vec![
         Compute(Product, 1, 1),
         View(Transpose, 3),
@@ -137,9 +143,7 @@ fn the_report_counts_an_input_that_a_write_made_an_activation() {
         Region(0, vec![Make(Zeros, 0), View(Transpose, 1)]),
         Region(7, vec![Region(0, inner), Compute(Sin, 1, 0)]),
     ];
-    let outcome = Outcome::of(&program, &Sites::new(&policies()), Conduct::default(), 0);
-    assert!(outcome.run.reported() > 0);
-    check_report(Mode::On, &outcome.run).unwrap();
+    assert_report_is_right(&program);
 }
 
 /// The zeros have no history, and the model lets go of them only after the last region.
@@ -147,7 +151,6 @@ fn the_report_counts_an_input_that_a_write_made_an_activation() {
 fn a_budget_counts_what_an_earlier_region_made_before_backward_begins() {
     use self::operators::{Factory::*, Operator::Sin, View::Transpose, Write::*};
     use Statement::*;
-    let _alone = alone();
     let inner = vec![
         Write(Add, 1, 0),
         Make(EmptyBySlices, 2),
@@ -160,16 +163,13 @@ fn a_budget_counts_what_an_earlier_region_made_before_backward_begins() {
             vec![Region(0, inner), Compute(Sin, 0, 0), Compute(Sin, 0, 0)],
         ),
     ];
-    let outcome = Outcome::of(&program, &Sites::new(&policies()), Conduct::default(), 0);
-    assert!(outcome.run.reported() > 0);
-    check_report(Mode::On, &outcome.run).unwrap();
+    assert_report_is_right(&program);
 }
 
 #[test]
 fn a_budget_makes_room_for_a_later_regions_write_before_backward_begins() {
     use self::operators::{Factory::*, Operator::Product, View::Transpose, Write::CopyRow};
     use Statement::*;
-    let _alone = alone();
     let full = vec![
         Make(Zeros, 0),
         Make(Rand, 0),
@@ -179,7 +179,5 @@ fn a_budget_makes_room_for_a_later_regions_write_before_backward_begins() {
         Forget(0),
     ];
     let program = [Region(6, full), Region(0, vec![Write(CopyRow, 1, 1)])];
-    let outcome = Outcome::of(&program, &Sites::new(&policies()), Conduct::default(), 0);
-    assert!(outcome.run.reported() > 0);
-    check_report(Mode::On, &outcome.run).unwrap();
+    assert_report_is_right(&program);
 }
