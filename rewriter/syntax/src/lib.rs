@@ -26,6 +26,8 @@ pub mod invocation;
 #[doc(hidden)]
 pub mod layer;
 #[doc(hidden)]
+pub mod loss;
+#[doc(hidden)]
 pub mod names;
 #[doc(hidden)]
 pub mod options;
