@@ -9,6 +9,7 @@ mod device;
 mod edge;
 mod error;
 mod ffi;
+mod file;
 mod handle;
 mod layout;
 mod mapped;
@@ -23,6 +24,7 @@ pub use device::{Event, RandomState, benchmarks_convolutions, load_library_besid
 pub use edge::{Edge, NodeMark, gradients_of, keeps_graph, without_cached_casts};
 pub use error::{Error, Result};
 pub use ffi::{Argument, Device, RawTensor, Schema, Stream, Usage};
+pub use file::punch_hole;
 pub use layout::Layout;
 pub use observer::{
     Backward, Kernel, Observer, Saved, current_backward_id, current_node_name, install,

@@ -95,6 +95,9 @@ fn mistakes_in_a_file_are_refused_by_key() {
             "the rule for name `mlp`: `keep` names `mn`",
         ),
         ("every = ", "line 1"),
+        ("# Größe\r\nevery = 2\r\nevery = 3", "line 3 is not TOML"),
+        ("keep = all", "keep = all"),
+        (&format!("keep = {}", "[".repeat(100_000)), "line 1"),
     ] {
         let error = Config::from_toml(text).unwrap_err().to_string();
         assert!(error.contains(expected), "{text}: {error}");

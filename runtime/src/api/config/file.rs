@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use tch_checkpoint_policy::{Policy, PolicyError, closest};
-use toml::{Table, Value};
+use toml_span::value::{Table, Value, ValueInner};
 
 use super::{Config, ConfigError, Rule};
 
@@ -38,10 +38,13 @@ impl Config {
 }
 
 fn parse(text: &str) -> Result<Config, String> {
-    let mut table: Table = text.parse().map_err(|error| format!("{error}"))?;
-    let rules = match table.remove("rules") {
+    let mut document = toml_span::parse(text).map_err(|error| syntax_error(text, &error))?;
+    let ValueInner::Table(mut table) = document.take() else {
+        return Err("it is not a table of options".into());
+    };
+    let rules = match remove(&mut table, "rules") {
         None => Vec::new(),
-        Some(Value::Array(rules)) => rules,
+        Some(ValueInner::Array(rules)) => rules,
         Some(_) => return Err("`rules` is a list; start each rule with `[[rules]]`".into()),
     };
     let mut config = Config::new(policy(&table, &["rules"])?);
@@ -53,13 +56,25 @@ fn parse(text: &str) -> Result<Config, String> {
     Ok(config)
 }
 
-fn rule(entry: Value) -> Result<Rule, String> {
-    let Value::Table(mut table) = entry else {
+/// Says where the text is not TOML, and quotes that line.
+fn syntax_error(text: &str, error: &toml_span::Error) -> String {
+    let before = &text.as_bytes()[..error.span.start.min(text.len())];
+    let index = before.iter().filter(|byte| **byte == b'\n').count();
+    let line = text.lines().nth(index).unwrap_or_default().trim();
+    format!("line {} is not TOML ({error}): {line}", index + 1)
+}
+
+fn remove<'a>(table: &mut Table<'a>, key: &str) -> Option<ValueInner<'a>> {
+    table.remove(key).map(|mut value| value.take())
+}
+
+fn rule(mut entry: Value<'_>) -> Result<Rule, String> {
+    let ValueInner::Table(mut table) = entry.take() else {
         return Err("it is not a table; start each rule with `[[rules]]`".into());
     };
-    let mut glob = |key| match table.remove(key) {
+    let mut glob = |key| match remove(&mut table, key) {
         None => Ok(None),
-        Some(Value::String(glob)) => Ok(Some(glob)),
+        Some(ValueInner::String(glob)) => Ok(Some(glob.into_owned())),
         Some(_) => Err(format!("`{key}` is one glob in quotes, such as \"Moe*\"")),
     };
     let (name, layer_type) = (glob("name")?, glob("type")?);
@@ -74,10 +89,10 @@ fn rule(entry: Value) -> Result<Rule, String> {
     })
 }
 
-fn policy(table: &Table, other_keys: &[&str]) -> Result<Policy, String> {
+fn policy(table: &Table<'_>, other_keys: &[&str]) -> Result<Policy, String> {
     let entries = table
         .iter()
-        .map(|(key, value)| (key.as_str(), as_text(value)));
+        .map(|(key, value)| (key.name.as_ref(), as_text(value)));
     let entries: Vec<_> = entries.collect();
     Policy::parse(entries.iter().map(|(key, value)| (*key, value.as_str()))).map_err(|error| {
         let PolicyError::UnknownOption(key) = &error else {
@@ -94,13 +109,13 @@ fn policy(table: &Table, other_keys: &[&str]) -> Result<Policy, String> {
     })
 }
 
-fn as_text(value: &Value) -> String {
-    match value {
-        Value::String(text) => text.clone(),
-        Value::Integer(number) => number.to_string(),
-        Value::Float(number) => format!("{number:?}"),
-        Value::Boolean(flag) => flag.to_string(),
-        Value::Array(items) => items.iter().map(as_text).collect::<Vec<_>>().join(", "),
-        other => format!("a {}", other.type_str()),
+fn as_text(value: &Value<'_>) -> String {
+    match value.as_ref() {
+        ValueInner::String(text) => text.to_string(),
+        ValueInner::Integer(number) => number.to_string(),
+        ValueInner::Float(number) => format!("{number:?}"),
+        ValueInner::Boolean(flag) => flag.to_string(),
+        ValueInner::Array(items) => items.iter().map(as_text).collect::<Vec<_>>().join(", "),
+        ValueInner::Table(_) => "a table".to_owned(),
     }
 }

@@ -4,14 +4,15 @@
 //! are closed, even by a kill.
 
 use std::cell::RefCell;
-use std::fs::{File, Permissions};
-use std::os::unix::fs::{FileExt, PermissionsExt};
-use std::path::PathBuf;
+use std::fs::{self, File};
+use std::hash::{BuildHasher, RandomState};
+use std::os::unix::fs::{FileExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, Weak};
-use std::{env, io};
+use std::{env, io, process};
 
 use parking_lot::Mutex;
-use tch_checkpoint_bridge::{NewStorage, Storage};
+use tch_checkpoint_bridge::{NewStorage, Storage, punch_hole};
 
 use crate::base::fault::{Fault, Result};
 
@@ -73,12 +74,7 @@ impl Spill {
 impl Drop for Spill {
     fn drop(&mut self) {
         // Where the system cannot do this, the bytes go with the file.
-        #[cfg(target_os = "linux")]
-        {
-            use rustix::fs::{FallocateFlags, fallocate};
-            let hole = FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE;
-            fallocate(&self.file.file, hole, self.start, self.length).ok();
-        }
+        punch_hole(&self.file.file, self.start, self.length).ok();
     }
 }
 
@@ -116,12 +112,21 @@ pub(crate) fn spill_folder() -> PathBuf {
 impl SpillFile {
     fn create() -> Result<Self> {
         let folder = spill_folder();
-        let file =
-            tempfile::tempfile_in(&folder).map_err(|error| cannot_write(folder.clone(), &error))?;
-        // Some file systems have no permissions, and the lack of a name protects it there too.
-        file.set_permissions(Permissions::from_mode(0o600)).ok();
+        let file = nameless_file(&folder).map_err(|error| cannot_write(folder.clone(), &error))?;
         Ok(Self { file, folder })
     }
+}
+
+/// Creates a file that only this user can open, and removes its name before anything is written.
+fn nameless_file(folder: &Path) -> io::Result<File> {
+    // The standard hasher's keys are random, so no other process can take the name first.
+    let random = RandomState::new().hash_one(process::id());
+    let path = folder.join(format!(".tch-checkpoint-{random:016x}"));
+    let mut options = File::options();
+    options.read(true).write(true).create_new(true).mode(0o600);
+    let file = options.open(&path)?;
+    fs::remove_file(&path)?;
+    Ok(file)
 }
 
 fn cannot_write(folder: PathBuf, error: &io::Error) -> Fault {
