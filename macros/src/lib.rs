@@ -4,6 +4,7 @@
 
 mod adding;
 mod derive;
+mod loss;
 mod region;
 mod rerun;
 mod round;
@@ -102,6 +103,16 @@ pub fn whole(input: TokenStream) -> TokenStream {
 #[proc_macro]
 pub fn tile(input: TokenStream) -> TokenStream {
     expand(input, tile::tile)
+}
+
+/// `cross_entropy!(logits.cross_entropy_for_logits(&labels))` runs a loss in chunks of rows. The
+/// loss and its gradients are bit for bit those of the call as it is written.
+///
+/// It takes `cross_entropy_for_logits`, `cross_entropy_loss`, and `nll_loss` on the result of
+/// `log_softmax`, with the reshapes and `to_kind` calls before them. Its only option is `name`.
+#[proc_macro]
+pub fn cross_entropy(input: TokenStream) -> TokenStream {
+    expand(input, loss::cross_entropy)
 }
 
 /// Like `recompute!`, for `impl = "reentrant"`: backward runs the call again.

@@ -28,8 +28,8 @@ mod replay;
 mod store;
 
 pub use tch_checkpoint_macros::{
-    Tensors, add_layers, checkpoint, counter, each_round, layers, recompute, rerun, round, tile,
-    whole,
+    Tensors, add_layers, checkpoint, counter, cross_entropy, each_round, layers, recompute, rerun,
+    round, tile, whole,
 };
 pub use tch_checkpoint_policy::{Budget, Group, Keep, Offload, Peak, Policy, PolicyError};
 
@@ -61,9 +61,11 @@ pub mod __private {
     pub use tch::Tensor;
 
     pub use crate::api::inherit::{WithoutAttribute, check_reentrant};
+    pub use crate::api::loss::Loss;
     pub use crate::api::reentrant::{call_twice, own, share};
     pub use crate::api::site::{Adding, Counter, Layers, Options, Site, Turn, each_round};
     pub use crate::api::tiled_call::{TileInput, call_in_tiles, same_for_each_tile};
+    pub use crate::api::tiles::or_panic;
     pub use crate::base::work::work;
     pub use crate::engine::context::Guard;
 }

@@ -30,6 +30,11 @@ impl Layout {
         &self.dims[..self.dims.len() / 2]
     }
 
+    /// How many elements of its storage come before its first.
+    pub fn offset(&self) -> i64 {
+        self.header.offset
+    }
+
     /// The size of one element.
     pub fn item_size(&self) -> usize {
         self.header.item_size.into()

@@ -73,6 +73,11 @@ impl RawTensor {
         }
     }
 
+    /// Whether it is defined, and lives on the CPU.
+    pub fn is_on_cpu(&self) -> bool {
+        self.to_tensor().defined() && ffi::tensor_device(self).is_cpu()
+    }
+
     /// Whether it has one of libtorch's quantized types.
     pub fn is_quantized(&self) -> bool {
         ffi::is_quantized(self)

@@ -7,6 +7,7 @@ pub(crate) mod config;
 pub(crate) mod cuda;
 pub(crate) mod foreign;
 pub(crate) mod inherit;
+pub(crate) mod loss;
 #[cfg(feature = "meter")]
 pub mod memory;
 pub(crate) mod ranks;

@@ -12,6 +12,7 @@ mod heap;
 mod holding;
 mod late_writes;
 mod lifetime;
+mod loss;
 mod nesting;
 mod offload;
 mod peak;

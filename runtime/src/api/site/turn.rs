@@ -10,7 +10,7 @@ use crate::api::refusal::Refusal;
 use crate::api::step;
 use crate::base::fault::warn;
 use crate::base::mode::{Mode, mode};
-use crate::base::site::Check;
+use crate::base::site::{Check, SiteInfo};
 use crate::engine::context::{self, Guard, Region};
 use crate::plan::placement::{Part, Position, Run};
 
@@ -159,6 +159,41 @@ impl Turn {
         open(self.region(Some(policy)))
     }
 
+    /// Counts a call that is no region, so that the report shows its site and rules match it.
+    pub(crate) fn pass(self) {
+        if is_grad_enabled()
+            && let Some((site, _)) = self.resolve(None)
+        {
+            context::ledger().enter(site);
+        }
+    }
+
+    /// Begins the region of one chunk of a loss, under `policy` whatever the site's own may be.
+    pub(crate) fn begin_chunk(self, policy: &Arc<Policy>) -> Guard {
+        if !is_grad_enabled() || context::is_intercepted() {
+            return Guard::default();
+        }
+        let site = match self.resolve(None) {
+            Some((site, Ok(_))) => site,
+            Some((_, Err(error))) => return open(Some(Err(error))),
+            None => return Guard::default(),
+        };
+        let ledger = context::ledger();
+        // The row is given no policy, since the user chose none that a warning could be about.
+        let (row, _) = ledger.enter(site);
+        context::open(Region {
+            ledger,
+            row,
+            policy: policy.clone(),
+            position: Some(Position {
+                run: Run::Tiles,
+                index: 0,
+                depth: None,
+            }),
+            check: check_of(site),
+        })
+    }
+
     /// The site and its policy, unless checkpointing is off. Grad mode makes no difference.
     pub(crate) fn resolve(self, given: Option<&Policy>) -> Option<policy::Resolved> {
         if mode() == Mode::Off {
@@ -208,11 +243,15 @@ impl Turn {
             row,
             position,
             policy,
-            check: match mode() {
-                Mode::Verify => Check::Verify,
-                _ => site.next_check(),
-            },
+            check: check_of(site),
         }))
+    }
+}
+
+fn check_of(site: &SiteInfo) -> Check {
+    match mode() {
+        Mode::Verify => Check::Verify,
+        _ => site.next_check(),
     }
 }
 

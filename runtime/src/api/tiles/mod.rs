@@ -129,8 +129,9 @@ fn turn_of<F>(tile: &F) -> Turn {
     Site::new(type_name_of_val(tile), "tiles", &[]).lone()
 }
 
+/// The result of an `f_` function, for the form of it that panics.
 #[track_caller]
-fn or_panic(outcome: Result<Tensor, TchError>) -> Tensor {
+pub fn or_panic(outcome: Result<Tensor, TchError>) -> Tensor {
     match outcome {
         Ok(result) => result,
         Err(error) => panic!("{error}"),
