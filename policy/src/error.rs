@@ -19,6 +19,13 @@ pub enum PolicyError {
         /// What the option takes.
         expected: &'static str,
     },
+    /// A size is a number without a unit, and too small to have been meant as bytes.
+    MissingUnit {
+        /// The option's name.
+        option: &'static str,
+        /// The number as it was written.
+        value: String,
+    },
     /// Two options cannot hold together.
     Conflict {
         /// The two options' names.
@@ -58,6 +65,18 @@ impl fmt::Display for PolicyError {
                 value,
                 expected,
             } => write!(f, "`{option}` cannot be `{value}`; write {expected}"),
+            Self::MissingUnit { option, value } => {
+                write!(
+                    f,
+                    "`{option}` needs a unit, since {value} alone counts bytes; "
+                )?;
+                write!(f, "did you mean \"{value}GiB\"")?;
+                let is_share = value.parse().is_ok_and(|number: f64| number <= 100.0);
+                if *option == PolicyOption::Budget.name() && is_share {
+                    write!(f, ", \"{value}%\"")?;
+                }
+                write!(f, " or \"{value}MiB\"?")
+            }
             Self::Conflict {
                 options: [one, other],
                 reason,

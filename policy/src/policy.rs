@@ -4,7 +4,7 @@ use std::fmt::Display;
 
 use crate::error::PolicyError;
 use crate::option::{CONFLICTS, PolicyOption};
-use crate::values::{Budget, Group, Keep, Offload, Peak, parse_count};
+use crate::values::{Budget, Group, Keep, Offload, Peak, lacks_unit, parse_count};
 
 /// Which layers become regions, and what a region keeps or offloads.
 ///
@@ -122,10 +122,17 @@ impl Policy {
 /// What the project's other crates need. It is not an API for users.
 #[doc(hidden)]
 impl Policy {
-    /// Sets one option from its value as text. A list has commas between its items.
+    /// Sets one option from its value as text. A list has commas between its items, and words may
+    /// have capitals.
     pub fn set(&mut self, option: PolicyOption, value: &str) -> Result<(), PolicyError> {
         let bad = || PolicyError::bad_value(option, value);
         let text = value.trim();
+        if matches!(option, PolicyOption::Budget | PolicyOption::Peak) && lacks_unit(text) {
+            return Err(PolicyError::MissingUnit {
+                option: option.name(),
+                value: text.to_owned(),
+            });
+        }
         match option {
             PolicyOption::Every => self.every = Some(parse_count(text).ok_or_else(bad)?),
             PolicyOption::First => self.first = Some(parse_count(text).ok_or_else(bad)?),
@@ -136,7 +143,8 @@ impl Policy {
             PolicyOption::Peak => self.peak = Some(Peak::parse(text).ok_or_else(bad)?),
             PolicyOption::Tile => self.tile = Some(parse_count(text).ok_or_else(bad)?),
             PolicyOption::Distribute => {
-                self.distribute_saved_activations = Some(text.parse().map_err(|_| bad())?)
+                let switch = text.to_ascii_lowercase().parse().map_err(|_| bad())?;
+                self.distribute_saved_activations = Some(switch);
             }
         }
         Ok(())

@@ -62,6 +62,14 @@ pub enum Peak {
     Auto,
 }
 
+/// No model's step fits in less than this, so a smaller number with no unit was not meant as bytes.
+const LEAST_BARE_BYTES: f64 = (1 << 20) as f64;
+
+pub(crate) fn lacks_unit(size: &str) -> bool {
+    let is_small = |number: f64| number > 0.0 && number < LEAST_BARE_BYTES;
+    size.parse().is_ok_and(is_small)
+}
+
 fn parse_size(text: &str) -> Option<u64> {
     let bytes = text.parse::<bytesize::ByteSize>().ok()?.as_u64();
     // The parser saturates where the size overflows.
@@ -81,10 +89,10 @@ pub(crate) fn parse_count(text: &str) -> Option<usize> {
 
 impl Group {
     pub(crate) fn parse(text: &str) -> Option<Self> {
-        match text {
-            "sqrt" => Some(Self::Sqrt),
-            _ => parse_count(text).map(Self::Layers),
+        if text.eq_ignore_ascii_case("sqrt") {
+            return Some(Self::Sqrt);
         }
+        parse_count(text).map(Self::Layers)
     }
 }
 
@@ -96,7 +104,8 @@ impl Keep {
     pub const PRESET_NAMES: [&str; 4] = ["none", "matmul", "alternate_matmul", "all"];
 
     pub(crate) fn parse(text: &str) -> Option<Self> {
-        if let Some(preset) = Self::PRESET_NAMES.iter().position(|name| *name == text) {
+        let is_named = |name: &&str| name.eq_ignore_ascii_case(text);
+        if let Some(preset) = Self::PRESET_NAMES.iter().position(is_named) {
             return Some(Self::PRESETS[preset].clone());
         }
         let names: Option<Vec<_>> = text.split(',').map(operator_name).collect();
@@ -113,10 +122,15 @@ impl Keep {
 
 /// Takes `mm`, `aten::mm` and PyTorch's `torch.ops.aten.mm.default` alike. Any other namespace stays.
 fn operator_name(text: &str) -> Option<String> {
-    let text = text.trim();
+    let mut text = text.trim().to_owned();
+    // ATen's kernels have no capitals in their names, but those of another namespace may.
+    let namespace = text.split_once("::").map(|(namespace, _)| namespace);
+    if namespace.is_none_or(|namespace| namespace.eq_ignore_ascii_case("aten")) {
+        text.make_ascii_lowercase();
+    }
     let prefixes = ["torch.ops.aten.", "aten::", "aten."];
     let name = prefixes.iter().find_map(|prefix| text.strip_prefix(prefix));
-    let name = name.unwrap_or(text);
+    let name = name.unwrap_or(&text);
     let name = name.strip_suffix(".default").unwrap_or(name);
     let is_word = |c: char| c.is_ascii_alphanumeric() || c == '_';
     let is_name = |part: &str| !part.is_empty() && part.chars().all(is_word);
@@ -127,7 +141,7 @@ impl Offload {
     pub(crate) fn parse(text: &str) -> Option<Self> {
         [Self::None, Self::Host, Self::Disk]
             .into_iter()
-            .find(|place| place.to_string() == text)
+            .find(|place| place.to_string().eq_ignore_ascii_case(text))
     }
 }
 
@@ -158,10 +172,10 @@ impl Budget {
 
 impl Peak {
     pub(crate) fn parse(text: &str) -> Option<Self> {
-        match text {
-            "auto" => Some(Self::Auto),
-            _ => parse_size(text).map(Self::Bytes),
+        if text.eq_ignore_ascii_case("auto") {
+            return Some(Self::Auto);
         }
+        parse_size(text).map(Self::Bytes)
     }
 }
 

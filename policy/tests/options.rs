@@ -59,6 +59,40 @@ fn budgets_read_back_as_written() {
 }
 
 #[test]
+fn a_small_size_needs_its_unit() {
+    for option in ["peak", "budget"] {
+        for number in ["6", "6.5", " 24000 ", "1048575"] {
+            let expected = format!("`{option}` needs a unit");
+            assert!(refusal(&[(option, number)]).starts_with(&expected));
+        }
+        for (bytes, same) in [("1048576", "1MiB"), ("1024B", "1KiB")] {
+            let read = |text| Policy::parse([(option, text)]).unwrap();
+            assert_eq!(read(bytes), read(same));
+        }
+    }
+    assert!(refusal(&[("budget", "25")]).contains("\"25%\""));
+    assert!(!refusal(&[("peak", "25")]).contains('%'));
+}
+
+#[test]
+fn words_may_have_capitals() {
+    for (option, text) in [
+        ("peak", "Auto"),
+        ("peak", "6GIB"),
+        ("offload", "HOST"),
+        ("group", "Sqrt"),
+        ("keep", "Alternate_Matmul"),
+        ("keep", "MM, ATen::Bmm"),
+        ("distribute_saved_activations", "True"),
+    ] {
+        let read = |text| Policy::parse([(option, text)]).unwrap();
+        assert_eq!(read(text), read(&text.to_lowercase()));
+    }
+    let custom = Policy::parse([("keep", "Flash::VarLen")]).unwrap();
+    assert_eq!(custom.keep.unwrap().to_string(), "Flash::VarLen");
+}
+
+#[test]
 fn bad_values_are_refused_by_name() {
     for (name, value) in [
         ("every", "0"),

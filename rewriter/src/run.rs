@@ -23,9 +23,7 @@ pub(crate) enum Status {
 
 pub(crate) fn run(args: &Args, reporter: &Reporter) -> Result<Status> {
     let job = args.job()?;
-    for warning in doubts::check(&job.options.policy, args.policy_flags())? {
-        reporter.warning(&warning);
-    }
+    doubts::check(&job.options.policy, args.policy_flags())?;
     let is_filter = args.paths.iter().any(|path| path == Path::new("-"));
     let mut sources = if is_filter {
         ensure!(args.paths.len() == 1, "`-` takes no other path beside it");

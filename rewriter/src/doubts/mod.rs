@@ -10,11 +10,8 @@ use tch_checkpoint_policy::{Keep, Policy, PolicyOption, closest};
 const RECORDED: &str = include_str!("recorded.txt");
 const UNRECORDED: &str = include_str!("unrecorded.txt");
 
-/// A smaller number with no unit was not meant as bytes.
-const LEAST_BARE_BYTES: u64 = 1024;
-
-/// Refuses a mistake, and gives a warning for each thing that may be one.
-pub(crate) fn check(policy: &Policy, written: &[(PolicyOption, String)]) -> Result<Vec<String>> {
+/// Refuses a mistake. `written` has each flag's value as the user wrote it.
+pub(crate) fn check(policy: &Policy, written: &[(PolicyOption, String)]) -> Result<()> {
     if let (Some(first), Some(every)) = (policy.first, policy.every) {
         ensure!(
             first >= every,
@@ -22,41 +19,24 @@ pub(crate) fn check(policy: &Policy, written: &[(PolicyOption, String)]) -> Resu
              {every}; raise --first to {every}, or leave one of them out"
         );
     }
-    let mut warnings = Vec::new();
     for (option, text) in written {
-        match option {
-            PolicyOption::Budget | PolicyOption::Peak => check_size(*option, text.trim())?,
-            PolicyOption::Keep if matches!(policy.keep, Some(Keep::Operators(_))) => {
-                for name in text.split(',') {
-                    warnings.extend(check_operator(name.trim())?);
-                }
+        if *option == PolicyOption::Keep && matches!(policy.keep, Some(Keep::Operators(_))) {
+            for name in text.split(',') {
+                check_operator(&name.trim().to_ascii_lowercase())?;
             }
-            _ => {}
         }
     }
-    Ok(warnings)
+    Ok(())
 }
 
-fn check_size(option: PolicyOption, text: &str) -> Result<()> {
-    let Some(number) = (text.parse::<f64>().ok()).filter(|it| *it < LEAST_BARE_BYTES as f64) else {
-        return Ok(());
-    };
-    let share = match option == PolicyOption::Budget && number <= 100.0 {
-        true => format!(" or {text}%"),
-        false => String::new(),
-    };
-    bail!("--{option} {text} is {text} bytes; did you mean {text}GiB{share}?")
-}
-
-fn check_operator(written: &str) -> Result<Option<String>> {
+fn check_operator(written: &str) -> Result<()> {
     let name = written.strip_suffix(".default").unwrap_or(written);
     let unrecorded = BTreeSet::from_iter(UNRECORDED.split_whitespace());
     let recorded = || (RECORDED.split_whitespace()).filter(|name| !unrecorded.contains(name));
     // With its namespace, a name is taken on trust.
     if name.contains([':', '.']) || recorded().any(|known| known == name) {
-        return Ok(None);
+        return Ok(());
     }
-    let near = closest(name, recorded().chain(Keep::PRESET_NAMES));
     let on_trust = format!("If your libtorch differs, write `aten::{name}`");
     if Keep::PRESET_NAMES.contains(&name) {
         bail!("--keep takes `{name}` alone, and not in a list; name operators such as `mm,addmm`");
@@ -71,13 +51,13 @@ fn check_operator(written: &str) -> Result<Option<String>> {
         };
         bail!("--keep names `{name}`, which has no kernel of its own; {advice}\n{on_trust}");
     }
-    if let Some(near) = near {
-        bail!(
-            "--keep names `{name}`, which is not an operator; did you mean `{near}`?\n{on_trust}"
-        );
-    }
-    Ok(Some(format!(
-        "--keep names `{name}`, which this tool does not know; training will refuse it unless your \
-         libtorch has it"
-    )))
+    let advice = match closest(name, recorded().chain(Keep::PRESET_NAMES)) {
+        Some(near) => format!("did you mean `{near}`?"),
+        None if closest(name, ["attention"]).is_some() => {
+            "`--keep alternate_matmul` keeps attention's kernels, whatever the device calls them"
+                .to_owned()
+        }
+        None => "TCH_CHECKPOINT=report lists those that a site replays".to_owned(),
+    };
+    bail!("--keep names `{name}`, which is not an operator; {advice}\n{on_trust}")
 }

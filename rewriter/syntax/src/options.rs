@@ -44,7 +44,8 @@ impl Scheme {
         let mut schemes = [Self::NonReentrant, Self::Reentrant].into_iter();
         let refusal =
             || format!(r#"`impl` cannot be `{text}`; write "non_reentrant" or "reentrant""#);
-        schemes.find(|one| one.name() == text).ok_or_else(refusal)
+        let is_named = |one: &Self| one.name().eq_ignore_ascii_case(text.trim());
+        schemes.find(is_named).ok_or_else(refusal)
     }
 }
 

@@ -111,8 +111,16 @@ fn a_size_is_written_as_given_and_any_operator_stays_possible() {
         let run = project.pipe(&format!("- {flags}"), MODEL).exits(0);
         assert!(run.has_no_warning().stdout.contains(written), "{flags}");
     }
-    let unknown = project.pipe("- --keep hyperwave_mixer", MODEL);
-    unknown.exits(0).says("does not know");
+}
+
+#[test]
+fn words_may_have_capitals() {
+    let rewrite = |flags| Project::empty().pipe(flags, MODEL).exits(0).stdout;
+    assert_eq!(
+        rewrite("- --offload HOST --keep Matmul --group Sqrt --impl Non_Reentrant"),
+        rewrite("- --offload host --keep matmul --group sqrt")
+    );
+    assert_eq!(rewrite("- --keep MM,Bmm"), rewrite("- --keep mm,bmm"));
 }
 
 #[test]
@@ -143,9 +151,15 @@ fn bad_flags_say_what_to_write() {
         ("--keep softmax", "did you mean `_softmax`?"),
         ("--keep linear", "no kernel of its own"),
         ("--keep matmul,bmm", "alone"),
-        ("--budget 2", "did you mean 2GiB or 2%?"),
-        ("--peak 6", "did you mean 6GiB?"),
-        ("--peak 6.5", "a size such as"),
+        (
+            "--keep atention",
+            "`--keep alternate_matmul` keeps attention",
+        ),
+        ("--keep mm,hyperwave_mixer", "write `aten::hyperwave_mixer`"),
+        ("--budget 2", r#"did you mean "2GiB", "2%""#),
+        ("--peak 6", r#"did you mean "6GiB""#),
+        ("--peak 6.5", r#"did you mean "6.5GiB""#),
+        ("--peak 6000", r#""6000MiB"?"#),
         ("--first 2 --every 3", "raise --first to 3"),
         ("missing.rs", "cannot read missing.rs"),
         ("--runtime nowhere", "there is no tch-checkpoint in"),
