@@ -28,6 +28,7 @@ use proc_macro::TokenStream;
 /// | `steps = 16` | on a loop: make one region of each 16 rounds |
 /// | `loops` | wrap the loops as well as `modules` |
 /// | `whole` | make each forward method one region |
+/// | `loss_only` | wrap the cross-entropies, and no layer |
 /// | `skip` | leave this method or statement alone |
 #[proc_macro_attribute]
 pub fn checkpoint(arguments: TokenStream, item: TokenStream) -> TokenStream {
@@ -57,7 +58,9 @@ pub fn counter(input: TokenStream) -> TokenStream {
 /// `recompute!(turn, call)` makes `call` a region if its turn says so, and has its value.
 ///
 /// `recompute!(call, options)` is a site by itself. It is always a region, unless `every`, `first`
-/// or `group` is among its options: these count its calls since the last backward.
+/// or `group` is among its options: these count its calls since the last backward. In
+/// `recompute!(outer.forward(&inner.forward(&x)))` the region is the outer layer alone, unless
+/// `with_inputs = true` is among the options.
 #[proc_macro]
 pub fn recompute(input: TokenStream) -> TokenStream {
     expand(input, region::recompute)

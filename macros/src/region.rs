@@ -8,7 +8,8 @@ use quote::{quote, quote_spanned};
 use syn::{Error, Expr};
 use tch_checkpoint_syntax::invocation::{Invocation, SiteOptions};
 use tch_checkpoint_syntax::layer::{
-    called_layer, calls_layer_inside, evident_name, layer_place, outermost_layer, typed_place,
+    called_layer, evident_name, layer_place, outermost_layer, takes_input_from_layer, typed_place,
+    without_loss_macros,
 };
 
 use crate::site::declare;
@@ -17,14 +18,17 @@ use crate::tokens::{hidden, usage};
 pub(crate) fn recompute(invocation: &Invocation) -> syn::Result<TokenStream> {
     match &invocation.operands[..] {
         [turn, call] if !invocation.has_options() => {
-            Ok(guarded(&typed(quote!(#turn), typed_place(call)), call))
+            let plain = without_loss_macros(call);
+            Ok(guarded(&typed(quote!(#turn), typed_place(&plain)), call))
         }
         [call] => {
-            let layer = outermost_layer(call).or_else(|| called_layer(call));
-            let turn = typed(
-                own_turn(&invocation.site_options()?, call),
-                layer.and_then(layer_place),
-            );
+            let (with_inputs, options) = invocation.call_options()?;
+            let plain = without_loss_macros(call);
+            let layer = outermost_layer(&plain).or_else(|| called_layer(&plain));
+            let turn = typed(own_turn(&options, &plain), layer.and_then(layer_place));
+            if with_inputs {
+                return Ok(guarded(&turn, call));
+            }
             Ok(guarded_after_inputs(&turn, call).unwrap_or_else(|| guarded(&turn, call)))
         }
         _ => Err(usage("recompute!(turn, layer.forward(&x))")),
@@ -73,7 +77,7 @@ fn guarded(turn: &TokenStream, call: &Expr) -> TokenStream {
 /// begins once the last argument is there.
 fn guarded_after_inputs(turn: &TokenStream, call: &Expr) -> Option<TokenStream> {
     let mut late = match call {
-        Expr::MethodCall(method) if calls_layer_inside(call) => method.clone(),
+        Expr::MethodCall(method) if takes_input_from_layer(call) => method.clone(),
         _ => return None,
     };
     let [slot, guard, value] = ["turn", "guard", "value"].map(hidden);

@@ -10,6 +10,7 @@ use tch_checkpoint_syntax::options::Options;
 use tch_checkpoint_syntax::source::{Emit, Job};
 
 use crate::check_flags::CheckFlags;
+use crate::present::Flags;
 
 const SUBCOMMAND: &str = "checkpoint-rewrite";
 const SELECTION: &str = "Selection";
@@ -30,13 +31,26 @@ const FLAGS_OF_A_REWRITE: [&str; 10] = [
 const FLAGS_OF_THE_CHECK: [&str; 3] = ["features", "all_features", "no_default_features"];
 const FLAGS_OF_PACKAGES: [&str; 4] = ["package", "workspace", "exclude", "manifest_path"];
 
+const AFTER_HELP: &str = "\
+Examples:
+  cargo checkpoint-rewrite --list               See what would be wrapped, and what else could be
+  cargo checkpoint-rewrite                      Checkpoint every layer, and the loss
+  cargo checkpoint-rewrite --every 2            Checkpoint every second layer
+  cargo checkpoint-rewrite --whole --peak auto  Fit any model into the memory that is free
+  cargo checkpoint-rewrite --tile-modules mlp   Also run each `mlp` field in tiles
+  cargo checkpoint-rewrite --undo               Take all edits out
+
+Then train with TCH_CHECKPOINT=report to see what each site saves.
+
+Exit status: 0 fine, 1 --check found work, 2 trouble or no site at all.";
+
 /// Writes activation checkpointing into the sources of a tch project
 #[derive(Debug, Parser)]
 #[command(
     version,
     bin_name = "cargo checkpoint-rewrite",
     styles = clap_cargo::style::CLAP_STYLING,
-    after_help = "Exit status: 0 fine, 1 --check found work, 2 trouble or no site at all."
+    after_help = AFTER_HELP
 )]
 pub(crate) struct Args {
     /// Files, FILE:LINE, folders, or - for standard input [default: the current package]
@@ -83,7 +97,7 @@ pub(crate) struct Args {
     /// Wrap the loops as well as --modules and --types
     #[arg(long, help_heading = SELECTION)]
     loops: bool,
-    /// Make the outermost model's forward one region, which --peak then cuts
+    /// Make the forward pass that trains one region, which --peak then cuts
     #[arg(long, conflicts_with_all = ["modules", "types", "loops", "wrap"], help_heading = SELECTION)]
     pub(crate) whole: bool,
     /// Wrap the loop, call or chain of layers that starts at each FILE:LINE
@@ -168,6 +182,47 @@ impl Args {
     /// The policy's flags, each with its value as it was written.
     pub(crate) fn policy_flags(&self) -> &[(PolicyOption, String)] {
         &self.policy.0
+    }
+
+    /// The flags that say what is wrapped, and how.
+    pub(crate) fn flags(&self) -> Flags {
+        let names = |lists: &[String]| {
+            let names = lists.iter().flat_map(|list| list.split(','));
+            names.map(|name| name.trim().to_owned()).collect()
+        };
+        let mut scheme = self.scheme.iter();
+        Flags {
+            whole: self.whole,
+            types: names(&self.types),
+            modules: names(&self.modules),
+            loops: self.loops,
+            tile_modules: names(&self.tile_modules),
+            policy: self.policy.0.clone(),
+            is_reentrant: scheme.any(|name| name.trim().eq_ignore_ascii_case("reentrant")),
+            emits_attribute: matches!(self.emit, EmitFlag::Attribute),
+        }
+    }
+
+    /// The arguments that say which files are taken.
+    pub(crate) fn code(&self) -> Vec<String> {
+        let text = |path: &PathBuf| match path.to_string_lossy() {
+            name if name.starts_with('-') && name != "-" => format!("./{name}"),
+            name => name.into_owned(),
+        };
+        let mut words: Vec<_> = self.paths.iter().map(text).collect();
+        for package in &self.package {
+            words.extend(["--package".to_owned(), package.clone()]);
+        }
+        if self.workspace {
+            words.push("--workspace".to_owned());
+        }
+        for package in &self.exclude {
+            words.extend(["--exclude".to_owned(), package.clone()]);
+        }
+        if let Some(manifest) = &self.manifest_path {
+            words.extend(["--manifest-path".to_owned(), text(manifest)]);
+        }
+        words
     }
 
     /// What the flags ask of every file.

@@ -2,35 +2,158 @@
 
 use std::collections::BTreeSet;
 
-use tch_checkpoint_syntax::source::{Candidate, Prospect};
+use tch_checkpoint_syntax::source::{Candidate, HeadEdit, Models, Prospect};
 
-use crate::sources::{Rewritten, Source};
+use crate::args::Args;
+use crate::present::{Flags, earlier_sites};
+use crate::sources::{Rewritten, Source, models};
 
 pub(crate) const COMMAND: &str = "cargo checkpoint-rewrite";
-const LOSS_HEAD: &str = "give the head's input and weight to `tch_checkpoint::linear_cross_entropy`, \
-                         or put the head and its loss in `tch_checkpoint::tiled_sum`";
 
 pub(crate) struct Suggestion<'a> {
     pub(crate) source: &'a Source,
-    pub(crate) candidate: &'a Candidate,
+    pub(crate) candidate: Candidate,
+    /// A command, or for a loss head an edit.
+    pub(crate) what_to_do: String,
 }
 
-/// The candidates. Unless `all` are wanted, only tiles are offered in a folder that has a site.
-pub(crate) fn suggestions<'a>(rewritten: &[Rewritten<'a>], all: bool) -> Vec<Suggestion<'a>> {
-    let with_sites = rewritten
+/// The candidates. Unless `all` are wanted, only tiles are offered in a folder that wraps a layer.
+pub(crate) fn suggestions<'a>(
+    rewritten: &[Rewritten<'a>],
+    args: &Args,
+    all: bool,
+) -> Vec<Suggestion<'a>> {
+    let with_layers = rewritten
         .iter()
-        .filter(|(_, outcome)| outcome.site_count() > 0);
-    let served: BTreeSet<_> = with_sites.map(|(source, _)| source.path.parent()).collect();
+        .filter(|(_, outcome)| outcome.wraps_layers());
+    let served: BTreeSet<_> = with_layers
+        .map(|(source, _)| source.path.parent())
+        .collect();
+    let models = models(rewritten);
+    let commands = Commands {
+        present: Flags::present(rewritten, &models, args),
+        code: earlier_sites(rewritten).next().map(|_| args.code()),
+    };
+    let found: Vec<_> = rewritten
+        .iter()
+        .map(|(_, outcome)| &outcome.candidates[..])
+        .collect();
     let mut suggestions = Vec::new();
-    for (source, outcome) in rewritten {
-        for candidate in &outcome.candidates {
-            let suggestion = Suggestion { source, candidate };
-            if all || suggestion.is_for_tiles() || !served.contains(&source.path.parent()) {
-                suggestions.push(suggestion);
+    for ((source, _), candidates) in rewritten.iter().zip(models.worth_wrapping(&found)) {
+        for candidate in candidates {
+            let is_wanted =
+                candidate.prospect == Prospect::Mlp || !served.contains(&source.path.parent());
+            if (all || is_wanted) && !commands.has_tiled(&candidate) {
+                suggestions.push(Suggestion {
+                    source,
+                    what_to_do: commands.command(source, &candidate),
+                    candidate,
+                });
             }
         }
     }
+    suggestions.extend(loss_heads(rewritten, &models));
+    suggestions.sort_by_key(|one| (&one.source.path, one.candidate.line));
     suggestions
+}
+
+/// The heads of language models, which take an edit and not a command.
+pub(crate) fn loss_heads<'a>(
+    rewritten: &[Rewritten<'a>],
+    models: &Models<'_>,
+) -> Vec<Suggestion<'a>> {
+    let mut suggestions = Vec::new();
+    for edit in models.head_edits() {
+        let (source, _) = rewritten[edit.file];
+        if !source.takes_function(&edit.function) {
+            continue;
+        }
+        let line = source.text.lines().nth(edit.line - 1).unwrap_or_default();
+        suggestions.push(Suggestion {
+            source,
+            what_to_do: describe(&edit),
+            candidate: Candidate {
+                line: edit.line,
+                column: line
+                    .chars()
+                    .take_while(|letter| letter.is_whitespace())
+                    .count()
+                    + 1,
+                function: edit.function,
+                prospect: Prospect::LossHead,
+                names: String::new(),
+            },
+        });
+    }
+    suggestions
+}
+
+fn describe(edit: &HeadEdit) -> String {
+    let Some(arguments) = &edit.arguments else {
+        return "put the head and its loss in `tch_checkpoint::tiled_sum`".to_owned();
+    };
+    let hidden = &edit.hidden;
+    let first = match &edit.head_function {
+        Some(function) => format!(
+            "have `{function}` return its head's input, `{hidden}`, as `hidden`, and replace the loss"
+        ),
+        None => "replace the head and its loss".to_owned(),
+    };
+    let slice = if edit.is_sliced {
+        ", with the head's input sliced as the logits are now"
+    } else {
+        ""
+    };
+    format!("{first} with `tch_checkpoint::linear_cross_entropy({arguments})`{slice}")
+}
+
+/// Writes commands that add a candidate to what is there.
+struct Commands {
+    present: Flags,
+    /// The arguments that name this run's code, if that has earlier edits. Their flags may name
+    /// types and fields of any of its files, so a command must take them all.
+    code: Option<Vec<String>>,
+}
+
+impl Commands {
+    fn has_tiled(&self, candidate: &Candidate) -> bool {
+        candidate.prospect == Prospect::Mlp && self.present.tile_modules.contains(&candidate.names)
+    }
+
+    fn command(&self, source: &Source, candidate: &Candidate) -> String {
+        let file = source.argument();
+        let names = candidate.names.split(',').map(str::to_owned);
+        let mut words = self.code.clone().unwrap_or_else(|| vec![file.clone()]);
+        let mut flags = self.present.clone();
+        // `--whole`, `--types` and `--modules` each leave no room for the others' sites.
+        match candidate.prospect {
+            Prospect::Method => {
+                flags.whole = false;
+                flags.modules.clear();
+                flags.types.extend(names);
+            }
+            Prospect::Fields => {
+                flags.whole = false;
+                flags.types.clear();
+                flags.modules.extend(names);
+            }
+            Prospect::Mlp => flags.tile_modules.extend(names),
+            Prospect::Function => {
+                words = vec![file, "--function".to_owned(), candidate.names.clone()];
+                flags = flags.without_selection();
+                flags.whole = true;
+            }
+            Prospect::Chain | Prospect::Steps | Prospect::Model | Prospect::LossHead => {
+                words = vec![format!("{file}:{}", candidate.line), "--wrap".to_owned()];
+                flags = flags.without_selection();
+            }
+        }
+        // The reentrant scheme can wrap neither a whole method nor tiles.
+        flags.is_reentrant &=
+            !flags.whole && flags.types.is_empty() && flags.tile_modules.is_empty();
+        words.extend(flags.words());
+        format!("{COMMAND} {}", shell_words::join(words))
+    }
 }
 
 impl Suggestion<'_> {
@@ -52,24 +175,7 @@ impl Suggestion<'_> {
     }
 
     /// A loss head has none, since it takes an edit.
-    pub(crate) fn command(&self) -> Option<String> {
-        let Candidate { line, names, .. } = self.candidate;
-        let file = self.source.argument();
-        let (place, flags) = match self.candidate.prospect {
-            Prospect::Method => (file, format!("--types {names}")),
-            Prospect::Function => (file, format!("--whole --function {names}")),
-            Prospect::Fields => (file, format!("--modules {names}")),
-            Prospect::Mlp => (file, format!("--tile-modules {names}")),
-            Prospect::LossHead => return None,
-            Prospect::Chain | Prospect::Steps | Prospect::Model => {
-                (format!("{file}:{line}"), "--wrap".to_owned())
-            }
-        };
-        let place = shell_words::quote(&place);
-        Some(format!("{COMMAND} {place} {flags}"))
-    }
-
-    pub(crate) fn what_to_do(&self) -> String {
-        self.command().unwrap_or_else(|| LOSS_HEAD.to_owned())
+    pub(crate) fn command(&self) -> Option<&str> {
+        (self.candidate.prospect != Prospect::LossHead).then_some(&self.what_to_do)
     }
 }

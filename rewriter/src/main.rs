@@ -2,6 +2,7 @@
 
 #![forbid(unsafe_code)]
 
+mod advice;
 mod args;
 mod candidates;
 mod cargo;
@@ -13,6 +14,7 @@ mod files;
 mod layout;
 mod manifest;
 mod package;
+mod present;
 mod report;
 mod run;
 mod rustfmt;

@@ -83,7 +83,7 @@ impl Reporter {
             }
         }
         if args.list {
-            for suggestion in suggestions(rewritten, shows_all) {
+            for suggestion in suggestions(rewritten, args, shows_all) {
                 self.suggestion(&suggestion);
             }
         }
@@ -96,8 +96,8 @@ impl Reporter {
             column,
             function,
             ..
-        } = suggestion.candidate;
-        let ((kind, description), advice) = (suggestion.kind(), suggestion.what_to_do());
+        } = &suggestion.candidate;
+        let ((kind, description), advice) = (suggestion.kind(), &suggestion.what_to_do);
         if self.is_json() {
             return self.json(json!({
                 "reason": "candidate", "file": file, "line": line, "column": column,

@@ -13,7 +13,7 @@ use crate::layout::{Layout, lay_out};
 use crate::manifest::MANIFEST;
 use crate::report::{Reporter, count};
 use crate::sources::{self, Rewritten, Source};
-use crate::{dependency, doubts, files, tally, vcs, verify};
+use crate::{advice, dependency, doubts, files, tally, vcs, verify};
 
 pub(crate) enum Status {
     Fine,
@@ -41,9 +41,12 @@ pub(crate) fn run(args: &Args, reporter: &Reporter) -> Result<Status> {
         reporter.findings(&rewritten, args);
     }
     tally::check_names(&job, &rewritten)?;
-    let (verb, summary) = match args.undo {
-        true => ("Removed", tally::earlier_edits(&rewritten)),
-        false => ("Wrapped", tally::sites(&rewritten, args.list)?),
+    let (verb, summary) = if args.undo {
+        ("Removed", tally::earlier_edits(&rewritten))
+    } else {
+        let summary = tally::sites(&rewritten, args)?;
+        advice::warn_of_gaps(&rewritten, args, reporter);
+        ("Wrapped", summary)
     };
     if args.list {
         reporter.status("Found", &summary);
@@ -72,6 +75,9 @@ pub(crate) fn run(args: &Args, reporter: &Reporter) -> Result<Status> {
     } else {
         write(&changes, &sources, args, reporter)?;
         reporter.status(verb, &summary);
+        if !args.undo {
+            advice::next_steps(&rewritten, reporter);
+        }
     }
     let has_work = args.check && !changes.is_empty();
     Ok(if has_work {

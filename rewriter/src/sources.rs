@@ -10,7 +10,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result, bail, ensure};
 use rayon::prelude::*;
 use tch_checkpoint_syntax::source::{
-    self, Diagnostic, Job, MAX_BYTES, Models, Outcome, Prospect, Reason,
+    self, Diagnostic, Job, MAX_BYTES, Models, Outcome, Reason, WholePlan,
 };
 
 use crate::files::{Named, files_in, shown};
@@ -29,6 +29,8 @@ pub(crate) struct Source {
     pub(crate) package: Option<Arc<Package>>,
     pub(crate) text: String,
     pub(crate) outcome: Result<Outcome, Vec<Diagnostic>>,
+    /// The loops over layers that `--whole` does not reach, each as its line and its function.
+    pub(crate) loops_outside: Vec<(usize, String)>,
 }
 
 impl Source {
@@ -39,6 +41,18 @@ impl Source {
             name if name.starts_with('-') => format!("./{name}"),
             name => name.into_owned(),
         }
+    }
+
+    /// Whether it was named as `FILE:LINE`.
+    pub(crate) fn has_lines(&self) -> bool {
+        !self.job.lines.is_empty()
+    }
+
+    /// Whether `--function` leaves in the function `Type::name`.
+    pub(crate) fn takes_function(&self, full_name: &str) -> bool {
+        let name = full_name.rsplit("::").next().unwrap_or(full_name);
+        let named = &self.job.functions;
+        named.is_empty() || named.iter().any(|one| one == name || one == full_name)
     }
 
     fn redo(&mut self, change: impl FnOnce(&mut Job)) {
@@ -52,7 +66,7 @@ pub(crate) fn wrap_lines(sources: &mut [Source]) -> Result<()> {
     for source in sources {
         let name = source.name.display();
         ensure!(
-            !source.job.lines.is_empty(),
+            source.has_lines(),
             "--wrap needs the line of a statement, as in `{name}:12`; --list shows candidates"
         );
         source.redo(|job| job.marked_lines = job.lines.clone());
@@ -60,38 +74,41 @@ pub(crate) fn wrap_lines(sources: &mut [Source]) -> Result<()> {
     Ok(())
 }
 
-/// Wraps the forward methods of the outermost models, or their calls if they have no type here.
+/// Wraps the outermost code on the way from the loss to the layers, or the functions that are named.
 pub(crate) fn wrap_whole(sources: &mut [Source]) {
-    let trained = |source: &Source| {
-        let candidates = source
-            .outcome
-            .iter()
-            .flat_map(|outcome| &outcome.candidates);
-        let calls = candidates.filter(|one| one.prospect == Prospect::Model);
-        Vec::from_iter(calls.map(|call| call.line))
+    let outcomes: Option<Vec<_>> = sources
+        .iter()
+        .map(|one| one.outcome.as_ref().ok())
+        .collect();
+    // An error in any file stops the run.
+    let Some(outcomes) = outcomes else {
+        return;
     };
-    let own = sources
-        .par_iter()
-        .filter(|source| source.job.muted.is_none());
-    let models = own.map(|source| source::models(&source.text));
-    let (types, are_all) = models
-        .reduce(Models::default, Models::and)
-        .outermost_types();
-    let takes_types =
-        are_all || (!types.is_empty() && sources.iter().all(|one| trained(one).is_empty()));
-    sources.par_iter_mut().for_each(|source| {
-        let calls = trained(source);
-        source.redo(|job| {
-            if !job.functions.is_empty() || !job.lines.is_empty() {
-                job.options.whole = true;
-            } else if takes_types {
-                job.types.clone_from(&types);
-            } else {
-                job.marked_lines = calls;
-                job.muted = job.muted.or(Some(Reason::NotSelected));
-            }
+    let models = Models::new(outcomes.iter().map(|outcome| &outcome.outline));
+    let mut plans = models.whole_plans(sources.len());
+    for (file, source) in sources.iter().enumerate() {
+        if !source.job.functions.is_empty() || source.has_lines() {
+            plans[file] = WholePlan {
+                functions: models.possible_regions(file),
+                ..WholePlan::default()
+            };
+        }
+    }
+    sources
+        .par_iter_mut()
+        .zip(plans)
+        .for_each(|(source, plan)| {
+            source.loops_outside = plan.loops_outside;
+            source.redo(|job| {
+                job.whole_functions = Some(plan.functions);
+                job.marked_lines = plan.statements;
+            });
         });
-    });
+}
+
+/// The functions and types of all the files, each of which is known by its index.
+pub(crate) fn models<'a>(rewritten: &[Rewritten<'a>]) -> Models<'a> {
+    Models::new(rewritten.iter().map(|(_, outcome)| &outcome.outline))
 }
 
 /// A source that had no error.
@@ -107,6 +124,7 @@ pub(crate) fn from_standard_input(job: &Job) -> Result<Source> {
         package: Package::around(&folder).ok().flatten().map(Arc::new),
         outcome: source::rewrite(&text, job),
         text,
+        loops_outside: Vec::new(),
     })
 }
 
@@ -184,6 +202,7 @@ impl Task {
             outcome: source::rewrite(&text, &self.job),
             job: self.job,
             text,
+            loops_outside: Vec::new(),
         };
         Ok((self.named, source))
     }

@@ -6,6 +6,7 @@ use anyhow::{Result, bail};
 use tch_checkpoint_syntax::names::{fits, no_match};
 use tch_checkpoint_syntax::source::{Job, Names, Outcome, Prospect};
 
+use crate::args::Args;
 use crate::candidates::{COMMAND, suggestions};
 use crate::report::count;
 use crate::sources::Rewritten;
@@ -43,7 +44,7 @@ pub(crate) fn earlier_edits(rewritten: &[Rewritten<'_>]) -> String {
 }
 
 /// Says how many sites there are. None at all is an error, and so is a `FILE:LINE` without one.
-pub(crate) fn sites(rewritten: &[Rewritten<'_>], is_listing: bool) -> Result<String> {
+pub(crate) fn sites(rewritten: &[Rewritten<'_>], args: &Args) -> Result<String> {
     for (source, outcome) in rewritten {
         if let Some(line) = outcome.lines_without_site.first() {
             let file = source.name.display();
@@ -54,7 +55,7 @@ pub(crate) fn sites(rewritten: &[Rewritten<'_>], is_listing: bool) -> Result<Str
         }
     }
     let sites = total(rewritten, Outcome::site_count);
-    let advice = || way_out(rewritten, is_listing);
+    let advice = || way_out(rewritten, args);
     match (sites, rewritten) {
         (0, []) => bail!(
             "there is no Rust file in what was named; name a `.rs` file, or a folder that has some"
@@ -71,23 +72,29 @@ pub(crate) fn sites(rewritten: &[Rewritten<'_>], is_listing: bool) -> Result<Str
     })
 }
 
-/// What to try where there is no site.
-fn way_out(rewritten: &[Rewritten<'_>], is_listing: bool) -> String {
-    let mut candidates = suggestions(rewritten, true);
+/// What to try where no layer is wrapped.
+pub(crate) fn way_out(rewritten: &[Rewritten<'_>], args: &Args) -> String {
+    let mut candidates = suggestions(rewritten, args, true);
     candidates.retain(|suggestion| !suggestion.is_for_tiles());
-    let is_whole = |prospect| matches!(prospect, Prospect::Method | Prospect::Model);
+    let is_whole = |prospect| {
+        matches!(
+            prospect,
+            Prospect::Method | Prospect::Function | Prospect::Model
+        )
+    };
     let has_model = candidates
         .iter()
         .any(|one| is_whole(one.candidate.prospect));
-    let others = match is_listing {
-        true => "each candidate above has its own command",
-        false => "--list shows each candidate with its command",
+    let others = if args.list {
+        "each candidate above has its own command"
+    } else {
+        "--list shows each candidate with its command"
     };
     match candidates.first() {
-        _ if has_model => {
+        _ if has_model && !args.whole => {
             format!("to make the model one region, add `--whole --peak auto`; {others}")
         }
-        Some(first) => format!("try `{}`; {others}", first.what_to_do()),
+        Some(first) => format!("try `{}`; {others}", first.what_to_do),
         None => format!(
             "`--list -v` shows why each loop was passed over; to checkpoint any call, run \
              `{COMMAND} FILE:LINE --wrap`, or write `tch_checkpoint::checkpoint(|| ...)` around it"

@@ -11,6 +11,7 @@ mod efficientnet;
 mod encoder;
 mod finetune;
 mod long_text;
+mod losses;
 mod operator_sweep;
 mod operator_tables;
 mod reentrant;

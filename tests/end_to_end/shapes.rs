@@ -77,6 +77,8 @@ fn what_each_release_wrote_compiles() {
         include_str!("../../rewriter/tests/release_0_1/attributes.rs"),
         include_str!("../../rewriter/tests/release_0_2/calls.rs"),
         include_str!("../../rewriter/tests/release_0_2/attributes.rs"),
+        include_str!("../../rewriter/tests/release_0_3/calls.rs"),
+        include_str!("../../rewriter/tests/release_0_3/attributes.rs"),
     ] {
         let scratch = Scratch::new(&BUILT, source).unwrap();
         succeed(scratch.clippy("2021").unwrap().arg("-Dwarnings"));

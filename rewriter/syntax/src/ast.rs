@@ -72,6 +72,11 @@ pub(crate) fn function_name(call: &syn::ExprCall) -> String {
     }
 }
 
+/// Whether `call` only puts its argument into a `Result`, an `Option` or a pointer.
+pub(crate) fn is_container(call: &syn::ExprCall) -> bool {
+    mentions(&call.func, &["Ok", "Some", "Box", "Arc", "Rc", "Shared"])
+}
+
 pub(crate) fn is_compound_assignment(op: &BinOp) -> bool {
     use BinOp::{AddAssign, DivAssign, MulAssign, SubAssign};
     matches!(

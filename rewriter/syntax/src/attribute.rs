@@ -91,6 +91,7 @@ fn plan(functions: &[Function<'_>], arguments: &Arguments, inherits: bool) -> sy
     let request = Request {
         options: &arguments.options,
         or_whole: !functions.iter().any(is_rewritten),
+        is_named: false,
         muted: None,
         comment: &|_| None,
     };
@@ -103,8 +104,9 @@ fn plan(functions: &[Function<'_>], arguments: &Arguments, inherits: bool) -> sy
         for attribute in marks.chain(function.attribute()) {
             splice.remove(attribute);
         }
-        let is_alone = function.attribute().is_some() || surveyed.iter().all(Findings::is_empty);
-        if found.has_lookalike && found.is_empty() && is_alone && !arguments.options.skip {
+        let is_alone =
+            function.attribute().is_some() || !surveyed.iter().any(Findings::takes_options);
+        if found.has_lookalike && !found.takes_options() && is_alone && !arguments.options.skip {
             splice.insert(warning(function), function.signature.ident.span());
         }
         for (insertion, span) in Shaper::insertions(*function, &found.sites, inherits) {
@@ -147,12 +149,17 @@ fn check(
         return Err(error);
     }
 
-    if options.skip
-        || surveyed
-            .iter()
-            .any(|one| !one.is_empty() || one.has_lookalike)
-    {
+    // Where there are only losses, a policy would be ignored.
+    let has_use = |found: &Findings<'_>| {
+        found.takes_options()
+            || found.has_lookalike
+            || (!found.is_empty() && !options.sets_policy())
+    };
+    if options.skip || surveyed.iter().any(has_use) {
         Ok(())
+    } else if options.loss_only {
+        let message = "there is no cross-entropy to wrap here; remove the attribute";
+        Err(Error::new(*at, message))
     } else if functions.iter().any(is_rewritten) {
         let message = "this code is checkpointed already; remove the attribute, or run \
                        `cargo checkpoint-rewrite --undo`";

@@ -4,8 +4,8 @@ use proc_macro2::Span;
 use syn::Expr;
 use syn::punctuated::Punctuated;
 
-use crate::ast::{function_name, is_arithmetic, sole_operand};
-use crate::vocabulary::{is_apply, is_forward, is_plumbing, is_tensor_method};
+use crate::ast::{function_name, is_arithmetic, mentions, sole_operand};
+use crate::vocabulary::{is_apply, is_forward, is_plumbing, is_product, is_tensor_method};
 
 /// A call of a method or a function.
 pub(crate) struct Call<'a> {
@@ -37,6 +37,11 @@ impl<'a> Call<'a> {
         }
     }
 
+    /// The tensor of a tensor's method, also where that is called as `Tensor::name(&tensor)`.
+    pub(crate) fn first_operand(&self) -> Option<&'a Expr> {
+        self.receiver.or(self.arguments.first())
+    }
+
     pub(crate) fn is_apply(&self) -> bool {
         self.receiver.is_some() && is_apply(&self.name, self.arguments.len())
     }
@@ -55,6 +60,20 @@ impl<'a> Call<'a> {
             Some(receiver) => Some(receiver),
             None => (self.arguments.len() > 1).then_some(first),
         }
+    }
+
+    /// Whether its name says that it runs a layer, or applies a weight.
+    pub(crate) fn runs_model(&self) -> bool {
+        let is_recurrent = matches!(
+            (&*self.name, self.arguments.len()),
+            ("seq", 1) | ("seq_init", 2)
+        );
+        // `nn::linear(..)` and `nn::conv2d(..)` only make a layer.
+        let is_on_tensor = match self.expr {
+            Expr::Call(function) => mentions(&function.func, &["Tensor"]),
+            _ => true,
+        };
+        self.named_layer().is_some() || is_recurrent || (is_product(&self.name) && is_on_tensor)
     }
 
     /// The layer and its first input, in a call that may have any name.

@@ -9,6 +9,7 @@ use syn::{Error, Expr, Ident, Lit, Token};
 use crate::ast::peel_groups;
 
 /// One `name` or `name = value`.
+#[derive(Clone)]
 pub(crate) struct Entry {
     pub(crate) name: Ident,
     pub(crate) value: Option<Expr>,

@@ -7,7 +7,11 @@ use syn::{Error, Expr, Ident, Lit, Token};
 use crate::entry::{Entry, check_distinct, literal_text};
 use crate::options::{Options, SELECTION, is_option};
 
+/// The option of `recompute!` that takes the layers among a call's inputs into its region.
+pub(crate) const WITH_INPUTS: &str = "with_inputs";
+
 /// Expressions, and then options.
+#[derive(Clone)]
 pub struct Invocation {
     /// The expressions.
     pub operands: Vec<Expr>,
@@ -56,6 +60,25 @@ impl Invocation {
     /// Whether anything follows the expressions.
     pub fn has_options(&self) -> bool {
         !self.entries.is_empty()
+    }
+
+    /// The value of the option `name` as it is written, unchecked.
+    pub(crate) fn text_of(&self, name: &str) -> Option<String> {
+        let entry = self.entries.iter().find(|entry| entry.name == name)?;
+        literal_text(entry.value.as_ref()?).ok()
+    }
+
+    /// The value of `with_inputs`, which only `recompute!` takes, and the other options.
+    pub fn call_options(&self) -> syn::Result<(bool, SiteOptions)> {
+        check_distinct(&self.entries)?;
+        let mut others = self.clone();
+        let Some(index) = self.entries.iter().position(|one| one.name == WITH_INPUTS) else {
+            return Ok((false, self.site_options()?));
+        };
+        let name = others.entries.remove(index).name;
+        let value = self.text_of(WITH_INPUTS).and_then(|text| text.parse().ok());
+        let refusal = || Error::new(name.span(), "`with_inputs` takes true or false");
+        Ok((value.ok_or_else(refusal)?, others.site_options()?))
     }
 
     /// The one option of `round!`.

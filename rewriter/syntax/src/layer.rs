@@ -1,11 +1,13 @@
 //! The layer that an expression calls, as far as the expression alone shows it.
 
 use syn::ext::IdentExt;
+use syn::visit_mut::{self, VisitMut};
 use syn::{Expr, Member};
 
 use crate::ast::{self, is_self, peel, peel_groups, variable};
 use crate::call::{Call, spine};
-use crate::vocabulary::is_accessor;
+use crate::invocation::Invocation;
+use crate::vocabulary::{LOSS_MACRO, is_accessor};
 
 /// The field or variable that `expr` takes its layers from: `layers` in `self.layers[1..].iter()`.
 pub fn container_name(expr: &Expr) -> String {
@@ -63,13 +65,47 @@ pub fn evident_name(call: &Expr) -> String {
 }
 
 /// Whether another layer is called to make the receiver or an argument of the call `expr`.
-pub fn calls_layer_inside(expr: &Expr) -> bool {
+pub(crate) fn calls_layer_inside(expr: &Expr) -> bool {
     let mut found = false;
     ast::for_each_expr(expr, |inner| {
         let is_layer_call = Call::of(inner).is_some_and(|call| call.named_layer().is_some());
         found |= is_layer_call && !std::ptr::eq(inner, expr);
     });
     found
+}
+
+/// Whether `expr` calls a layer on what another layer returns, as `b.forward(&a.forward(x))` and
+/// `x.apply(a).apply(b)` do. In `a.forward(x).mean(None)` the outer call is no layer's.
+pub fn takes_input_from_layer(expr: &Expr) -> bool {
+    let Some(call) = Call::of(expr) else {
+        return false;
+    };
+    let is_layer_call = |receiver: &Expr| {
+        let mut chain = spine(receiver).into_iter().filter_map(Call::of);
+        let is_result = chain.any(|link| link.named_layer().is_some());
+        call.named_layer().is_some() || (call.may_call_layer() && !is_result)
+    };
+    call.receiver.is_some_and(is_layer_call) && calls_layer_inside(expr)
+}
+
+/// `expr` with each `cross_entropy!(loss)` in it made `loss`, which shows the layers in there.
+pub fn without_loss_macros(expr: &Expr) -> Expr {
+    struct Unwrap;
+    impl VisitMut for Unwrap {
+        fn visit_expr_mut(&mut self, expr: &mut Expr) {
+            if let Expr::Macro(call) = expr
+                && ast::last_name(&call.mac.path) == LOSS_MACRO
+                && let Ok(mut invocation) = call.mac.parse_body::<Invocation>()
+                && let Some(loss) = invocation.operands.pop()
+            {
+                *expr = loss;
+            }
+            visit_mut::visit_expr_mut(self, expr);
+        }
+    }
+    let mut plain = expr.clone();
+    Unwrap.visit_expr_mut(&mut plain);
+    plain
 }
 
 /// Whether evaluating `&expr` once more moves nothing and changes nothing.

@@ -13,12 +13,13 @@ use crate::entry::{Entry, check_distinct, literal_text};
 use crate::names::parse_names;
 
 /// The options that choose code, which a run cannot change.
-pub(crate) const SELECTION: [&str; 7] = [
+pub(crate) const SELECTION: [&str; 8] = [
     "impl",
     "modules",
     "tile_modules",
     "loops",
     "whole",
+    "loss_only",
     "steps",
     "skip",
 ];
@@ -66,6 +67,8 @@ pub struct Options {
     pub loops: bool,
     /// Make each forward method one region.
     pub whole: bool,
+    /// Wrap the losses, and nothing else.
+    pub loss_only: bool,
     /// Make one region of this many rounds of a marked loop.
     pub steps: Option<usize>,
     /// Wrap nothing.
@@ -92,6 +95,7 @@ impl Options {
         match name {
             "loops" => self.loops = flag()?,
             "whole" => self.whole = flag()?,
+            "loss_only" => self.loss_only = flag()?,
             "skip" => self.skip = flag()?,
             "impl" => self.scheme = Some(Scheme::parse(text()?)?),
             "tile_modules" => self.tile_modules = parse_names(name, text()?)?,
@@ -126,6 +130,11 @@ impl Options {
         if self.skip && self.entries().len() > 1 {
             let message = "`skip` takes no other option; write it alone";
             return refuse("skip", message.to_owned());
+        }
+        if self.loss_only && self.entries().len() > 1 {
+            let message = "`loss_only` takes no other option, since none applies to a loss; \
+                           write it alone";
+            return refuse("loss_only", message.to_owned());
         }
         if self.whole && (self.loops || !self.modules.is_empty()) {
             let other = if self.loops { "loops" } else { "modules" };
@@ -188,7 +197,11 @@ impl Options {
 
     /// Whether these say which code to wrap, instead of leaving that to the default.
     pub(crate) fn chooses_code(&self) -> bool {
-        self.whole || self.loops || self.skip || !self.modules.is_empty()
+        self.whole || self.loops || self.loss_only || self.skip || !self.modules.is_empty()
+    }
+
+    pub(crate) fn sets_policy(&self) -> bool {
+        self.policy != Policy::default() || self.is_reentrant()
     }
 
     pub(crate) fn wraps_loops(&self) -> bool {
@@ -197,7 +210,7 @@ impl Options {
 
     /// Whether a forward method is one region where there is nothing else to wrap.
     pub(crate) fn falls_back_to_whole(&self) -> bool {
-        self.modules.is_empty() && (self.tile_modules.is_empty() || !self.loops)
+        !self.loss_only && self.modules.is_empty() && (self.tile_modules.is_empty() || !self.loops)
     }
 
     /// The names that must each fit a called field.
@@ -233,6 +246,9 @@ impl Options {
 
     /// These options under those of a method or a statement inside the item.
     pub(crate) fn overridden_by(&self, inner: &Self, at: Span) -> syn::Result<Self> {
+        if inner.loss_only || self.loss_only {
+            return Ok(inner.clone());
+        }
         let selection = if inner.chooses_code() { inner } else { self };
         let tiling = if inner.tile_modules.is_empty() {
             self
@@ -284,6 +300,7 @@ impl Options {
         let flags = [
             ("loops", self.loops),
             ("whole", self.whole),
+            ("loss_only", self.loss_only),
             ("skip", self.skip),
         ];
         let flags = flags.into_iter().filter(|(_, set)| *set);

@@ -12,6 +12,8 @@
 //! tch_checkpoint::round!(turn, LAYER, steps = N);      tch_checkpoint::each_round!(FUNCTION)
 //! tch_checkpoint::add_layers!(turn, CHAIN)             tch_checkpoint::add_layers!(CHAIN, OPTIONS)
 //! tch_checkpoint::tile!(CALL, OPTIONS)
+//! tch_checkpoint::recompute!(EXPRESSION, with_inputs = true, OPTIONS)
+//! tch_checkpoint::cross_entropy!(LOSS)
 //! let _region = tch_checkpoint::whole!(Self, OPTIONS);
 //! ```
 
@@ -19,13 +21,15 @@ use std::collections::HashSet;
 
 use proc_macro2::Span;
 use quote::ToTokens;
-use syn::{Expr, ExprMethodCall, Pat};
+use syn::{Block, Expr, ExprMethodCall, Pat};
 
 use crate::ast::{CRATE, words_in};
 use crate::chain::Chain;
 use crate::find::{Counting, Fold, Form, Function, LoopSite, Position, Region, Site, Taken};
-use crate::layer::{container_name, evident_name};
+use crate::invocation::WITH_INPUTS;
+use crate::layer::{container_name, evident_name, takes_input_from_layer};
 use crate::options::Options;
+use crate::vocabulary::LOSS_MACRO;
 
 /// The trait that gives `Sequential` its checkpointing methods.
 pub(crate) const EXTENSION: &str = "SequentialExt";
@@ -105,12 +109,23 @@ impl<'a> Shaper<'a> {
                 Form::Call(call) => shaper.wrap_call(site, call),
                 Form::Chain(chain) => shaper.wrap_chain(site, chain),
                 Form::Tiles(call) => shaper.wrap_tiles(site, call),
-                Form::Whole => shaper.wrap_whole(site),
+                Form::Expression(expr) => shaper.wrap_expression(site, expr),
+                Form::Loss(loss) => {
+                    shaper.insert(site, call_macro(LOSS_MACRO, loss, String::new(), &[]));
+                }
+                Form::Whole => shaper.wrap_whole(site, function.body),
+                Form::Closure(body) => shaper.wrap_whole(site, body),
             }
         }
         let mut insertions = shaper.insertions;
         insertions.sort_by_key(|(insertion, _)| match insertion {
-            Insertion::Macro(_, Wrapper { name: "tile", .. }) => 0,
+            Insertion::Macro(
+                _,
+                Wrapper {
+                    name: "tile" | LOSS_MACRO,
+                    ..
+                },
+            ) => 0,
             Insertion::Macro(_, Wrapper { name: "layers", .. }) => 2,
             _ => 1,
         });
@@ -221,12 +236,20 @@ impl<'a> Shaper<'a> {
         self.insert(site, region_macro(site, call, String::new(), &options));
     }
 
+    fn wrap_expression(&mut self, site: &Site<'a>, expr: &'a Expr) {
+        let mut options = self.options(site, &evident_name(expr), self.inherits);
+        if takes_input_from_layer(expr) {
+            options.insert(0, format!("{WITH_INPUTS} = true"));
+        }
+        self.insert(site, region_macro(site, expr, String::new(), &options));
+    }
+
     fn wrap_tiles(&mut self, site: &Site<'a>, call: &'a Expr) {
         let options = self.options(site, &evident_name(call), self.inherits);
         self.insert(site, call_macro("tile", call, String::new(), &options));
     }
 
-    fn wrap_whole(&mut self, site: &Site<'a>) {
+    fn wrap_whole(&mut self, site: &Site<'a>, body: &'a Block) {
         let is_method = self.function.is_method();
         let mut arguments = self.options(site, "", self.inherits && !is_method);
         if is_method {
@@ -234,7 +257,7 @@ impl<'a> Shaper<'a> {
         }
         let guard = self.unused_name("_region", 0);
         let text = format!("let {guard} = {CRATE}::whole!({});", arguments.join(", "));
-        self.statement(site, Position::top_of(self.function.body), text);
+        self.statement(site, Position::top_of(body), text);
     }
 
     fn statement(&mut self, site: &Site<'a>, at: Position<'a>, text: String) {

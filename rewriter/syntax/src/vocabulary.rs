@@ -3,6 +3,15 @@
 /// The macros that make regions of the code in them or after them.
 pub(crate) const WRAPPERS: [&str; 5] = ["recompute", "rerun", "round", "each_round", "add_layers"];
 
+/// The macro around a loss.
+pub(crate) const LOSS_MACRO: &str = "cross_entropy";
+
+/// The runtime's functions that make regions of the closure that they are given.
+pub(crate) fn takes_region(name: &str) -> bool {
+    const NAMES: &str = "checkpoint checkpoint_with reentrant tiled tiled_sum";
+    lists(NAMES, name.trim_start_matches("f_"))
+}
+
 /// `forward`, `forward_t`, `forward_with_cache`, `f_forward` and the like.
 pub(crate) fn is_forward(name: &str) -> bool {
     name.split('_').any(|word| word == "forward")
@@ -119,7 +128,49 @@ pub(crate) fn suggests_mlp(name: &str) -> bool {
 /// A loss over classes.
 pub(crate) fn is_cross_entropy(name: &str) -> bool {
     const NAMES: &str = "cross_entropy_for_logits cross_entropy_loss nll_loss";
-    lists(NAMES, name.trim_start_matches("f_"))
+    lists(
+        NAMES,
+        name.trim_start_matches("f_").trim_start_matches("g_"),
+    )
+}
+
+/// A name such as `mse_loss`, `compute_loss` or `FocalLoss`.
+pub(crate) fn suggests_loss(name: &str) -> bool {
+    let name = name.to_lowercase();
+    ["loss", "criterion", "cross_entropy", "crossentropy"]
+        .iter()
+        .any(|word| name.contains(word))
+}
+
+/// A function's name that says that its model is used, and not trained.
+pub(crate) fn suggests_inference(name: &str) -> bool {
+    const WORDS: &str = "act infer inference predict sample generate eval evaluate validate test";
+    let is_named_so = name.split('_').any(|word| lists(WORDS, word)) || name.ends_with("_action");
+    is_named_so && !suggests_loss(name)
+}
+
+/// A type's name such as `Dropout` or `DropPath`.
+pub(crate) fn suggests_dropout(name: &str) -> bool {
+    ["Dropout", "DropPath", "DropConnect", "StochasticDepth"]
+        .iter()
+        .any(|word| name.contains(word))
+}
+
+/// A field's name that a model gives to the layer that makes its logits.
+pub(crate) fn suggests_head(name: &str) -> bool {
+    const NAMES: &str =
+        "output out out_proj output_proj proj fc linear classifier to_logits unembed";
+    name.ends_with("head") || lists(NAMES, name)
+}
+
+/// A method of `Tensor` that picks a class.
+pub(crate) fn is_sampling(name: &str) -> bool {
+    lists("argmax multinomial", name.trim_start_matches("f_"))
+}
+
+/// A call whose result has no history.
+pub(crate) fn ends_gradient(name: &str) -> bool {
+    lists("detach f_detach no_grad", name) || is_sampling(name) || describes_tensor(name)
 }
 
 /// A method that moves values around and computes nothing.

@@ -54,3 +54,82 @@ fn a_star_stands_for_any_text() {
     assert_eq!(sites("--types B*k"), ["src/lib.rs:4"]);
     project.run("--modules *_norm").exits(2).says("*_norm");
 }
+
+const NOTHING_TO_SAVE: &str = "\
+use tch::{nn, Tensor};
+
+struct Noise { rate: f64 }
+impl Noise {
+    fn forward_t(&self, x: &Tensor, train: bool) -> Tensor { x.dropout(self.rate, train) }
+}
+
+struct DropPath { rate: f64 }
+impl DropPath {
+    fn forward(&self, x: &Tensor) -> Tensor { x * x.rand_like().ge(self.rate) / self.rate }
+}
+
+struct Net { body: nn::Sequential, noise: Noise, drop: DropPath, head: nn::Linear }
+impl Net {
+    fn forward(&self, x: &Tensor) -> Tensor {
+        let x = self.noise.forward_t(&self.body.forward(x), true);
+        self.head.forward(&self.drop.forward(&x))
+    }
+
+    fn continue_text(&self, mut tokens: Tensor) -> Tensor {
+        for _ in 0..9 {
+            let next = self.forward(&tokens).multinomial(1, false);
+            tokens = Tensor::cat(&[tokens, next], 1);
+        }
+        tokens
+    }
+
+    fn denoise(&self, mut x: Tensor) -> Tensor {
+        let _guard = tch::no_grad_guard();
+        for _ in 0..9 {
+            x = self.body.forward(&x);
+        }
+        x
+    }
+
+    fn sample(&self, mut x: Tensor) -> Tensor {
+        for _ in 0..9 {
+            x = self.body.forward(&x);
+        }
+        x
+    }
+
+    fn accuracy(&self, x: &Tensor) -> f64 { self.body.forward(x).double_value(&[]) }
+}
+
+impl Muon {
+    fn step(&mut self, weights: &[Tensor], mut momentum: Tensor) {
+        for weight in weights {
+            momentum = self.blend(&momentum, &weight.grad());
+        }
+    }
+
+    fn total(&self, weights: &[Tensor], mut total: Tensor) -> Tensor {
+        for weight in weights {
+            total = self.blend(&total, &weight.grad());
+        }
+        total
+    }
+}
+";
+
+#[test]
+fn only_what_can_save_memory_is_a_candidate() {
+    let listing = Project::empty().pipe("- --list --message-format json", NOTHING_TO_SAVE);
+    let messages = listing.messages();
+    let commands: Vec<_> = messages
+        .iter()
+        .filter_map(|one| one["command"].as_str())
+        .collect();
+    assert_eq!(
+        commands,
+        [
+            "cargo checkpoint-rewrite - --types Net",
+            "cargo checkpoint-rewrite - --modules body"
+        ]
+    );
+}

@@ -1,5 +1,6 @@
 //! The command as its users run it.
 
+mod advice;
 mod candidates;
 mod checking;
 mod forks;
@@ -12,3 +13,4 @@ mod registry;
 mod released;
 mod safety;
 mod selection;
+mod whole;

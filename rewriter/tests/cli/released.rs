@@ -22,6 +22,32 @@ fn what_0_2_wrote_is_undone() {
 }
 
 #[test]
+fn what_0_3_wrote_is_undone() {
+    let rewritten = [
+        include_str!("../release_0_3/calls.rs"),
+        include_str!("../release_0_3/attributes.rs"),
+    ];
+    assert_undone(&rewritten, include_str!("../release_0_3/plain.rs"));
+}
+
+#[test]
+fn one_more_run_replaces_a_size_that_0_2_wrote_without_a_unit() {
+    let (project, plain) = (Project::empty(), include_str!("../release_0_2/plain.rs"));
+    let rewrite = |text: &str| project.pipe("- --peak 6GiB", text).exits(0).stdout;
+    for old in [
+        include_str!("../release_0_2/calls.rs"),
+        include_str!("../release_0_2/attributes.rs"),
+    ] {
+        let new = rewrite(&old.replace("\"6GiB\"", "6000"));
+        assert!(new.contains("6GiB") && !new.contains("6000"), "{new}");
+        assert_eq!(
+            new.matches("layers!").count(),
+            rewrite(plain).matches("layers!").count()
+        );
+    }
+}
+
+#[test]
 fn one_more_run_upgrades_a_round_of_which_0_1_wrapped_the_call() {
     let plain = include_str!("../release_0_2/plain.rs");
     let old = plain.replace(

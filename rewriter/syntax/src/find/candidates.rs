@@ -12,7 +12,7 @@ use crate::ast::{address, for_each_expr, is_self, peel};
 use crate::call::{Call, can_end_region, spine};
 use crate::chain::Chain;
 use crate::layer::container_name;
-use crate::vocabulary::{is_backward, is_cross_entropy, is_product, suggests_mlp};
+use crate::vocabulary::{is_backward, suggests_mlp};
 
 impl<'a> Walker<'a, '_> {
     fn suggest(&mut self, expr: &'a Expr, prospect: Prospect, field: String) {
@@ -35,20 +35,8 @@ impl<'a> Walker<'a, '_> {
         if suggests_mlp(&name) {
             self.suggest(call.expr, Prospect::Mlp, name.clone());
         }
-        if name == "lm_head" {
-            self.suggest(call.expr, Prospect::LossHead, name);
-        } else if matches!(peel(layer), Expr::Field(field) if is_self(&field.base)) {
+        if matches!(peel(layer), Expr::Field(field) if is_self(&field.base)) {
             self.suggest(call.expr, Prospect::Fields, name);
-        }
-    }
-
-    /// Logits are flattened for their loss where there is a row of them for each token.
-    pub(super) fn note_loss(&mut self, call: &Call<'a>) {
-        let flattens = |link: Call<'_>| matches!(&*link.name, "view" | "reshape" | "flatten");
-        if let Some(logits) = call.receiver.filter(|_| is_cross_entropy(&call.name))
-            && spine(logits).into_iter().filter_map(Call::of).any(flattens)
-        {
-            self.suggest(call.expr, Prospect::LossHead, String::new());
         }
     }
 
@@ -112,14 +100,12 @@ impl<'a> Visit<'a> for ModelCalls<'a> {
 
     fn visit_stmt(&mut self, statement: &'a Stmt) {
         let nodes = value_of(statement).map(spine).unwrap_or_default();
-        let is_model = |call: Call<'_>| {
-            let is_recurrent = matches!(
-                (&*call.name, call.arguments.len()),
-                ("seq", 1) | ("seq_init", 2)
-            );
-            call.named_layer().is_some() || is_product(&call.name) || is_recurrent
-        };
-        if nodes.iter().copied().filter_map(Call::of).any(is_model) {
+        if nodes
+            .iter()
+            .copied()
+            .filter_map(Call::of)
+            .any(|call| call.runs_model())
+        {
             (self.0).extend(nodes.into_iter().find(|node| can_end_region(node)));
         }
         visit::visit_stmt(self, statement);

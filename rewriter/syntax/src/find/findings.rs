@@ -23,10 +23,15 @@ pub(crate) enum Form<'a> {
     Loop(LoopSite<'a>),
     Fold(Fold<'a>),
     Call(&'a Expr),
+    /// Like a call, but the layers that make its inputs are part of the region too.
+    Expression(&'a Expr),
     /// Calls that add to a `Sequential`, outside any loop that it grows in.
     Chain(&'a Expr),
     Tiles(&'a Expr),
+    Loss(&'a Expr),
     Whole,
+    /// The body of the closure that a function returns as its model.
+    Closure(&'a Block),
 }
 
 /// A `fold` that is given a function by its name.
@@ -128,9 +133,15 @@ impl Findings<'_> {
         self.sites.is_empty() && self.marks.is_empty()
     }
 
-    /// Whether it has a site other than tiles, which come on top of the others.
+    /// Whether it has a mark, or a site that a policy applies to. None applies to a loss.
+    pub(crate) fn takes_options(&self) -> bool {
+        !self.marks.is_empty() || self.sites.iter().any(|site| site.kind != Kind::Loss)
+    }
+
+    /// Whether it has a site other than tiles and losses, which come on top of the others.
     pub(crate) fn has_regions(&self) -> bool {
-        self.sites.iter().any(|site| site.kind != Kind::Tiles)
+        let comes_on_top = |site: &Site<'_>| matches!(site.kind, Kind::Tiles | Kind::Loss);
+        !self.sites.iter().all(comes_on_top)
     }
 
     /// Whether the function is one region.

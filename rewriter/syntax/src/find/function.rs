@@ -1,13 +1,15 @@
 //! Functions, and the choice between wrapping their sites and wrapping them whole.
 
 use syn::spanned::Spanned;
-use syn::{Attribute, Block, Error, FnArg, ReturnType, Signature};
+use syn::{Attribute, Block, Error, Expr, ExprClosure, FnArg, ReturnType, Signature, Stmt};
 
 use super::findings::{Findings, Form, Site};
+use super::marks::value_of;
 use super::state::Comments;
 use super::verdict::{Kind, Reason};
 use super::walk::walk;
-use crate::ast::{checkpoint_attribute, mentions};
+use crate::ast::{bindings, checkpoint_attribute, is_container, mentions, peel_groups, variable};
+use crate::call::Call;
 use crate::options::Options;
 use crate::vocabulary::is_forward;
 
@@ -25,6 +27,8 @@ pub(crate) struct Request<'r> {
     pub(crate) options: &'r Options,
     /// Where the group has no site, its forward methods are wrapped whole.
     pub(crate) or_whole: bool,
+    /// The user or the rewriter named these functions, so `whole` takes them whatever they are.
+    pub(crate) is_named: bool,
     /// Finds no site, and gives this as the reason for each loop.
     pub(crate) muted: Option<Reason>,
     pub(crate) comment: Comments<'r>,
@@ -70,7 +74,19 @@ impl<'a> Function<'a> {
             && !matches!(self.signature.output, ReturnType::Default)
     }
 
-    fn can_be_region(&self) -> bool {
+    /// The closures that it returns as its model, as in `nn::func_t(move |x, train| ...)`.
+    pub(crate) fn returned_closures(&self) -> Vec<&'a ExprClosure> {
+        let closure = |value: &'a Expr| {
+            let call = Call::of(value).filter(|call| matches!(&*call.name, "func" | "func_t"))?;
+            match peel_groups(call.arguments.first()?) {
+                Expr::Closure(closure) => Some(closure),
+                _ => None,
+            }
+        };
+        results(self.body).into_iter().filter_map(closure).collect()
+    }
+
+    pub(crate) fn can_be_region(&self) -> bool {
         let signature = self.signature;
         signature.asyncness.is_none()
             && signature.constness.is_none()
@@ -84,7 +100,9 @@ pub(crate) fn survey<'a>(functions: &[Function<'a>], request: Request<'_>) -> Ve
     let is_forward_code = |function: &Function<'_>| {
         let stands_in = !has_forward && (function.is_method() || functions.len() == 1);
         function.can_be_region()
-            && (function.is_named_forward() || (stands_in && function.maps_tensors()))
+            && (request.is_named
+                || function.is_named_forward()
+                || (stands_in && function.maps_tensors()))
     };
     let mut surveyed: Vec<_> = functions
         .iter()
@@ -124,7 +142,8 @@ fn survey_one<'a>(function: &Function<'a>, request: Request<'_>, is_forward: boo
         }
     };
     let muted = request.muted.or(options.skip.then_some(Reason::Skipped));
-    let in_walk = muted.or(options.whole.then_some(Reason::NotSelected));
+    let has_other_choice = options.whole || options.loss_only;
+    let in_walk = muted.or(has_other_choice.then_some(Reason::NotSelected));
     let mut found = walk(
         function.signature,
         function.body,
@@ -144,14 +163,16 @@ fn survey_one<'a>(function: &Function<'a>, request: Request<'_>, is_forward: boo
     if (options.whole && is_forward) || (must_wrap && named_directly && found.marks.is_empty()) {
         wrap_whole(function, options, &mut found);
     } else if let Some(attribute) = own.filter(|_| {
-        must_wrap && found.errors.is_empty() && found.sites.is_empty() && !found.has_lookalike
+        let has_use = found.sites.iter().any(|site| site.kind != Kind::Loss)
+            || (!found.sites.is_empty() && !options.sets_policy());
+        must_wrap && found.errors.is_empty() && !has_use && !found.has_lookalike
     }) {
         found.errors.push(no_forward_code(attribute.path().span()));
     }
     found
 }
 
-fn wrap_whole(function: &Function<'_>, options: &Options, found: &mut Findings<'_>) {
+fn wrap_whole<'a>(function: &Function<'a>, options: &Options, found: &mut Findings<'a>) {
     let anchor = function.signature.ident.span();
     if options.is_reentrant() {
         let message = "`impl = \"reentrant\"` cannot wrap a whole method, since backward would have \
@@ -160,13 +181,49 @@ fn wrap_whole(function: &Function<'_>, options: &Options, found: &mut Findings<'
         found.errors.push(Error::new(anchor, message));
         return;
     }
-    found.sites.push(Site {
-        kind: Kind::Whole,
-        label: String::new(),
-        anchor,
-        options: options.clone(),
-        form: Form::Whole,
-    });
+    // A function that builds a model has returned long before the model's forward runs.
+    let mut forms = Vec::new();
+    for closure in function.returned_closures() {
+        forms.push(match &*closure.body {
+            Expr::Block(body) if body.block.stmts.is_empty() => continue,
+            Expr::Block(body) => Form::Closure(&body.block),
+            value => Form::Expression(value),
+        });
+    }
+    if forms.is_empty() || !options.whole {
+        forms = vec![Form::Whole];
+    }
+    for form in forms {
+        found.sites.push(Site {
+            kind: Kind::Whole,
+            label: String::new(),
+            anchor,
+            options: options.clone(),
+            form,
+        });
+    }
+}
+
+/// The expressions that `block` may end with, less an `Ok` or a `Box` around them.
+pub(crate) fn results(block: &Block) -> Vec<&Expr> {
+    let last = |block| value_of(<[_]>::last(block)?);
+    let mut waiting = Vec::from_iter(last(&block.stmts));
+    let mut results = Vec::new();
+    while let Some(value) = waiting.pop() {
+        match value {
+            Expr::Block(inner) => waiting.extend(last(&inner.block.stmts)),
+            Expr::If(branches) => {
+                waiting.extend(last(&branches.then_branch.stmts));
+                waiting.extend(branches.else_branch.as_ref().map(|(_, other)| &**other));
+            }
+            Expr::Match(choice) => waiting.extend(choice.arms.iter().map(|arm| &*arm.body)),
+            Expr::Call(call) if is_container(call) => {
+                waiting.extend(call.args.first());
+            }
+            _ => results.push(definition(value, block).unwrap_or(value)),
+        }
+    }
+    results
 }
 
 pub(crate) fn no_forward_code(at: proc_macro2::Span) -> Error {
@@ -174,4 +231,11 @@ pub(crate) fn no_forward_code(at: proc_macro2::Span) -> Error {
                    that loops over layers or maps tensors to tensors, on its `impl`, or on the \
                    layer's struct";
     Error::new(at, message)
+}
+
+/// What the last `let` of `block` that declares the variable `expr` gives it.
+fn definition<'a>(expr: &Expr, block: &'a Block) -> Option<&'a Expr> {
+    let name = variable(expr)?;
+    let declares_it = |statement: &&Stmt| matches!(statement, Stmt::Local(local) if bindings(&local.pat) == [name]);
+    value_of(block.stmts.iter().rfind(declares_it)?)
 }

@@ -154,7 +154,9 @@ impl Scopes {
                 Fact::of(Value::Number)
             }
             (_, "Some" | "Ok" | "Owned" | "Borrowed" | "take" | "replace", Some(inner))
-            | ("Box" | "Rc" | "Arc", _, Some(inner)) => self.fact(inner),
+            | ("Box" | "Rc" | "Arc" | "RefCell" | "Mutex" | "RwLock", _, Some(inner)) => {
+                self.fact(inner)
+            }
             ("Self" | "Vec" | "Default", ..) => Fact::default(),
             (owner, "new" | "default", _) if owner.starts_with(char::is_uppercase) => {
                 Fact::of(Value::Other)

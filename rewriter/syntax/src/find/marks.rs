@@ -30,6 +30,11 @@ impl<'a> Walker<'a, '_> {
 
     /// Makes a site of the loop or call that a marked statement holds.
     pub(super) fn obey(&mut self, mark: &Mark<'a>, statement: &'a Stmt) -> syn::Result<()> {
+        if mark.options.loss_only {
+            let message = "`loss_only` chooses among a function's sites; move it to the attribute \
+                           on the function";
+            return Err(Error::new(mark.at, message));
+        }
         if mark.options.chooses_code() || !mark.options.tile_modules.is_empty() {
             let message = "`whole`, `modules`, `tile_modules` and `loops` choose among a \
                            function's sites; move them to the attribute on the function";
@@ -42,6 +47,10 @@ impl<'a> Walker<'a, '_> {
             Error::new(mark.at, message)
         };
         let value = value_of(statement).ok_or_else(nothing)?;
+        // A run that is narrowed to other lines leaves an earlier run's edit here.
+        if matches!(value, Expr::Macro(call) if ast::generated_name(&call.mac.path).is_some()) {
+            return Ok(());
+        }
         let nodes = spine(value);
         let is_loop = |node: &&Expr| Header::of(node, &self.scopes).is_some();
         if let Some(each) = nodes.iter().copied().find(is_loop) {
@@ -97,8 +106,12 @@ impl<'a> Walker<'a, '_> {
             kind: Kind::Call,
             label,
             anchor: mark.at,
+            form: if options.is_reentrant() {
+                Form::Call(region)
+            } else {
+                Form::Expression(region)
+            },
             options,
-            form: Form::Call(region),
         });
     }
 }

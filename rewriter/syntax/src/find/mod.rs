@@ -11,6 +11,7 @@ mod function;
 mod header;
 mod infer;
 mod loops;
+mod losses;
 mod marks;
 mod regions;
 mod rounds;
@@ -25,6 +26,8 @@ pub(crate) use findings::Mark;
 pub(crate) use findings::{
     Counting, Findings, Fold, Form, LoopSite, Position, Region, Site, Taken,
 };
+#[cfg(feature = "source")]
+pub(crate) use function::results;
 pub(crate) use function::{Function, Request, no_forward_code, survey};
 #[cfg(feature = "source")]
 pub(crate) use marks::value_of;

@@ -34,7 +34,6 @@ impl<'a> Walker<'a, '_> {
         for call in nodes.into_iter().filter_map(Call::of) {
             if self.muted.is_none() {
                 self.note_building(&call);
-                self.note_loss(&call);
                 self.claim_fold(&call);
                 claims.extend(self.claim(&call).map(|(claim, label)| (claim, label, call)));
             }

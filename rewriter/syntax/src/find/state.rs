@@ -48,6 +48,8 @@ pub(super) struct Walker<'a, 'r> {
     pub(super) position: Option<Position<'a>>,
     /// Why nothing is wrapped here.
     pub(super) muted: Option<Reason>,
+    /// Whether a loss here is a site. It is one in some code where no layer is.
+    pub(super) wraps_losses: bool,
     /// The turns of loops before this one are out of reach here.
     pub(super) first_visible_turn: LoopId,
     pub(super) is_conditional: bool,
@@ -81,6 +83,7 @@ impl<'a, 'r> Walker<'a, 'r> {
             discarded: 0,
             position: None,
             muted: None,
+            wraps_losses: true,
             first_visible_turn: 0,
             is_conditional: false,
             handles_tensors: is_forward(&signature.ident.to_string())

@@ -17,6 +17,8 @@ pub enum Kind {
     Whole,
     /// The call of a field named in `tile_modules`.
     Tiles,
+    /// A cross-entropy.
+    Loss,
 }
 
 /// Code that is no site, but would be one with the right flag or edit.
@@ -24,7 +26,7 @@ pub enum Kind {
 pub enum Prospect {
     /// A method with `forward` in its name.
     Method,
-    /// A function with `forward` in its name.
+    /// A function with `forward` in its name, or one that returns a closure as its model.
     Function,
     /// The fields that a method calls as layers.
     Fields,
@@ -78,6 +80,7 @@ impl fmt::Display for Kind {
             Self::Module => "module",
             Self::Whole => "whole",
             Self::Tiles => "tiles",
+            Self::Loss => "loss",
         })
     }
 }

@@ -7,13 +7,13 @@ use super::fact::{Fact, Value};
 use super::findings::{Findings, Position};
 use super::flow;
 use super::header::Header;
-use super::marks::misplaced_steps;
+use super::marks::{misplaced_steps, value_of};
 use super::state::{Comments, Walker};
 use super::verdict::Reason;
 use crate::ast::{self, address, peel, peel_groups};
 use crate::call::Call;
 use crate::options::Options;
-use crate::vocabulary::{WRAPPERS, makes_module, stores_closure};
+use crate::vocabulary::{WRAPPERS, makes_module, stores_closure, takes_region};
 
 pub(super) fn walk<'a>(
     signature: &'a Signature,
@@ -23,7 +23,10 @@ pub(super) fn walk<'a>(
     comment: Comments<'_>,
 ) -> Findings<'a> {
     let mut walker = Walker::new(signature, body, options, comment);
-    walker.muted = muted.or_else(|| unfit(signature));
+    let unfit = unfit(signature);
+    walker.muted = muted.or(unfit);
+    walker.wraps_losses =
+        matches!(muted, None | Some(Reason::NotSelected)) && unfit != Some(Reason::Foreign);
     if options.steps.is_some() {
         let misplaced = misplaced_steps(signature.ident.span());
         walker.found.errors.push(misplaced);
@@ -42,13 +45,14 @@ pub(super) fn walk<'a>(
 impl<'a> Walker<'a, '_> {
     fn walk_statement(&mut self, position: Position<'a>, statement: &'a Stmt) {
         self.position = Some(position);
-        let outer = self.muted;
+        let outer = (self.muted, self.wraps_losses);
         match self.mark_of(statement) {
             None => {}
             Some(Err(error)) => self.found.errors.push(error),
             Some(Ok(mark)) => {
                 if mark.options.skip {
                     self.muted = self.muted.max(Some(Reason::Skipped));
+                    self.wraps_losses = false;
                     self.keep_out_of_rounds();
                 } else if matches!(self.muted, None | Some(Reason::NotSelected)) {
                     self.muted = None;
@@ -62,7 +66,7 @@ impl<'a> Walker<'a, '_> {
             self.discarded = address(peel(expr));
         }
         self.visit_stmt(statement);
-        self.muted = outer;
+        (self.muted, self.wraps_losses) = outer;
     }
 
     /// Walks `part`, which a `#[cfg]` among `attributes` may take away.
@@ -139,6 +143,7 @@ impl<'a> Walker<'a, '_> {
 
     fn walk_call(&mut self, call: &Call<'a>) {
         self.find_tiles(call);
+        self.find_loss(call);
         self.note_backward(call);
         if let Expr::Call(function) = call.expr {
             self.visit_expr(&function.func);
@@ -233,7 +238,8 @@ impl<'a> Visit<'a> for Walker<'a, '_> {
     fn visit_item(&mut self, _: &'a syn::Item) {}
 
     fn visit_block(&mut self, block: &'a Block) {
-        let (scope, outer) = (self.scopes.enter(), (self.position, self.muted));
+        let scope = self.scopes.enter();
+        let outer = (self.position, self.muted, self.wraps_losses);
         let is_body =
             |id: &usize| self.loops[*id].header.body().map(address) == Some(address(block));
         let round = self.scopes.innermost_loop().filter(is_body);
@@ -247,9 +253,10 @@ impl<'a> Visit<'a> for Walker<'a, '_> {
             if matches!(statement, Stmt::Macro(call) if ast::last_name(&call.mac.path) == "round") {
                 self.muted = self.muted.max(Some(Reason::AlreadyWrapped));
             }
+            self.wraps_losses &= !begins_region_by_hand(statement);
         }
         self.scopes.leave(scope);
-        (self.position, self.muted) = outer;
+        (self.position, self.muted, self.wraps_losses) = outer;
     }
 
     fn visit_local(&mut self, local: &'a syn::Local) {
@@ -268,7 +275,10 @@ impl<'a> Visit<'a> for Walker<'a, '_> {
         let was_covered = self.is_covered;
         self.is_covered |= self.claimed.contains(&address(expr));
         self.note_work(expr);
+        let wrapped_losses = self.wraps_losses;
+        self.wraps_losses &= !is_wrapped_by_hand(expr);
         self.walk_parts(expr);
+        self.wraps_losses = wrapped_losses;
         self.is_covered = was_covered;
     }
 
@@ -278,6 +288,22 @@ impl<'a> Visit<'a> for Walker<'a, '_> {
             self.keep_out_of_rounds();
         }
     }
+}
+
+/// Whether `expr` gives a closure to the runtime, as in `tiled_sum(1, [x], |[x]| ...)`.
+fn is_wrapped_by_hand(expr: &Expr) -> bool {
+    matches!(expr, Expr::Call(call) if takes_region(&ast::function_name(call)))
+}
+
+/// Whether `statement` is a `round!` or a `whole!` that the user imported.
+fn begins_region_by_hand(statement: &Stmt) -> bool {
+    let call = match (statement, value_of(statement)) {
+        (Stmt::Macro(statement), _) => &statement.mac,
+        (_, Some(Expr::Macro(value))) => &value.mac,
+        _ => return false,
+    };
+    matches!(&*ast::last_name(&call.path), "round" | "whole")
+        && ast::generated_name(&call.path).is_none()
 }
 
 /// Why a function can hold no site, going by its signature.

@@ -1,27 +1,17 @@
 //! What else in a function could be wrapped or tiled.
 
+use std::collections::HashSet;
+
+use syn::visit::{self, Visit};
+use syn::{Block, Expr};
+
 use super::Prospect;
-use super::items::Items;
 use super::parsed::Parsed;
 use super::select::Surveyed;
-use crate::ast::mentions;
-
-/// Layers of one operator, around which a region frees nothing.
-const SIMPLE_LAYERS: [&str; 13] = [
-    "Linear",
-    "Embedding",
-    "Dropout",
-    "LayerNorm",
-    "BatchNorm",
-    "GroupNorm",
-    "Conv",
-    "Conv1D",
-    "Conv2D",
-    "Conv3D",
-    "ConvTranspose1D",
-    "ConvTranspose2D",
-    "ConvTranspose3D",
-];
+use crate::ast::{address, for_each_expr};
+use crate::call::Call;
+use crate::find::value_of;
+use crate::vocabulary::{is_sampling, suggests_loss};
 
 /// Code that is no site, but could be one.
 #[derive(Clone, Debug)]
@@ -41,22 +31,19 @@ pub struct Candidate {
 /// Each candidate of a function, with its offset and its names.
 pub(super) fn candidates(
     parsed: &Parsed<'_>,
-    items: &Items<'_>,
     surveyed: &Surveyed<'_, '_>,
 ) -> Vec<(usize, Prospect, String)> {
     let Surveyed { unit, found, .. } = surveyed;
-    let owner = unit.context.owner.as_ref();
-    let is_simple = |name: &str| {
-        items.fields.iter().any(|(of, field)| {
-            let is_it = Some(of) == owner && field.ident.as_ref().is_some_and(|it| it == name);
-            is_it && mentions(&field.ty, &SIMPLE_LAYERS)
-        })
-    };
+    let mut without_gradients = WithoutGradients::default();
+    if !found.candidates.is_empty() {
+        without_gradients.visit_block(unit.function.body);
+    }
     let mut all = Vec::new();
     let mut fields = None::<usize>;
     for (expr, prospect, name) in &found.candidates {
         match (prospect, fields) {
-            (Prospect::Fields | Prospect::Mlp, _) if is_simple(name) => {}
+            _ if without_gradients.expressions.contains(&address(*expr)) => {}
+            (Prospect::Steps, _) if is_outside_autograd(expr) => {}
             (Prospect::Fields, Some(first)) => {
                 let (_, _, names): &mut (_, _, String) = &mut all[first];
                 names.extend([",", name]);
@@ -67,12 +54,53 @@ pub(super) fn candidates(
             }
         }
     }
-    if surveyed.is_open && !found.has_regions() && unit.function.is_forward() {
+    let is_model = unit.function.is_forward() || !unit.function.returned_closures().is_empty();
+    if surveyed.is_open && !found.has_regions() && is_model {
         let start = parsed.bytes(unit.start).start;
-        all.push(match owner {
-            Some(owner) => (start, Prospect::Method, owner.clone()),
-            None => (start, Prospect::Function, unit.name()),
+        all.push(match &unit.context.owner {
+            Some(owner) if unit.function.is_forward() => (start, Prospect::Method, owner.clone()),
+            _ => (start, Prospect::Function, unit.full_name()),
         });
     }
     all
+}
+
+/// Whether a loop is an optimiser's, which reads gradients, or samples tokens and has no loss.
+fn is_outside_autograd(each: &Expr) -> bool {
+    let mut names = Vec::new();
+    for_each_expr(each, |inner| {
+        names.extend(Call::of(inner).map(|call| call.name))
+    });
+    let has = |is_wanted: fn(&str) -> bool| names.iter().any(|name| is_wanted(name));
+    has(|name| name == "grad" || name == "f_grad") || (has(is_sampling) && !has(suggests_loss))
+}
+
+/// Finds the code in a `no_grad` closure, or after a `no_grad_guard`.
+#[derive(Default)]
+struct WithoutGradients {
+    /// Their addresses.
+    expressions: HashSet<usize>,
+    is_inside: bool,
+}
+
+impl Visit<'_> for WithoutGradients {
+    fn visit_block(&mut self, block: &Block) {
+        let outer = self.is_inside;
+        for statement in &block.stmts {
+            self.visit_stmt(statement);
+            let call = value_of(statement).and_then(Call::of);
+            self.is_inside |= call.is_some_and(|call| call.name == "no_grad_guard");
+        }
+        self.is_inside = outer;
+    }
+
+    fn visit_expr(&mut self, expr: &Expr) {
+        let outer = self.is_inside;
+        self.is_inside |= Call::of(expr).is_some_and(|call| call.name == "no_grad");
+        if self.is_inside {
+            self.expressions.insert(address(expr));
+        }
+        visit::visit_expr(self, expr);
+        self.is_inside = outer;
+    }
 }

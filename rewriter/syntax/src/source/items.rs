@@ -38,6 +38,8 @@ pub(super) struct Unit<'a> {
 pub(super) struct Context<'a> {
     /// The type or trait whose method it is.
     pub(super) owner: Option<String>,
+    /// The trait that its `impl` is of.
+    pub(super) implements: Option<String>,
     /// The `#[checkpoint]` of its `impl`.
     pub(super) attribute: Option<&'a Attribute>,
     pub(super) is_test: bool,
@@ -61,8 +63,12 @@ impl Unit<'_> {
         match &site.form {
             Form::Loop(each) => parsed.range(each.expr),
             Form::Fold(fold) => parsed.range(fold.expr),
-            Form::Call(call) | Form::Chain(call) | Form::Tiles(call) => parsed.range(call),
-            Form::Whole => self.range(parsed),
+            Form::Call(expr)
+            | Form::Expression(expr)
+            | Form::Chain(expr)
+            | Form::Tiles(expr)
+            | Form::Loss(expr) => parsed.range(expr),
+            Form::Whole | Form::Closure(_) => self.range(parsed),
         }
     }
 
@@ -82,8 +88,9 @@ impl Unit<'_> {
 pub(super) struct Items<'a> {
     pub(super) units: Vec<Unit<'a>>,
     pub(super) attributed_types: BTreeSet<String>,
-    /// The fields of each struct and enum.
-    pub(super) fields: Vec<(String, &'a syn::Field)>,
+    /// Each struct and enum, with its fields.
+    pub(super) types: Vec<(String, Vec<&'a syn::Field>)>,
+    pub(super) aliases: Vec<&'a syn::ItemType>,
     pub(super) modules: Vec<Module>,
     pub(super) imports_tch_tensor: bool,
     context: Context<'a>,
@@ -136,7 +143,7 @@ impl<'a> Items<'a> {
         fields: impl IntoIterator<Item = &'a syn::Field>,
     ) {
         let name = name.to_string();
-        (self.fields).extend(fields.into_iter().map(|field| (name.clone(), field)));
+        self.types.push((name.clone(), Vec::from_iter(fields)));
         if checkpoint_attribute(attributes).is_some() {
             self.attributed_types.insert(name);
         }
@@ -174,6 +181,7 @@ impl<'a> Visit<'a> for Items<'a> {
             Item::Impl(block) => {
                 let context = Context {
                     owner: Some(type_name(&block.self_ty)),
+                    implements: block.trait_.as_ref().map(|(path, _)| last_name(path)),
                     attribute: checkpoint_attribute(&block.attrs),
                     ..Context::default()
                 };
@@ -205,6 +213,7 @@ impl<'a> Visit<'a> for Items<'a> {
                 let fields = item.variants.iter().flat_map(|variant| &variant.fields);
                 self.add_type(&item.ident, &item.attrs, fields);
             }
+            Item::Type(alias) => self.aliases.push(alias),
             Item::Macro(call) if call.ident.is_none() => {
                 self.add_modules_among(call.mac.tokens.clone())
             }

@@ -3,6 +3,7 @@
 mod candidates;
 mod comments;
 mod diagnostic;
+mod earlier;
 mod edits;
 mod insert;
 mod items;
@@ -21,9 +22,10 @@ pub use crate::find::{Kind, Prospect, Reason};
 use crate::options::Options;
 pub use candidates::Candidate;
 pub use diagnostic::Diagnostic;
+pub use earlier::EarlierSite;
 pub use items::Module;
 pub use limits::MAX_BYTES;
-pub use models::Models;
+pub use models::{HeadEdit, Models, Outline, WholePlan};
 pub(crate) use parsed::Parsed;
 
 /// What to do to a file.
@@ -33,6 +35,9 @@ pub struct Job {
     pub options: Options,
     /// The types whose forward methods are wrapped whole.
     pub types: Vec<String>,
+    /// If it is set, these functions are wrapped whole, and no others' loops; each is `name` or
+    /// `Type::name`.
+    pub whole_functions: Option<Vec<String>>,
     /// The types that have a `#[checkpoint]` in another file.
     pub attributed_types: BTreeSet<String>,
     /// If there are any, only these functions are touched; each is `name` or `Type::name`.
@@ -72,6 +77,10 @@ pub struct Outcome {
     pub lines_without_site: Vec<usize>,
     /// How many earlier edits were taken out, to be made again or not.
     pub stripped: usize,
+    /// The sites of those edits, and what becomes of each.
+    pub earlier: Vec<EarlierSite>,
+    /// The functions and types, for choices that look across files.
+    pub outline: Outline,
     /// The names that options could have matched.
     pub names: Names,
     /// The modules that lie in other files.
@@ -90,6 +99,13 @@ impl Outcome {
     /// How many sites there are.
     pub fn site_count(&self) -> usize {
         self.sites().count()
+    }
+
+    /// Whether there is a site other than a loss.
+    pub fn wraps_layers(&self) -> bool {
+        let wraps_layer =
+            |one: &Finding| matches!(one.verdict, Verdict::Site { kind, .. } if kind != Kind::Loss);
+        self.findings.iter().any(wraps_layer)
     }
 
     /// How many sites are left to an attribute of the user's own.
@@ -158,12 +174,6 @@ pub fn attributed_types(text: &str) -> BTreeSet<String> {
         return BTreeSet::new();
     }
     let found = in_isolation(|| Ok(items::Items::of(&Parsed::new(text)?.file).attributed_types));
-    found.unwrap_or_default()
-}
-
-/// The models in `text`, and what they are made of.
-pub fn models(text: &str) -> Models {
-    let found = in_isolation(|| Ok(Models::of(&items::Items::of(&Parsed::new(text)?.file))));
     found.unwrap_or_default()
 }
 

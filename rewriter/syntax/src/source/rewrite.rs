@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use super::candidates::{Candidate, candidates};
+use super::earlier::{EarlierSite, Written};
 use super::edits::Edits;
 use super::insert::Inserter;
 use super::items::{Items, Unit};
@@ -10,9 +11,10 @@ use super::parsed::Parsed;
 use super::scope::Scope;
 use super::select::{Surveyed, survey_file};
 use super::strip::{Earlier, Stripper};
-use super::{Diagnostic, Emit, Finding, Job, Outcome, Prospect, Reason, Verdict};
+use super::{Diagnostic, Emit, Finding, Job, Kind, Outcome, Outline, Prospect, Reason, Verdict};
 use crate::ast::CRATE;
 use crate::names::fits;
+use crate::options::Options;
 use crate::shape::Shaper;
 
 type Result<T> = std::result::Result<T, Vec<Diagnostic>>;
@@ -24,14 +26,18 @@ pub(super) fn run(text: &str, job: &Job) -> Result<Outcome> {
 
     let mut outcome = Outcome::default();
     outcome.modules.clone_from(&items.modules);
-    let removals = strip(&given, &items, &scope, &mut outcome)?;
+    let (removals, replaced) = strip(&given, &items, &scope, &mut outcome)?;
     let stripped = removals.apply(text);
     if job.emit == Emit::Nothing {
         outcome.text = stripped;
         return Ok(outcome);
     }
 
-    let pass = Pass { scope, removals };
+    let pass = Pass {
+        scope,
+        removals,
+        replaced,
+    };
     if pass.removals.is_empty() {
         pass.wrap(&given, &items, &mut outcome)?;
     } else {
@@ -42,16 +48,26 @@ pub(super) fn run(text: &str, job: &Job) -> Result<Outcome> {
     Ok(outcome)
 }
 
-/// The edits that take out what earlier runs wrote within `scope`.
+/// A site that an earlier run wrote, and that is taken out.
+struct Replaced {
+    /// The offset of its function in the text that was given.
+    function: usize,
+    start: usize,
+    written: Written,
+    is_attribute: bool,
+}
+
+/// The edits that take out what earlier runs wrote within `scope`, and the sites that were there.
 fn strip(
     given: &Parsed<'_>,
     items: &Items<'_>,
     scope: &Scope<'_>,
     outcome: &mut Outcome,
-) -> Result<Edits> {
+) -> Result<(Edits, Vec<Replaced>)> {
     let job = scope.job;
     let may_hold_edits = given.text.contains(CRATE);
-    let mut removals = Vec::new();
+    let (mut removals, mut replaced) = (Vec::new(), Vec::new());
+    let mut attributed = Vec::new();
     for unit in &items.units {
         // Test code gets no new edits, so it keeps those that it has.
         let is_test = unit.context.is_test || job.muted == Some(Reason::TestCode);
@@ -64,20 +80,58 @@ fn strip(
             let signature = unit.signature_range(given);
             let is_chosen = |site: &Earlier| {
                 scope.has_site(&signature, site.range.start)
-                    || (site.is_attribute && scope.touches(&site.range))
+                    || (site.is_attribute() && scope.touches(&site.range))
             };
-            let (edits, count) = Stripper::of(given, unit).removals(is_chosen);
+            let (edits, sites) = Stripper::of(given, unit).removals(is_chosen);
             removals.extend(edits);
-            outcome.stripped += count;
+            outcome.stripped += sites.len();
+            for site in sites {
+                match site.written {
+                    Some(written) => replaced.push(Replaced {
+                        function: signature.start,
+                        start: site.range.start,
+                        written,
+                        is_attribute: false,
+                    }),
+                    None => attributed.push(signature.start),
+                }
+            }
         }
     }
-    Edits::new(removals)
+    if !attributed.is_empty() {
+        replaced.extend(sites_of_attributes(given, items, scope, &attributed));
+    }
+    Ok((Edits::new(removals)?, replaced))
+}
+
+/// The sites that the attributes of the functions at the offsets `functions` wrap.
+fn sites_of_attributes(
+    given: &Parsed<'_>,
+    items: &Items<'_>,
+    scope: &Scope<'_>,
+    functions: &[usize],
+) -> Vec<Replaced> {
+    let survey = survey_file(given, items, scope.job, &|offset| scope.lines.line(offset));
+    let mut replaced = Vec::new();
+    for Surveyed { unit, found, .. } in survey.units {
+        let function = unit.range(given).start;
+        if functions.contains(&function) {
+            replaced.extend(found.sites.iter().map(|site| Replaced {
+                function,
+                start: unit.site_range(given, site).start,
+                written: Written::of_site(site),
+                is_attribute: true,
+            }));
+        }
+    }
+    replaced
 }
 
 /// The wrapping of a text out of which `removals` took the earlier edits.
 struct Pass<'j> {
     scope: Scope<'j>,
     removals: Edits,
+    replaced: Vec<Replaced>,
 }
 
 impl Pass<'_> {
@@ -85,6 +139,7 @@ impl Pass<'_> {
         let job = self.scope.job;
         let line_of = |offset| self.scope.lines.line(self.removals.offset_before(offset));
         let survey = survey_file(plain, items, job, &line_of);
+        outcome.outline = Outline::of(plain, items, &survey.units, &line_of);
         let mut diagnostics = survey.diagnostics;
         let mut inserter = Inserter::new(plain);
         outcome.names.forward_types = survey.forward_types;
@@ -99,10 +154,11 @@ impl Pass<'_> {
             let called_fields = surveyed.found.called_fields.clone();
             outcome.names.called_fields.extend(called_fields);
             if !surveyed.by_attribute {
-                let found = candidates(plain, items, &surveyed).into_iter();
+                let found = candidates(plain, &surveyed).into_iter();
                 (outcome.candidates).extend(found.map(|one| self.candidate(surveyed.unit, one)));
             }
             self.narrow_and_report(plain, &mut surveyed, outcome);
+            outcome.earlier.extend(self.earlier_sites(plain, &surveyed));
             if !surveyed.by_attribute && !surveyed.found.sites.is_empty() {
                 match job.emit {
                     Emit::Attribute => insert_attributes(&mut inserter, plain, &surveyed, job),
@@ -152,6 +208,22 @@ impl Pass<'_> {
             outcome.findings.push(self.finding(unit, start, verdict));
             found.sites.push(site);
         }
+    }
+
+    /// What becomes of the sites that earlier runs wrote in a function.
+    fn earlier_sites(&self, plain: &Parsed<'_>, surveyed: &Surveyed<'_, '_>) -> Vec<EarlierSite> {
+        let Surveyed { unit, found, .. } = surveyed;
+        let function = self.given(unit.range(plain)).start;
+        let compare = |old: &Replaced| EarlierSite {
+            line: self.scope.lines.line(old.start),
+            function: unit.full_name(),
+            is_attribute: old.is_attribute,
+            ..old
+                .written
+                .compared_with(&found.sites, &self.scope.job.options)
+        };
+        let own = self.replaced.iter().filter(|old| old.function == function);
+        own.map(compare).collect()
     }
 
     fn finding(&self, unit: &Unit<'_>, start: usize, verdict: Verdict) -> Finding {
@@ -213,6 +285,12 @@ fn insert_attributes(
     options.tile_modules.retain(is_called);
     // With only tiles, `loops` keeps the function from becoming one region.
     options.loops = (options.loops && !options.modules.is_empty()) || !found.has_regions();
+    if found.sites.iter().all(|site| site.kind == Kind::Loss) {
+        options = Options {
+            loss_only: true,
+            ..Options::default()
+        };
+    }
     inserter.attribute(plain.bytes(unit.start).start, &options);
     for (at, mark) in &found.marks {
         let statement = plain.outer_range(&at.block.stmts[at.index]);

@@ -2,40 +2,55 @@
 
 use std::ops::Range;
 
-use super::Job;
 use super::items::{Items, Unit};
 use super::lines::Lines;
 use super::parsed::Parsed;
 use super::select::{Surveyed, survey_file};
 use super::strip::Stripper;
+use super::{Job, Kind};
 
 /// All offsets are into the text that was given.
 pub(super) struct Scope<'j> {
     pub(super) job: &'j Job,
     pub(super) lines: Lines<'j>,
-    /// For each of the job's lines, the first line of the innermost site around it.
-    targets: Vec<usize>,
+    /// Each of the job's lines, with the first line of a site that it chooses.
+    targets: Vec<(usize, usize)>,
 }
 
 impl<'j> Scope<'j> {
     pub(super) fn new(given: &Parsed<'j>, items: &Items<'_>, job: &'j Job) -> Self {
         let lines = Lines::new(given.text);
-        let mut sites = Vec::new();
+        let (mut sites, mut losses) = (Vec::new(), Vec::new());
         if !job.lines.is_empty() {
             for Surveyed { unit, found, .. } in
                 survey_file(given, items, job, &|offset| lines.line(offset)).units
             {
-                sites.extend(found.sites.iter().map(|site| unit.site_range(given, site)));
-                let earlier = Stripper::of(given, unit).sites.into_iter();
-                sites.extend(earlier.filter(|one| !one.is_attribute).map(|one| one.range));
+                for site in &found.sites {
+                    let range = unit.site_range(given, site);
+                    losses.extend((site.kind == Kind::Loss).then_some(range.start));
+                    sites.push(range);
+                }
+                for earlier in Stripper::of(given, unit).sites {
+                    losses.extend(earlier.is_loss().then_some(earlier.range.start));
+                    if !earlier.is_attribute() && !earlier.is_hidden {
+                        sites.push(earlier.range);
+                    }
+                }
             }
         }
-        let target = |line: &usize| {
-            let around = sites.iter().filter(|site| lines.of(site).contains(line));
-            let starts = around.map(|site| lines.line(site.start));
-            starts.max().unwrap_or(*line)
-        };
-        let targets = job.lines.iter().map(target).collect();
+        let mut targets = Vec::new();
+        for &line in &job.lines {
+            let around = sites.iter().filter(|site| lines.of(site).contains(&line));
+            let Some(innermost) = around.max_by_key(|site| lines.line(site.start)) else {
+                targets.push((line, line));
+                continue;
+            };
+            targets.push((line, lines.line(innermost.start)));
+            // A site takes the losses in it along, since their macros may hide its layer's call.
+            for loss in losses.iter().filter(|loss| innermost.contains(loss)) {
+                targets.push((line, lines.line(*loss)));
+            }
+        }
         Self {
             job,
             lines,
@@ -57,13 +72,14 @@ impl<'j> Scope<'j> {
     pub(super) fn lines_choosing(&self, signature: &Range<usize>, start: usize) -> Vec<usize> {
         let (signature, first_line) = (self.lines.of(signature), self.lines.line(start));
         let leads_here = |target: &usize| *target == first_line || signature.contains(target);
-        let asked = self.job.lines.iter().zip(&self.targets);
-        let choosing = asked.filter(|(_, target)| leads_here(target));
+        let choosing = self.targets.iter().filter(|(_, target)| leads_here(target));
         choosing.map(|(line, _)| *line).collect()
     }
 
     pub(super) fn touches(&self, range: &Range<usize>) -> bool {
         let lines = self.lines.of(range);
-        self.targets.iter().any(|target| lines.contains(target))
+        self.targets
+            .iter()
+            .any(|(_, target)| lines.contains(target))
     }
 }

@@ -33,6 +33,8 @@ pub(super) struct Surveyed<'i, 'a> {
     pub(super) by_attribute: bool,
     /// Whether the options were free to wrap any of it.
     pub(super) is_open: bool,
+    /// Whether it is neither test code nor written for another library.
+    pub(super) is_for_tch: bool,
     /// Whether its type has an attribute.
     pub(super) inherits: bool,
 }
@@ -63,6 +65,7 @@ pub(super) fn survey_file<'i, 'a>(
         let mut request = Request {
             options: &job.options,
             or_whole: inherits,
+            is_named: false,
             muted,
             comment: &|statement| comments.mark(statement),
         };
@@ -85,11 +88,23 @@ pub(super) fn survey_file<'i, 'a>(
             };
         } else if fits_any(&job.types, &owner) {
             request.options = &whole;
-        } else if !job.types.is_empty() && !job.options.chooses_code() {
+        } else if job.whole_functions.is_some()
+            || (!job.types.is_empty() && !job.options.chooses_code())
+        {
             request.muted = muted.or(Some(Reason::NotSelected));
         }
 
         for (unit, mut found) in group.into_iter().zip(survey(&functions, request)) {
+            let mut names = job.whole_functions.iter().flatten();
+            if !by_attribute && muted.is_none() && names.any(|name| *name == unit.full_name()) {
+                let named = Request {
+                    options: &whole,
+                    is_named: true,
+                    muted: None,
+                    ..request
+                };
+                found = survey(&[unit.function], named).remove(0);
+            }
             if !by_attribute {
                 refuse_attribute_marks(&mut found);
             }
@@ -98,6 +113,7 @@ pub(super) fn survey_file<'i, 'a>(
                 found,
                 by_attribute,
                 is_open: request.muted.is_none(),
+                is_for_tch: in_test.or(job.muted).or(foreign).is_none(),
                 inherits,
             });
         }

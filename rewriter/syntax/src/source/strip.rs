@@ -8,20 +8,37 @@ use std::ops::Range;
 use syn::visit::{self, Visit};
 use syn::{Attribute, Block, Expr, ExprMethodCall, Ident, Macro, Pat, Stmt, Type, UseTree};
 
+use super::Kind;
+use super::earlier::Written;
 use super::edits::Edit;
 use super::items::Unit;
 use super::parsed::Parsed;
 use crate::ast::{self, CRATE, address, generated_name, is_arithmetic, peel_groups, variable};
 use crate::invocation::Invocation;
 use crate::shape::{ADD_SUFFIXES, EXTENSION};
+use crate::vocabulary::LOSS_MACRO;
 
 /// The edits of one site, or one function's attribute.
 pub(super) struct Earlier {
     /// The user's loop, call or function.
     pub(super) range: Range<usize>,
-    pub(super) is_attribute: bool,
+    /// What it says about its site. The sites of an attribute must be found anew.
+    pub(super) written: Option<Written>,
+    /// Whether it is a loss in another site's macro, where the finder cannot see it.
+    pub(super) is_hidden: bool,
     adds_layers: bool,
     removals: Vec<Edit>,
+}
+
+impl Earlier {
+    pub(super) fn is_attribute(&self) -> bool {
+        self.written.is_none()
+    }
+
+    pub(super) fn is_loss(&self) -> bool {
+        let written = self.written.as_ref();
+        written.is_some_and(|written| written.kind == Kind::Loss)
+    }
 }
 
 /// The earlier edits in one function.
@@ -34,6 +51,8 @@ pub(super) struct Stripper<'p> {
     import: Option<Edit>,
     /// The macros that bind tighter than a sum would in their place.
     tight: Vec<usize>,
+    /// How many generated macros lie around this point.
+    open_macros: usize,
 }
 
 impl<'p> Stripper<'p> {
@@ -45,37 +64,49 @@ impl<'p> Stripper<'p> {
             turns: Vec::new(),
             import: None,
             tight: Vec::new(),
+            open_macros: 0,
         };
         let mut attributes = unit.function.attributes.iter();
         if unit.context.attribute.is_none()
             && let Some(attribute) = attributes.find(|one| is_generated(one))
         {
-            let site = stripper.open(stripper.function.clone());
-            stripper.sites[site].is_attribute = true;
+            let site = stripper.open(stripper.function.clone(), None);
             stripper.remove_line(site, attribute);
         }
         stripper.visit_block(unit.function.body);
         stripper
     }
 
-    /// The edits that take out the sites which are `chosen`, and how many those are.
-    pub(super) fn removals(self, chosen: impl Fn(&Earlier) -> bool) -> (Vec<Edit>, usize) {
-        let (going, staying): (Vec<_>, Vec<_>) = self.sites.into_iter().partition(chosen);
+    /// The edits that take out the sites which are `chosen`, and those sites.
+    pub(super) fn removals(self, chosen: impl Fn(&Earlier) -> bool) -> (Vec<Edit>, Vec<Earlier>) {
+        let (mut going, staying): (Vec<_>, Vec<_>) = self.sites.into_iter().partition(chosen);
         let adds = |sites: &[Earlier]| sites.iter().any(|site| site.adds_layers);
         let import = self.import.filter(|_| adds(&going) && !adds(&staying));
-        let count = going.len();
-        let removals = going.into_iter().flat_map(|site| site.removals);
-        (removals.chain(import).collect(), count)
+        let removals = going.iter_mut().flat_map(|site| site.removals.drain(..));
+        (removals.chain(import).collect(), going)
     }
 
-    fn open(&mut self, range: Range<usize>) -> usize {
+    fn open(&mut self, range: Range<usize>, written: Option<Written>) -> usize {
         self.sites.push(Earlier {
             range,
-            is_attribute: false,
+            written,
+            is_hidden: false,
             adds_layers: false,
             removals: Vec::new(),
         });
         self.sites.len() - 1
+    }
+
+    /// Opens the site that the generated macro `call` declares.
+    fn open_macro(&mut self, range: Range<usize>, kind: Kind, call: &Macro) -> Option<usize> {
+        let written = Written::of_macro(kind, &call.parse_body().ok()?);
+        Some(self.open(range, Some(written)))
+    }
+
+    fn note_reentrant(&mut self, site: usize) {
+        if let Some(written) = &mut self.sites[site].written {
+            written.is_reentrant = true;
+        }
     }
 
     fn site_of(&self, turn: &Expr) -> Option<usize> {
@@ -137,7 +168,12 @@ impl<'p> Stripper<'p> {
         } else {
             self.remove_around(site, outer, inner);
         }
+        if generated_name(&call.path).is_some_and(|name| name == "rerun") {
+            self.note_reentrant(site);
+        }
+        self.open_macros += 1;
         self.visit_expr(operand);
+        self.open_macros -= 1;
     }
 
     /// Strips the header of a loop over `layers!`, and brings its turn into scope.
@@ -181,7 +217,7 @@ impl<'p> Stripper<'p> {
                 operand = &borrow.expr;
             }
         }
-        let site = self.open(range);
+        let site = self.open_macro(range, Kind::Loop, &call.mac)?;
         self.unwrap_macro(site, &call.mac, operand);
         Some(site)
     }
@@ -218,6 +254,9 @@ impl<'p> Stripper<'p> {
         let first_argument = parsed.range(turn).start..parsed.outer_range(layer).start;
         self.remove(site, first_argument);
         self.sites[site].adds_layers = true;
+        if suffix.contains("reentrant") {
+            self.note_reentrant(site);
+        }
         Some(())
     }
 
@@ -228,10 +267,10 @@ impl<'p> Stripper<'p> {
         };
         let site = match &*local.init.as_ref()?.expr {
             Expr::Macro(call) if operands(&call.mac, &["whole"]).is_some() => {
-                self.open(self.function.clone())
+                self.open_macro(self.function.clone(), Kind::Whole, &call.mac)?
             }
             Expr::Macro(call) if operands(&call.mac, &["counter"]).is_some() => {
-                self.open(self.parsed.range(next?))
+                self.open_macro(self.parsed.range(next?), Kind::Loop, &call.mac)?
             }
             Expr::MethodCall(call) if call.method == "next_turn" => self.site_of(&call.receiver)?,
             _ => return None,
@@ -258,7 +297,7 @@ impl Visit<'_> for Stripper<'_> {
     fn visit_block(&mut self, block: &Block) {
         let outer = self.turns.len();
         for (index, statement) in block.stmts.iter().enumerate() {
-            if self.sites.first().is_some_and(|site| site.is_attribute) {
+            if self.sites.first().is_some_and(Earlier::is_attribute) {
                 let marks = ast::statement_attributes(statement).iter();
                 for mark in marks.filter(|one| is_generated(one)) {
                     self.remove_line(0, mark);
@@ -309,10 +348,20 @@ impl Visit<'_> for Stripper<'_> {
     }
 
     fn visit_macro(&mut self, call: &Macro) {
-        match operands(call, &["recompute", "rerun", "add_layers", "tile"]).as_deref() {
+        let name = ast::last_name(&call.path);
+        let kind = match name.as_str() {
+            "recompute" | "rerun" => Kind::Call,
+            "add_layers" => Kind::Builder,
+            "tile" => Kind::Tiles,
+            LOSS_MACRO => Kind::Loss,
+            _ => return,
+        };
+        match operands(call, &[&name]).as_deref() {
             Some([operand]) => {
-                let site = self.open(self.parsed.range(operand));
-                self.unwrap_macro(site, call, operand);
+                if let Some(site) = self.open_macro(self.parsed.range(operand), kind, call) {
+                    self.sites[site].is_hidden = kind == Kind::Loss && self.open_macros > 0;
+                    self.unwrap_macro(site, call, operand);
+                }
             }
             Some([turn, operand]) => {
                 if let Some(site) = self.site_of(turn) {

@@ -2,7 +2,7 @@
 
 use tch_checkpoint_syntax::source::{Reason, Verdict};
 
-use crate::{SHAPES, job, rewrite};
+use crate::{LOSSES, SHAPES, job, rewrite};
 
 #[track_caller]
 fn assert_finds_what_the_comments_say(text: &str) {
@@ -40,6 +40,11 @@ fn assert_finds_what_the_comments_say(text: &str) {
 #[test]
 fn every_shape_is_a_site() {
     assert_finds_what_the_comments_say(SHAPES);
+}
+
+#[test]
+fn every_loss_is_a_site() {
+    assert_finds_what_the_comments_say(LOSSES);
 }
 
 #[test]

@@ -3,12 +3,14 @@
 mod documented;
 mod finding;
 mod limits;
+mod losses;
 mod properties;
 mod rewriting;
 mod snapshots;
 
 use tch_checkpoint_syntax::source::{self, Job, Outcome};
 
+const LOSSES: &str = include_str!("../fixtures/losses.rs");
 const SHAPES: &str = include_str!("../fixtures/shapes.rs");
 
 /// A job with options as the attribute takes them.

@@ -23,7 +23,7 @@ const LOOPS: [&str; 11] = [
     "#[cfg(unix)]~for layer in &self.layers {~BODY~}",
 ];
 
-const STATEMENTS: [&str; 19] = [
+const STATEMENTS: [&str; 22] = [
     "x = ~layer~.forward(~&x~)~;",
     "x = &x + layer.forward_t(&x, f(\"{turn} é\")?)?.0;",
     "x += x.apply(layer)~.relu();",
@@ -43,6 +43,9 @@ const STATEMENTS: [&str; 19] = [
     "seq = seq.add_fn(~|x| x.relu()~);",
     "let mut seq = nn::seq()~.add(stem(path / 0))~;",
     "let turns = 1;",
+    "loss += layer.forward(&x)~.view([-1, 9])~.cross_entropy_for_logits(~&y~);",
+    "x = Tensor::f_nll_loss(~&x.apply(layer).log_softmax(1, None), &y, w, Sum, 0~)?;",
+    "self.mlp.forward(&x)~.cross_entropy_for_logits(&y)~.backward();",
 ];
 
 const GAPS: [&str; 8] = [

@@ -2,7 +2,7 @@
 
 use tch_checkpoint_syntax::snapshot::expand;
 
-use crate::{SHAPES, job, rewrite};
+use crate::{LOSSES, SHAPES, job, rewrite};
 
 #[test]
 fn the_manual_shows_the_test_of_the_attribute_expansion() {
@@ -10,14 +10,24 @@ fn the_manual_shows_the_test_of_the_attribute_expansion() {
     assert!(manual.contains(include_str!("documented.rs")));
 }
 
-#[test]
-fn rewriter_output() {
-    let rewritten = rewrite(SHAPES, &job("every = 2")).text;
+/// The lines that the rewriter changes in `plain`, without their comments.
+fn changed_lines(plain: &str) -> String {
+    let rewritten = rewrite(plain, &job("every = 2")).text;
     let changed = rewritten
         .lines()
-        .filter(|line| !SHAPES.lines().any(|old| old == *line));
+        .filter(|line| !plain.lines().any(|old| old == *line));
     let without_comments = changed.filter_map(|line| line.split(" // ").next());
-    insta::assert_snapshot!(without_comments.collect::<Vec<_>>().join("\n"));
+    without_comments.collect::<Vec<_>>().join("\n")
+}
+
+#[test]
+fn rewriter_output() {
+    insta::assert_snapshot!(changed_lines(SHAPES));
+}
+
+#[test]
+fn rewriter_output_for_losses() {
+    insta::assert_snapshot!(changed_lines(LOSSES));
 }
 
 #[test]

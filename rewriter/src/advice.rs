@@ -1,0 +1,68 @@
+//! What a run says beside its edits: what it leaves out or takes away, and what to do next.
+
+use tch_checkpoint_syntax::source::{Outcome, Verdict};
+
+use crate::args::Args;
+use crate::candidates::loss_heads;
+use crate::report::Reporter;
+use crate::sources::{Rewritten, models};
+use crate::{present, tally};
+
+/// Warns of what the user may expect to be wrapped, and is not.
+pub(crate) fn warn_of_gaps(rewritten: &[Rewritten<'_>], args: &Args, reporter: &Reporter) {
+    for (source, outcome) in rewritten {
+        for (line, function) in &source.loops_outside {
+            if !has_site_at(outcome, *line) {
+                reporter.warning(&format!(
+                    "{}:{line}: the loop over layers in {function} is left outside, since --whole \
+                     found no way to it from a loss; if it trains, also run with \
+                     `--function {function}`",
+                    source.name.display()
+                ));
+            }
+        }
+    }
+    // A user who names a line has asked for no more than its site.
+    let names_lines = rewritten.iter().any(|(source, _)| source.has_lines());
+    if !names_lines && !rewritten.iter().any(|(_, outcome)| outcome.wraps_layers()) {
+        let way_out = tally::way_out(rewritten, args);
+        reporter.warning(&format!("no layer is wrapped, only the loss; {way_out}"));
+    }
+    if !args.list
+        && let Some(warning) = present::taken_away(rewritten)
+    {
+        reporter.warning(&warning);
+    }
+}
+
+fn has_site_at(outcome: &Outcome, line: usize) -> bool {
+    let mut findings = outcome.findings.iter();
+    findings.any(|one| one.line == line && matches!(one.verdict, Verdict::Site { .. }))
+}
+
+/// Says how to see what was saved, and how a language model can save more.
+pub(crate) fn next_steps(rewritten: &[Rewritten<'_>], reporter: &Reporter) {
+    reporter.status(
+        "Next",
+        "train with TCH_CHECKPOINT=report to see what each site saves, and with \
+         TCH_CHECKPOINT=off to compare with the plain run",
+    );
+    let heads = loss_heads(rewritten, &models(rewritten));
+    let Some(head) = heads.first() else {
+        return;
+    };
+    let (file, line) = (head.source.name.display(), head.candidate.line);
+    let others = if heads.len() > 1 {
+        "; --list shows the other heads"
+    } else {
+        ""
+    };
+    reporter.status(
+        "Also",
+        &format!(
+            "a language model saves more if its logits are never whole, though its sums then \
+             round differently{others}"
+        ),
+    );
+    reporter.status("", &format!("at {file}:{line}, {}", head.what_to_do));
+}

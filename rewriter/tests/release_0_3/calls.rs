@@ -1,0 +1,58 @@
+use tch::nn::{self, Linear, Module, ModuleT, Sequential};
+use tch::{Kind, Reduction, TchError, Tensor};
+
+pub fn loss(logits: &Tensor, labels: &Tensor) -> Tensor {
+    tch_checkpoint::cross_entropy!(
+        logits
+            .view([-1, 50_257])
+            .to_kind(Kind::Float)
+            .cross_entropy_for_logits(labels)
+    )
+}
+
+pub fn smoothed(logits: &Tensor, labels: &Tensor) -> Result<Tensor, TchError> {
+    let loss = tch_checkpoint::cross_entropy!(Tensor::f_cross_entropy_loss::<Tensor>(
+        logits,
+        labels,
+        None,
+        Reduction::Sum,
+        -100,
+        0.1
+    ))?;
+    loss.f_div_scalar(2)
+}
+
+pub fn of_each_head(heads: &[Linear], x: &Tensor, labels: &Tensor) -> Vec<Tensor> {
+    let mut losses = Vec::new();
+    for (turn, head) in tch_checkpoint::layers!(heads) {
+        losses.push(tch_checkpoint::recompute!(
+            turn,
+            tch_checkpoint::cross_entropy!(head.forward(x).log_softmax(-1, None).nll_loss(labels))
+        ));
+    }
+    losses
+}
+
+pub fn stacked(body: &Sequential, head: &Sequential, x: &Tensor) -> Tensor {
+    // tch-checkpoint: wrap
+    let y = tch_checkpoint::recompute!(x.apply(body).apply(head), with_inputs = true);
+    y.relu()
+}
+
+pub fn model(body: Sequential, head: Linear) -> impl ModuleT {
+    nn::func_t(move |x, train| {
+        let _region = tch_checkpoint::whole!(peak = "auto");
+        let x = x.apply(&body).dropout(0.1, train);
+        x.apply(&head)
+    })
+}
+
+pub fn short_model(body: Sequential, head: Linear) -> impl Module {
+    nn::func(move |x| {
+        tch_checkpoint::recompute!(
+            x.apply(&body).apply(&head),
+            with_inputs = true,
+            peak = "auto"
+        )
+    })
+}
