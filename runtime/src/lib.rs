@@ -66,6 +66,7 @@ pub mod __private {
     pub use crate::api::site::{Adding, Counter, Layers, Options, Site, Turn, each_round};
     pub use crate::api::tiled_call::{TileInput, call_in_tiles, same_for_each_tile};
     pub use crate::api::tiles::or_panic;
+    pub use crate::base::site::without_routine_checks;
     pub use crate::base::work::work;
     pub use crate::engine::context::Guard;
 }

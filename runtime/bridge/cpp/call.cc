@@ -50,6 +50,14 @@ static c10::IValue own_copy(const c10::IValue &value) {
   return is_list_of_tensors(value) ? c10::IValue(value.toList().copy()) : value;
 }
 
+static void redispatch(const c10::OperatorHandle &op, c10::DispatchKeySet keys, c10::Stack &stack,
+                       bool zeroes_allocations) {
+  if (zeroes_allocations) {
+    return redispatch_zeroing(op, keys, stack);
+  }
+  op.redispatchBoxed(keys, &stack);
+}
+
 Call::Call(const c10::OperatorHandle &op, c10::DispatchKeySet keys, c10::Stack &stack)
     : op_(op), keys_(keys), stack_(stack), base_(stack.size() - op.schema().arguments().size()) {
   for (uint32_t index = 0; base_ + index < stack.size(); ++index) {
@@ -113,8 +121,13 @@ size_t Call::result_bytes_on_meta() const {
 }
 
 std::unique_ptr<Captured> Call::capture() const {
-  std::unique_ptr<Captured> call(new Captured{
-      op_, keys_, c10::impl::tls_local_dispatch_key_set(), c10::GradMode::is_enabled(), {}, {}});
+  std::unique_ptr<Captured> call(new Captured{op_,
+                                              keys_,
+                                              c10::impl::tls_local_dispatch_key_set(),
+                                              c10::GradMode::is_enabled(),
+                                              zeroes_allocations_,
+                                              {},
+                                              {}});
   for (size_t index = base_; index < stack_.size(); ++index) {
     call->arguments.push_back(own_copy(stack_[index]));
   }
@@ -131,7 +144,7 @@ std::unique_ptr<Captured> Call::capture() const {
 bool Call::run() {
   has_run_ = true;
   try {
-    op_.redispatchBoxed(keys_, &stack_);
+    redispatch(op_, keys_, stack_, zeroes_allocations_);
     collect_results(stack_, base_, results_);
   } catch (...) {
     error_ = std::current_exception();
@@ -198,7 +211,7 @@ void Replay::run(const Captured &call) {
   local_keys.excluded_ = local_keys.excluded_ | c10::autograd_dispatch_keyset_with_ADInplaceOrView;
   const c10::impl::ForceDispatchKeyGuard keys(local_keys);
   const c10::AutoGradMode grad_mode(call.grad_mode);
-  call.op.redispatchBoxed(call.keys, &stack_);
+  redispatch(call.op, call.keys, stack_, call.zeroes_allocations);
   collect_results(stack_, 0, results_);
   stack_.clear();
 }

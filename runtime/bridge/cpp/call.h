@@ -21,9 +21,13 @@ struct Captured {
   c10::DispatchKeySet keys;
   c10::impl::LocalDispatchKeySet local_keys;
   bool grad_mode;
+  bool zeroes_allocations;
   c10::SmallVector<c10::IValue, 4> arguments;
   Positions positions;
 };
+
+// Runs an operator with each tensor that its kernel allocates set to zeros. See dispatch.cc.
+void redispatch_zeroing(const c10::OperatorHandle &op, c10::DispatchKeySet keys, c10::Stack &stack);
 
 class Call {
 public:
@@ -47,6 +51,7 @@ public:
   void draw_aside(size_t generator_argument);
   void look_inside() { looks_inside_ = true; }
   bool looks_inside() const { return looks_inside_; }
+  void zero_allocations() { zeroes_allocations_ = true; }
   // Runs the call if Rust did not, and throws what the operator threw.
   void finish();
 
@@ -64,6 +69,7 @@ private:
   bool is_capturable_ = true;
   bool has_run_ = false;
   bool looks_inside_ = false;
+  bool zeroes_allocations_ = false;
   std::exception_ptr error_;
 };
 

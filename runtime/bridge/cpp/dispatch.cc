@@ -1,5 +1,6 @@
 #include "dispatch.h"
 #include "call.h"
+#include <c10/util/ScopeExit.h>
 
 namespace tch_checkpoint {
 
@@ -11,11 +12,38 @@ namespace {
 
 using SharedKernel = std::shared_ptr<rust::Box<BoxedKernel>>;
 
+// While it is set, the operators inside a kernel come to the observed key, and Rust hears of none.
+thread_local bool is_zeroing = false;
+
+// Runs one of those, and zeroes the bytes that it has allocated and left as they were.
+void run_inner(const c10::OperatorHandle &op, c10::DispatchKeySet keys, c10::Stack *stack) {
+  const auto &[name, overload] = op.operator_name();
+  const bool is_empty = (name == "aten::empty" || name == "aten::empty_strided") && overload != "out";
+  const bool is_resize = name == "aten::resize_";
+  size_t old_bytes = 0;
+  if (is_resize) {
+    const auto &tensor = (stack->end() - op.schema().arguments().size())->toTensor();
+    old_bytes = is_dense(tensor) ? tensor.storage().nbytes() : 0;
+  }
+  op.redispatchBoxed(keys, stack);
+  if ((is_empty || is_resize) && is_dense(stack->back().toTensor())) {
+    const c10::impl::ExcludeDispatchKeyGuard unseen(observed_key);
+    const auto storage = storage_of(stack->back().toTensor());
+    if (storage_bytes(storage) > old_bytes) {
+      const std::unique_ptr<RawTensor> bytes(new_byte_view(storage));
+      bytes->slice(0, static_cast<int64_t>(old_bytes)).zero_();
+    }
+  }
+}
+
 struct ObservingKernel final : c10::OperatorKernel {
   explicit ObservingKernel(SharedKernel kernel) : kernel(std::move(kernel)) {}
 
   void operator()(const c10::OperatorHandle &op, c10::DispatchKeySet keys, c10::Stack *stack) {
     constexpr c10::DispatchKeySet below(c10::DispatchKeySet::FULL_AFTER, observed_key);
+    if (is_zeroing) {
+      return run_inner(op, keys & below, stack);
+    }
     std::optional<c10::impl::ExcludeDispatchKeyGuard> inner_operators_unseen(observed_key);
     Call call(op, keys & below, *stack);
     observe_call(**kernel, call);
@@ -43,7 +71,7 @@ struct WriteKernel final : c10::OperatorKernel {
   void operator()(const c10::OperatorHandle &op, c10::DispatchKeySet keys, c10::Stack *stack) {
     constexpr c10::DispatchKeySet below(c10::DispatchKeySet::FULL_AFTER, write_key);
     const auto arguments = stack->end() - op.schema().arguments().size();
-    if (std::none_of(arguments, stack->end(), may_be_followed) ||
+    if (std::none_of(arguments, stack->end(), may_be_followed) || is_zeroing ||
         c10::impl::tls_is_dispatch_key_excluded(observed_key)) {
       return op.redispatchBoxed(keys & below, stack);
     }
@@ -91,6 +119,7 @@ Schema describe(const c10::OperatorHandle &op) {
   schema.name = op.schema().name().c_str();
   schema.is_seeded = op.hasTag(at::Tag::nondeterministic_seeded);
   schema.is_inplace_view = op.hasTag(at::Tag::inplace_view);
+  schema.is_pointwise = op.hasTag(at::Tag::pointwise);
   schema.is_composite = op.hasKernelForDispatchKey(DispatchKey::CompositeImplicitAutograd) &&
                         !op.hasKernelForDispatchKey(DispatchKey::CPU) &&
                         !op.hasKernelForDispatchKey(DispatchKey::CUDA);
@@ -126,6 +155,17 @@ void register_kernels(const c10::OperatorHandle &op, Registrations &registration
 }
 
 } // namespace
+
+void redispatch_zeroing(const c10::OperatorHandle &op, c10::DispatchKeySet keys,
+                        c10::Stack &stack) {
+  auto local_keys = c10::impl::tls_local_dispatch_key_set();
+  local_keys.included_ = local_keys.included_.add(observed_key);
+  local_keys.excluded_ = local_keys.excluded_.remove(observed_key);
+  const c10::impl::ForceDispatchKeyGuard inner_operators_seen(local_keys);
+  const bool was_zeroing = std::exchange(is_zeroing, true);
+  const auto restore = c10::make_scope_exit([&] { is_zeroing = was_zeroing; });
+  op.redispatchBoxed(keys, &stack);
+}
 
 rust::Vec<Schema> schemas() {
   auto &dispatcher = c10::Dispatcher::singleton();

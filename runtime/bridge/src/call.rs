@@ -125,6 +125,12 @@ impl<'a> Call<'a> {
         self.inner.as_mut().look_inside();
     }
 
+    /// Makes the tensors that its kernel allocates start as zeros, and so too in any replay of what
+    /// is captured after this.
+    pub fn zero_allocations(&mut self) {
+        self.inner.as_mut().zero_allocations();
+    }
+
     fn check_argument(&self, index: usize) -> Result<()> {
         if self.has_run || index >= self.argument_count {
             return Err(Error(format!("the call has no argument {index}")));

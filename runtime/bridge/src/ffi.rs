@@ -57,6 +57,8 @@ mod shared {
         is_inplace_view: bool,
         /// Whether autograd splits it into other operators.
         is_composite: bool,
+        /// Whether each element of its result comes from the operands' elements at that place.
+        is_pointwise: bool,
     }
 
     /// What an operator declares about one argument.
@@ -198,6 +200,7 @@ mod shared {
         fn draw_from(self: Pin<&mut Call>, argument: usize, generator: &Generator) -> Result<()>;
         fn draw_aside(self: Pin<&mut Call>, argument: usize) -> Result<()>;
         fn look_inside(self: Pin<&mut Call>);
+        fn zero_allocations(self: Pin<&mut Call>);
 
         fn new_replay() -> UniquePtr<Replay>;
         fn begin(self: Pin<&mut Replay>, call: &Captured);

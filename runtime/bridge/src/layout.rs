@@ -1,6 +1,7 @@
 //! How a tensor reads its storage.
 
 use smallvec::SmallVec;
+use tch::Kind;
 
 use crate::ffi::Header;
 use crate::{Device, Error, Result, Storage};
@@ -38,6 +39,18 @@ impl Layout {
     /// The size of one element.
     pub fn item_size(&self) -> usize {
         self.header.item_size.into()
+    }
+
+    /// The type of its floating-point numbers, or of their real parts, if they have 16 bits or more.
+    pub fn float_kind(&self) -> Option<Kind> {
+        // The numbers are those of `c10::ScalarType`.
+        match self.header.dtype {
+            5 | 8 => Some(Kind::Half),
+            6 | 9 => Some(Kind::Float),
+            7 | 10 => Some(Kind::Double),
+            15 => Some(Kind::BFloat16),
+            _ => None,
+        }
     }
 
     /// The bits of the number one, if the element type is a usual one for a mask.

@@ -5,6 +5,7 @@ pub(crate) mod host;
 pub(crate) mod mode;
 mod names;
 pub(crate) mod operator;
+pub(crate) mod precision;
 pub(crate) mod site;
 pub(crate) mod waiting;
 pub(crate) mod work;

@@ -11,10 +11,10 @@ use super::fault::ConfigError;
 pub enum Mode {
     /// Regions run as plain code.
     Off,
-    /// Replay is compared with forward on each site's first step, and by a sample after that.
+    /// Each replay is compared with forward, and each site's first step is checked in full.
     #[default]
     On,
-    /// Replay is compared with forward on every step.
+    /// Every step is checked in full.
     Verify,
 }
 

@@ -117,9 +117,12 @@ impl bridge::Backward for Backward {
         let Some((own, on_step_end)) = self.step else {
             return Ok(());
         };
-        on_step_end(&own, &ledgers, succeeded);
+        let mut verdict = Ok(());
+        for ledger in ledgers.iter().filter(|_| succeeded) {
+            verdict = verdict.and_then(|()| ledger.report_verdicts());
+        }
+        on_step_end(&own, &ledgers, succeeded && verdict.is_ok());
         with_context(|context| context.observe_if_busy());
-        let mut ledgers = ledgers.iter().filter(|_| succeeded);
-        ledgers.try_for_each(|ledger| ledger.verdicts.poll())
+        verdict
     }
 }

@@ -4,6 +4,7 @@
 //! the region's inputs, and are held if anything needs them.
 
 use smallvec::SmallVec;
+use tch::Kind;
 use tch_checkpoint_bridge::{Call, Captured, Dense, Device, RawTensor, Storage, Stream};
 
 use super::factory::Untouched;
@@ -13,9 +14,10 @@ use super::slots::Content;
 use super::tape::{Origin, RecordedCall, Replayable, Source, Tape};
 use super::writes::{Start, Write};
 use crate::base::fault::Result;
-use crate::base::operator::{Access, Operator, Role};
+use crate::base::operator::{Access, Flow, Operator, Role};
 use crate::base::site::Check;
 use crate::graph::ValueId;
+use crate::plan::coverage::Link;
 use crate::plan::schedule::Values;
 use crate::store::writes::written;
 
@@ -29,6 +31,14 @@ pub(crate) enum Outcome {
 /// Where a call runs. The CPU has no stream.
 type Queue = (Device, Option<Stream>);
 
+/// A storage that a call has written or made.
+struct Output {
+    storage: Storage,
+    /// The type of its numbers, unless they are integers.
+    kind: Option<Kind>,
+    has_gaps: bool,
+}
+
 impl Tape {
     pub(crate) fn record(
         &mut self,
@@ -40,7 +50,9 @@ impl Tape {
         let region = self.region();
         let keep = region.policy.keep.as_ref();
         let is_kept = keep.is_some_and(|keep| region.keeper.keeps(keep, operator));
-        let is_kept = is_kept || region.check == Check::OnceSaved;
+        let is_kept = is_kept
+            || region.check == Check::OnceSaved
+            || region.held_operators.contains(&operator.name);
         if region.policy.offloads() {
             self.traffic.poll();
         }
@@ -69,6 +81,9 @@ impl Tape {
             && write.start == Start::Blank
         {
             return self.record_mask(operator, call, write);
+        }
+        if queue.is_some() && operator.may_leave_gaps {
+            call.zero_allocations();
         }
         let Some(captured) = queue.and_then(|queue| Some((call.capture()?, queue))) else {
             return self.protect(operator, call, &[]).map(|()| Outcome::Skipped);
@@ -182,28 +197,33 @@ impl Tape {
         operands: &[ValueId],
     ) -> Result<()> {
         let operator = recorded.operator;
-        let mut outputs = SmallVec::<[(Storage, bool); 3]>::new();
+        let mut outputs = SmallVec::<[Output; 3]>::new();
         for (write, origin) in writes.iter().zip(&recorded.origins) {
             let has_gaps = matches!(origin, Origin::WrittenOver(old)
                 if self.replayable(*old).is_some_and(|old| old.has_gaps));
-            outputs.push((
-                write.storage.clone(),
-                has_gaps || operator.is_partly_uninitialised,
-            ));
+            outputs.push(Output {
+                storage: write.storage.clone(),
+                kind: write.kind,
+                has_gaps: has_gaps || operator.is_partly_uninitialised,
+            });
         }
         for (index, tensor) in call.results().filter_map(RawTensor::dense).enumerate() {
             if self.see_result(tensor) {
                 let (storage, layout) = (tensor.storage(), tensor.layout());
-                let has_gaps = !layout.covers(storage.bytes())
+                let has_gaps = !operator.may_leave_gaps && !layout.covers(storage.bytes())
                     || index > 0 && operator.is_partly_uninitialised;
-                outputs.push((storage, has_gaps));
+                outputs.push(Output {
+                    storage,
+                    kind: layout.float_kind(),
+                    has_gaps,
+                });
                 recorded.origins.push(Origin::Returned { index, layout });
             }
         }
         if outputs.is_empty() {
             return Ok(());
         }
-        let sizes = || outputs.iter().map(|(storage, _)| storage.bytes());
+        let sizes = || outputs.iter().map(|output| output.storage.bytes());
         let cutter = self.cutter(device);
         let region = self.region();
         let mut nanoseconds = 0;
@@ -213,12 +233,28 @@ impl Tape {
         }
         let span = region.span;
         let op = self.graph.add_op(span, nanoseconds, operands, sizes());
+        if !device.is_cpu() {
+            // The writes come first, and are by-products if the call also returns a new tensor.
+            let chief = if outputs.len() > writes.len() {
+                writes.len()
+            } else {
+                0
+            };
+            let flow = self.flow(&recorded, operands, outputs[chief].kind);
+            let result = self.graph.first_output(op) + chief;
+            self.add_link(operator, Link { op, result, flow });
+        }
         self.calls.push(Some(recorded));
-        for (storage, has_gaps) in &outputs {
-            let moment = Some(self.slot(storage.id()).moment.buffer.now());
+        for output in &outputs {
+            self.precision = self.precision.max(operator.precision(device, output.kind));
+        }
+        for output in &outputs {
+            let moment = Some(self.slot(output.storage.id()).moment.buffer.now());
             self.sources.push(Source::Replay(Replayable {
                 moment,
-                has_gaps: *has_gaps,
+                kind: output.kind,
+                precision: self.precision,
+                has_gaps: output.has_gaps,
                 ..Replayable::default()
             }));
         }
@@ -230,7 +266,8 @@ impl Tape {
             .then(|| call.results().next()?.dense())
             .flatten();
         let mut checked = Ok(());
-        for (index, (value, (storage, _))) in self.graph.outputs_of(op).zip(&outputs).enumerate() {
+        for (index, (value, output)) in self.graph.outputs_of(op).zip(&outputs).enumerate() {
+            let storage = &output.storage;
             let is_held = writes
                 .get(index)
                 .is_some_and(|write| write.start == Start::Held);
@@ -242,6 +279,22 @@ impl Tape {
             }
         }
         checked
+    }
+
+    /// How a difference in a call's replayed operands reaches its chief output, of this type.
+    fn flow(&self, call: &RecordedCall, operands: &[ValueId], kind: Option<Kind>) -> Flow {
+        if kind.is_none() {
+            return Flow::Hides;
+        }
+        let reads_a_part = operands.iter().zip(&call.layouts).any(|(operand, layout)| {
+            let operand = &self.graph.values[*operand];
+            operand.producer.is_some() && layout.bytes() < operand.bytes
+        });
+        if reads_a_part {
+            call.operator.flow.max(Flow::Saturates)
+        } else {
+            call.operator.flow
+        }
     }
 }
 

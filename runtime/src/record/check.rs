@@ -1,10 +1,17 @@
-//! What a checked region does to find the writes that it cannot see, while it can still mend them.
+//! What forward does to find the writes that it cannot see.
 //!
-//! It takes a checksum of each value, and verifies that wherever the value is used: by an operator,
-//! or by autograd, which gets a saved tensor as its last owner left it.
+//! A gradient depends on forward only through the tensors that autograd saved, and the plain run gets
+//! each of those as its last owner left it. So a region keeps a saved value alive until the user's
+//! code has let go of it, and takes its fingerprint then. If replay matches that, the gradient is
+//! the plain run's, whatever was written before. If not, backward fails.
+//!
+//! A region that is checked in full can mend such a write instead. It takes a checksum of each value
+//! as it is made, and verifies that wherever the value is used. A value that has changed is held.
 
+use std::cell::Cell;
 use std::sync::Arc;
 
+use rustc_hash::FxHashSet;
 use tch_checkpoint_bridge::Storage;
 
 use super::tape::{Source, Tape};
@@ -12,33 +19,78 @@ use crate::base::fault::Result;
 use crate::base::site::Check;
 use crate::base::waiting::Waiting;
 use crate::graph::ValueId;
-use crate::store::buffer::Buffer;
-use crate::store::fingerprint::Fingerprint;
+use crate::store::buffer::{Buffer, Moment};
+use crate::store::fingerprint::{Fingerprint, Likeness, Tolerance};
 use crate::store::ledger::Column;
 use crate::store::stored::Stored;
 
-/// The storages that are verified once more, when the user's code has let go of them.
+/// What a value's replay is compared with.
+pub(crate) enum Expected {
+    /// A saved value, as forward left it.
+    Routine(Fingerprint),
+    Full(Box<FullCheck>),
+}
+
+/// Any value of a region that is checked in full.
+pub(crate) struct FullCheck {
+    pub(crate) exact: Fingerprint,
+    /// On an accelerator, this tells whether a difference is one of rounding.
+    pub(crate) tolerant: Option<Fingerprint>,
+    /// How its last replay compared.
+    pub(crate) found: Cell<Likeness>,
+}
+
+/// The storages that are looked at once more, when the user's code has let go of them.
 #[derive(Default)]
 pub(super) struct Watched {
     held: Waiting<Arc<Buffer>>,
     /// Each is kept alive until then. A later step may save what this one only made, when more of
     /// the model needs gradients.
     made: Waiting<(Arc<Buffer>, Arc<Stored>)>,
-    saved: Waiting<(Arc<Buffer>, Arc<Stored>)>,
+    saved: Waiting<WatchedValue>,
+    /// The values in `saved`.
+    saved_values: FxHashSet<ValueId>,
+}
+
+struct WatchedValue {
+    value: ValueId,
+    moment: Moment,
+    stored: Arc<Stored>,
 }
 
 impl Tape {
-    /// Takes a checksum of a storage that has a slot, if the region is checked.
-    pub(super) fn checksum(&mut self, storage: &Storage) -> Result<()> {
-        if self.region().check.is_full() {
-            let account = self.region().account.clone();
-            let slot = self.slot(storage.id());
-            let buffer = slot.moment.buffer.clone();
-            buffer.checksum(storage, &account)?;
-            if !std::mem::replace(&mut slot.is_watched, true) {
-                let stored = buffer.own(storage, &account, Column::Kept);
-                self.watched.made.push((buffer, stored));
+    /// Takes a checksum of a storage that has a slot, if the region is checked in full.
+    pub(super) fn checksum(&mut self, storage: &Storage) -> Result<Option<Fingerprint>> {
+        if !self.region().check.is_full() {
+            return Ok(None);
+        }
+        let account = self.region().account.clone();
+        let slot = self.slot(storage.id());
+        let buffer = slot.moment.buffer.clone();
+        let checksum = buffer.checksum(storage, &account)?;
+        if !std::mem::replace(&mut slot.is_watched, true) {
+            let stored = buffer.own(storage, &account, Column::Kept);
+            self.watched.made.push((buffer, stored));
+        }
+        Ok(Some(checksum))
+    }
+
+    /// The same, for a storage with a new value, whose replay must then match.
+    pub(super) fn check_value(&mut self, storage: &Storage, value: ValueId) -> Result<()> {
+        if let Some(exact) = self.checksum(storage)?
+            && self.is_comparable(value)
+            && !self.expected.contains_key(&value)
+        {
+            let mut tolerant = None;
+            if !storage.device().is_cpu() {
+                tolerant = Some(Fingerprint::of(storage, self.rounding(value))?);
             }
+            let check = FullCheck {
+                exact,
+                tolerant,
+                found: Cell::new(Likeness::Same),
+            };
+            self.expected.insert(value, Expected::Full(Box::new(check)));
         }
         Ok(())
     }
@@ -63,59 +115,123 @@ impl Tape {
         }
     }
 
-    /// Gives a saved value the fingerprint that its replay must match, if the check picks it.
+    /// Sees to it that a value which autograd saves gets its fingerprint.
     pub(super) fn watch_saved(&mut self, storage: &Storage, value: ValueId) -> Result<()> {
-        let buffer = self.slot(storage.id()).moment.buffer.clone();
-        let is_comparable = self.replayable(value).is_some_and(|value| !value.has_gaps);
-        let region = self.region();
-        let fingerprint = match region.check {
-            Check::Everything | Check::Verify => {
-                let checksum = buffer.checksum(storage, &region.account)?;
-                let stored = buffer.own(storage, &region.account, Column::Kept);
-                self.watched.saved.push((buffer, stored));
-                checksum
-            }
-            Check::Sample(0) if is_comparable => {
-                region.check = Check::Nothing;
-                Fingerprint::without_waiting(storage)?
-            }
-            Check::Sample(skip) => {
-                region.check = Check::Sample(skip.saturating_sub(1));
-                return Ok(());
-            }
-            Check::Nothing | Check::OnceSaved => return Ok(()),
-        };
-        if let Some(value) = self.replayable(value).filter(|_| is_comparable) {
-            value.fingerprint = Some(fingerprint);
+        if self.region().check == Check::Nothing {
+            return Ok(());
+        }
+        self.check_value(storage, value)?;
+        let is_compared =
+            self.is_comparable(value) && (storage.device().is_cpu() || self.may_be_last(value));
+        if is_compared || self.region().check.is_full() {
+            self.watch_value(storage, value);
         }
         Ok(())
     }
 
-    /// A sample is compared once, however often its value is replayed.
-    pub(crate) fn forget_sample(&mut self, value: ValueId) {
-        if let Source::Replay(replayable) = &mut self.sources[value] {
-            let span = self.graph.values[value].span;
-            (replayable.fingerprint).take_if(|_| !self.regions[&span].is_checked);
+    /// A saved value that has outlived its region is read again, so forward is not done with it.
+    pub(super) fn watch_again(&mut self, storage: &Storage, value: ValueId) {
+        if self.expected.contains_key(&value) {
+            self.watch_value(storage, value);
         }
+    }
+
+    fn watch_value(&mut self, storage: &Storage, value: ValueId) {
+        if self.watched.saved_values.insert(value) {
+            let moment = self.slot(storage.id()).moment.clone();
+            let account = &self.region().account;
+            let stored = moment.buffer.own(storage, account, Column::Kept);
+            self.watched.saved.push(WatchedValue {
+                value,
+                moment,
+                stored,
+            });
+        }
+    }
+
+    /// Whether replay must give all of a value's bytes again.
+    fn is_comparable(&self, value: ValueId) -> bool {
+        match &self.sources[value] {
+            Source::Replay(replayable) => !replayable.has_gaps,
+            Source::Mask(_) | Source::Zeros(_) => true,
+            Source::Held(_) | Source::Split(_) | Source::Blank(_) | Source::Unneeded => false,
+        }
+    }
+
+    /// How far a value's replay may be off, where kernels do not repeat themselves.
+    pub(crate) fn rounding(&self, value: ValueId) -> Tolerance {
+        match &self.sources[value] {
+            Source::Replay(replayable) => Tolerance::Rounding {
+                kind: replayable.kind,
+                precision: replayable.precision,
+            },
+            _ => Tolerance::Exact,
+        }
+    }
+
+    /// Forward is done with a saved value, whose bytes are now those that the plain run would use.
+    fn take_fingerprint(&mut self, watched: &WatchedValue) -> Result<()> {
+        let value = watched.value;
+        watched.moment.buffer.verify()?;
+        let made = &self.graph.values[value];
+        let has_checksum = matches!(self.expected.get(&value), Some(Expected::Full(_)));
+        if made.saved == 0 || has_checksum || !self.is_comparable(value) {
+            return Ok(());
+        }
+        // If it has been written, its saved tensors stand for the new value or get the storage.
+        let storage = watched.moment.storage();
+        let Some(storage) = storage.filter(|storage| storage.bytes() == made.bytes) else {
+            return Ok(());
+        };
+        let tolerance = if storage.device().is_cpu() {
+            Tolerance::Exact
+        } else {
+            self.rounding(value)
+        };
+        let take = || Fingerprint::without_waiting(&storage, tolerance);
+        let fingerprint = match made.producer.and_then(|op| self.calls[op].as_ref()?.stream) {
+            Some(stream) => stream.scope(take)??,
+            None => take()?,
+        };
+        self.expected.insert(value, Expected::Routine(fingerprint));
+        Ok(())
     }
 
     /// Lets go of each storage that has no other owner, so that a check adds no memory.
     pub(super) fn poll_watched(&mut self) {
-        // If one cannot be verified now, it is tried again.
+        // If one cannot be looked at now, it is tried again.
         let is_done = |buffer: &Arc<Buffer>| {
             !buffer.stored().is_some_and(|stored| stored.is_shared()) && buffer.verify().is_ok()
         };
         self.watched.held.poll(is_done);
         self.watched.made.poll(|(buffer, _)| is_done(buffer));
-        self.watched.saved.poll(|(buffer, _)| is_done(buffer));
+        let mut saved = std::mem::take(&mut self.watched.saved);
+        saved.poll(|watched| {
+            let is_done = !watched.stored.is_shared() && self.take_fingerprint(watched).is_ok();
+            if is_done {
+                self.watched.saved_values.remove(&watched.value);
+            }
+            is_done
+        });
+        self.watched.saved = saved;
     }
 
-    /// Verifies the storages that are left, and lets go of them.
+    /// Looks at the storages that are left, and lets go of them.
+    ///
+    /// The end of a region cannot return an error. A device that fails here fails the next operator.
     pub(super) fn release_watched(&mut self, keeps_saved: bool) {
-        let Watched { made, saved, .. } = &mut self.watched;
-        let saved = (!keeps_saved).then(|| saved.drain()).into_iter().flatten();
-        // After a failure, replay's own comparison is still to come.
-        (made.drain().chain(saved)).for_each(|(buffer, _)| drop(buffer.verify()));
+        for (buffer, _stored) in self.watched.made.drain() {
+            buffer.verify().ok();
+        }
+        if keeps_saved {
+            return;
+        }
+        let mut saved = std::mem::take(&mut self.watched.saved);
+        for watched in saved.drain() {
+            self.take_fingerprint(&watched).ok();
+            self.watched.saved_values.remove(&watched.value);
+        }
+        self.watched.saved = saved;
     }
 
     /// Verifies all that backward will take as it is.

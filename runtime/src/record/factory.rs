@@ -83,7 +83,7 @@ impl Tape {
         match value {
             Some(value) => {
                 self.slot(storage.id()).content = Content::Value(value);
-                self.checksum(&storage)
+                self.check_value(&storage, value)
             }
             None => {
                 self.assign(storage.id(), Content::Unknown);

@@ -3,6 +3,7 @@
 mod budget;
 mod call;
 mod check;
+mod coverage;
 mod dropout;
 mod factory;
 mod peak;
@@ -16,4 +17,5 @@ pub(crate) mod tape;
 mod writes;
 
 pub(crate) use self::call::Outcome;
+pub(crate) use self::check::{Expected, FullCheck};
 pub(crate) use self::peak::Cutter;

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use tch_checkpoint_policy::{Keep, Policy};
 
+use super::coverage::Path;
 use super::split::Splits;
 use super::tape::{Recorded, Region, Source, Tape};
 use crate::base::operator::Keeper;
@@ -81,6 +82,8 @@ impl Tape {
         let keeping = pool.map(|pool| self.begin_budgeted(pool, &account));
         self.open.push(Region {
             span,
+            held_operators: account.site().held_operators(),
+            path: Path::of_turn(account.turn),
             account,
             policy,
             check,

@@ -51,9 +51,10 @@ impl Tape {
         self.assign(storage.id(), Content::Value(value));
         let is_saved = !saved.is_empty();
         self.slot(storage.id()).saved = saved;
-        match is_saved {
-            true => self.watch_saved(storage, value),
-            false => self.checksum(storage),
+        if is_saved {
+            self.watch_saved(storage, value)
+        } else {
+            self.check_value(storage, value)
         }
     }
 
@@ -66,6 +67,6 @@ impl Tape {
         }
         self.graph.retain(value);
         self.assign(tensor.storage_id(), Content::Value(value));
-        self.checksum(&tensor.storage())
+        self.check_value(&tensor.storage(), value)
     }
 }

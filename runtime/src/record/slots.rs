@@ -8,6 +8,7 @@ use tch_checkpoint_bridge::{Dense, StorageId};
 use super::factory::Untouched;
 use super::tape::{Region, Source, Tape};
 use crate::base::fault::Result;
+use crate::base::precision::Precision;
 use crate::base::work;
 use crate::graph::{Fate, SavedId, SpanId, ValueId};
 use crate::plan::placement::{Crossing, crossing};
@@ -136,6 +137,9 @@ impl Tape {
                 Crossing::Replay(scope) => self.graph.add_import(scope, value, reader.span),
             }
         }
+        if self.graph.values[value].saved > 0 && self.is_recording() {
+            self.watch_again(&tensor.storage(), value);
+        }
         Ok(Some(value))
     }
 
@@ -180,6 +184,7 @@ impl Tape {
         }
         self.release_slots(|_| true);
         self.streams.clear();
+        self.precision = Precision::default();
         // A small region must not pay for clearing a large one's table.
         self.slots.shrink_to(FEW_SLOTS / 2);
     }

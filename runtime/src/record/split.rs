@@ -170,7 +170,7 @@ impl Tape {
             let value = self.add_value(Source::Split(split), storage.bytes());
             self.assign(id, Content::Value(value));
         }
-        self.checksum(&storage)
+        self.checksum(&storage).map(drop)
     }
 
     fn use_shares(&mut self) {

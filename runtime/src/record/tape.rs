@@ -5,21 +5,23 @@ use std::sync::Arc;
 use index_vec::IndexVec;
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
+use tch::Kind;
 use tch_checkpoint_bridge::{Captured, Device, Layout, StorageId, Stream, Version};
 use tch_checkpoint_policy::Policy;
 
 use super::budget::{Budgeted, Keeping};
-use super::check::Watched;
+use super::check::{Expected, Watched};
+use super::coverage::{Coverage, Path};
 use super::peak::Cutter;
 use super::random::Randomness;
 use super::slots::Slot;
 use super::split::Splits;
 use crate::base::operator::{Keeper, Operator};
+use crate::base::precision::Precision;
 use crate::base::site::Check;
 use crate::graph::{Graph, OpId, SpanId, Unneeded, ValueId};
 use crate::plan::placement::GroupId;
 use crate::store::buffer::{Hold, Moment};
-use crate::store::fingerprint::Fingerprint;
 use crate::store::ledger::{Account, Alive};
 use crate::store::mask::Mask;
 use crate::store::pool::Kept;
@@ -37,6 +39,11 @@ pub(crate) struct Tape {
     pub(crate) regions: FxHashMap<SpanId, Recorded>,
     pub(crate) cutters: SmallVec<[Cutter; 1]>,
     pub(crate) traffic: Traffic,
+    /// What replay must give, for the values that are compared.
+    pub(crate) expected: FxHashMap<ValueId, Expected>,
+    pub(crate) coverage: Coverage,
+    /// Backward has asked for one of its saved tensors.
+    pub(crate) has_met_backward: bool,
     /// Outermost first.
     pub(super) open: Vec<Region>,
     /// The last region, while its next part may still come.
@@ -48,6 +55,8 @@ pub(crate) struct Tape {
     pub(super) slots_after_sweep: usize,
     /// The one stream of each device on which that region or group is recorded.
     pub(super) streams: SmallVec<[Stream; 1]>,
+    /// The coarsest among the operators of that region or group.
+    pub(super) precision: Precision,
     pub(super) watched: Watched,
     pub(super) splits: Splits,
     pub(super) budgets: Vec<Budgeted>,
@@ -70,6 +79,9 @@ pub(super) struct Region {
     pub(super) account: Arc<Account>,
     pub(super) policy: Arc<Policy>,
     pub(super) check: Check,
+    /// The operators that its site has seen not to repeat themselves.
+    pub(super) held_operators: Vec<&'static str>,
+    pub(super) path: Path,
     /// It may get cuts that no option asks for.
     pub(super) may_be_cut: bool,
     /// That of its last operator.
@@ -96,7 +108,9 @@ pub(crate) enum Source {
 pub(crate) struct Replayable {
     /// While its storage is alive and in this state, it needs no replay.
     pub(crate) moment: Option<Moment>,
-    pub(crate) fingerprint: Option<Fingerprint>,
+    /// The type of its numbers, unless they are integers.
+    pub(super) kind: Option<Kind>,
+    pub(super) precision: Precision,
     pub(super) kept: Option<Kept>,
     /// A kernel left some of its bytes as they were, so replay need not give the same ones.
     pub(super) has_gaps: bool,
@@ -127,6 +141,7 @@ impl Tape {
             match unneeded {
                 Unneeded::Value(value) => {
                     self.sources[value] = Source::Unneeded;
+                    self.expected.remove(&value);
                     (self.cutters.iter()).for_each(|cutter| cutter.cache.lock().remove(value));
                 }
                 Unneeded::Op(op) => self.calls[op] = None,

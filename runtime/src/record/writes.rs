@@ -1,6 +1,7 @@
 //! Follows what operators write, whether they go on the tape or not.
 
 use smallvec::SmallVec;
+use tch::Kind;
 use tch_checkpoint_bridge::{Call, RawTensor, Storage, StorageId};
 
 use super::slots::Content;
@@ -18,6 +19,8 @@ const MOST_SAVED_TO_FOLLOW: usize = 16;
 pub(super) struct Write {
     pub(super) storage: Storage,
     pub(super) bytes: usize,
+    /// The type of its numbers, unless they are integers.
+    pub(super) kind: Option<Kind>,
     pub(super) start: Start,
 }
 pub(super) type Writes = SmallVec<[Write; 2]>;
@@ -64,6 +67,7 @@ impl Tape {
             };
             writes.push(Write {
                 bytes: storage.bytes(),
+                kind: tensor.layout().float_kind(),
                 storage,
                 start,
             });

@@ -1,5 +1,6 @@
 //! Runs a schedule: gets each saved tensor's value from the store, from a survivor, or by replay.
 
+mod compare;
 mod ready;
 mod run;
 
@@ -33,6 +34,10 @@ impl Replayer {
         device: Device,
         is_replayed: bool,
     ) -> Result<Option<Storage>> {
+        tape.has_met_backward = true;
+        if let Some(value) = tape.graph.saved[saved].filter(|_| !is_replayed) {
+            tape.coverage.note_held(value);
+        }
         let is_cut = tape.regions[&span].is_cut;
         if is_cut {
             tape.pass(saved);
@@ -88,6 +93,7 @@ impl Replayer {
         self.schedule.actions.clear();
         self.ready = Ready::default();
         tape.end_replay();
+        tape.learn_last_values();
         if !tape.is_recording() {
             tape.traffic.end_backward();
         }
@@ -109,8 +115,8 @@ impl Replayer {
                     let (runner, _) =
                         runner.get_or_insert_with(|| (run::Runner::default(), Instant::now()));
                     let (name, outputs) = runner.run(tape, &mut self.ready, op, &frees)?;
+                    tape.coverage.note_replayed(op);
                     for (value, storage) in tape.graph.outputs_of(op).zip(outputs) {
-                        tape.forget_sample(value);
                         if tape.regions[&span].is_cut {
                             tape.keep_replayed(value, &storage, wanted_later.contains(&value));
                         }

@@ -4,9 +4,10 @@ use smallvec::SmallVec;
 use tch_checkpoint_bridge::{RawTensor, Replay, Storage};
 
 use super::Ready;
+use super::compare::Replayed;
 use crate::base::fault::{Fault, Result};
 use crate::graph::{OpId, ValueId};
-use crate::record::tape::{Origin, Recorded, RecordedCall, Source, Tape};
+use crate::record::tape::{Origin, RecordedCall, Source, Tape};
 use crate::store::bound::{binds_an_accelerator, make_room_on_accelerator};
 use crate::store::buffer::Buffer;
 
@@ -41,16 +42,38 @@ impl Runner {
                     if call.operator.writes { 0 } else { made },
                 );
             }
-            let outputs = self.call(call, tape.graph.operands_of(op), operands)?;
-            for (value, storage) in tape.graph.outputs_of(op).zip(&outputs) {
-                compare(tape, value, storage, call.operator.name)?;
-            }
+            let outputs = self.call_and_compare(tape, op, call, operands)?;
             Ok((call.operator.name, outputs))
         };
         match call.stream {
             Some(stream) => stream.scope(run)?,
             None => run(),
         }
+    }
+
+    fn call_and_compare(
+        &mut self,
+        tape: &Tape,
+        op: OpId,
+        call: &RecordedCall,
+        operands: Storages,
+    ) -> Result<Storages> {
+        let values = tape.graph.operands_of(op);
+        // A write uses its operand up.
+        let spare_operands = (!call.operator.writes).then(|| operands.clone());
+        let outputs = self.call(call, values, operands)?;
+        for (index, (value, storage)) in tape.graph.outputs_of(op).zip(&outputs).enumerate() {
+            let replayed = Replayed {
+                value,
+                storage,
+                operator: call.operator.name,
+            };
+            replayed.compare(tape, || match spare_operands.clone() {
+                Some(operands) => Ok(Some(self.call(call, values, operands)?.remove(index))),
+                None => Ok(None),
+            })?;
+        }
+        Ok(outputs)
     }
 
     fn call(
@@ -123,7 +146,24 @@ fn fetch(tape: &Tape, ready: &mut Ready, value: ValueId) -> Result<Option<Storag
     } else {
         bytes
     };
-    Ok(storage.inspect(|storage| ready.insert(value, storage.clone(), added)))
+    let Some(storage) = storage else {
+        return Ok(None);
+    };
+    let maker = match tape.sources[value] {
+        Source::Mask(_) => Some("bernoulli_"),
+        Source::Zeros(_) => Some("empty"),
+        _ => None,
+    };
+    if let Some(operator) = maker {
+        let replayed = Replayed {
+            value,
+            storage: &storage,
+            operator,
+        };
+        replayed.compare(tape, || Ok(None))?;
+    }
+    ready.insert(value, storage.clone(), added);
+    Ok(Some(storage))
 }
 
 /// A saved tensor's value, ready for this thread's stream.
@@ -137,23 +177,6 @@ pub(super) fn hand_out(tape: &Tape, ready: &mut Ready, value: ValueId) -> Result
         storage.used_on(current)?;
     }
     Ok(storage)
-}
-
-/// Checks what `operator` has made again against forward, if the value has a fingerprint.
-fn compare(tape: &Tape, value: ValueId, storage: &Storage, operator: &'static str) -> Result<()> {
-    let Source::Replay(replayable) = &tape.sources[value] else {
-        return Ok(());
-    };
-    let Some(fingerprint) = &replayable.fingerprint else {
-        return Ok(());
-    };
-    let Recorded {
-        account,
-        is_checked,
-        ..
-    } = &tape.regions[&tape.graph.values[value].span];
-    let blame = (account.site(), Fault::Differs { operator });
-    fingerprint.compare(storage, blame, (*is_checked, &account.ledger.verdicts))
 }
 
 /// Puts all of an operator's operands on `old` onto one storage that nothing else can see.

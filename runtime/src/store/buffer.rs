@@ -8,7 +8,7 @@ use rustc_hash::{FxBuildHasher, FxHashMap};
 use tch::Tensor;
 use tch_checkpoint_bridge::{Dense, Storage, StorageId, WeakStorage, unobserved};
 
-use super::fingerprint::Fingerprint;
+use super::fingerprint::{Fingerprint, Tolerance};
 use super::held::{Held, Survival};
 use super::ledger::{Account, Charge, Column};
 use super::patch::Patch;
@@ -188,7 +188,11 @@ impl Buffer {
         let checksum = &mut self.state.lock().checksum;
         Ok(match checksum {
             Some((known, _)) => known.clone(),
-            None => (checksum.insert((Fingerprint::of(storage)?, by.clone())).0).clone(),
+            None => {
+                let taken = Fingerprint::of(storage, Tolerance::Exact)?;
+                *checksum = Some((taken.clone(), by.clone()));
+                taken
+            }
         })
     }
 

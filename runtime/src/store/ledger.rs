@@ -107,13 +107,15 @@ pub(crate) struct Alive(#[expect(dead_code, reason = "only its count matters")] 
 impl Ledger {
     /// This ledger, or a new one once backward has come to it.
     pub(crate) fn or_next(self: &Arc<Self>) -> Arc<Self> {
-        match self.state.lock().phase {
-            Phase::Forward => self.clone(),
-            _ => Arc::new(Self {
-                verdicts: self.verdicts.clone(),
-                ..Self::default()
-            }),
+        if self.state.lock().phase == Phase::Forward {
+            return self.clone();
         }
+        // What an accelerator has found by now decides how closely the new step is checked.
+        self.verdicts.collect();
+        Arc::new(Self {
+            verdicts: self.verdicts.clone(),
+            ..Self::default()
+        })
     }
 
     /// Counts one call at a site, and returns how many came before it in this step.
@@ -156,6 +158,15 @@ impl Ledger {
         if !warnings.contains(&warning) {
             warnings.push(warning);
         }
+    }
+
+    /// Fails if a comparison that was put off has found a difference, and notes the warnings.
+    pub(crate) fn report_verdicts(&self) -> tch_checkpoint_bridge::Result<()> {
+        self.verdicts.collect();
+        for warning in self.verdicts.take_warnings() {
+            self.note(warning);
+        }
+        self.verdicts.take_failure()
     }
 
     /// Each step's report says it, and the terminal hears it once.

@@ -3,7 +3,7 @@
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use tch::{Kind, Tensor};
-use tch_checkpoint::{Mode, checkpoint, last_step, set_mode};
+use tch_checkpoint::{checkpoint, last_step};
 
 use crate::support::*;
 
@@ -109,7 +109,7 @@ fn the_first_step_catches_a_write_through_a_pointer_to_an_input() {
 }
 
 #[test]
-fn verify_mode_catches_untracked_writes_on_a_later_step() {
+fn a_later_step_catches_it_too() {
     let from_another_thread = |tensor: &mut Tensor| {
         let alias = tensor.shallow_clone();
         std::thread::spawn(move || write_through_pointer(&alias))
@@ -125,23 +125,8 @@ fn verify_mode_catches_untracked_writes_on_a_later_step() {
         let (x, mut bias) = (input(), leaf(&[WIDTH]));
         let (forward, line) = (|bias: &Tensor| checkpoint(|| (&x + bias).sin()), line!());
         total(&forward(&bias)).backward();
-        set_mode(Mode::Verify);
         let y = forward(&bias);
         write(&mut bias);
         assert_refused(&y, line, &["replaying `add`"]);
     }
-}
-
-#[test]
-fn the_routine_sample_catches_a_write_that_keeps_happening() {
-    let _alone = alone();
-    let (x, bias) = (input(), leaf(&[WIDTH]));
-    let forward = || checkpoint(|| (0..16).fold(&x + &bias, |hidden, _| hidden.sin()));
-    total(&forward()).backward();
-    let is_caught = (0..31).any(|_| {
-        let y = forward();
-        write_through_pointer(&bias);
-        total(&y).f_backward().is_err()
-    });
-    assert!(is_caught);
 }

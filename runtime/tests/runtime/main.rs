@@ -7,6 +7,7 @@ mod budget;
 mod cases;
 mod config;
 mod errors;
+mod every_step;
 mod growth;
 mod heap;
 mod holding;

@@ -81,3 +81,23 @@ pub(crate) fn cpu_autocast<T>(body: impl FnOnce() -> T) -> T {
 pub(crate) fn is_computable(kind: Kind) -> bool {
     kind != Kind::Half || find(SET_AUTOCAST).is_some()
 }
+
+/// `_grouped_mm`, unless this release has none for the CPU.
+pub(crate) fn grouped_mm(rows: &Tensor, experts: &Tensor, ends: &Tensor) -> Option<Tensor> {
+    /// A method of `Tensor` itself is preferred to this one.
+    #[allow(dead_code)]
+    trait Missing {
+        fn f_internal_grouped_mm(
+            &self,
+            _: &Tensor,
+            _: Option<&Tensor>,
+            _: Option<&Tensor>,
+            _: Option<Kind>,
+        ) -> Result<Tensor, ()> {
+            Err(())
+        }
+    }
+    impl Missing for Tensor {}
+    rows.f_internal_grouped_mm(experts, Some(ends), None, None::<Kind>)
+        .ok()
+}

@@ -23,6 +23,7 @@ struct Made {
 
 void reset();
 void ignore(Wait wait);
+void round_differently(rust::Str name, double error);
 Log take_log();
 std::unique_ptr<Made> send(const at::Tensor &tensor, int8_t device);
 

@@ -231,6 +231,7 @@ void reset() {
   });
   const Locked machine;
   machine->ignored.reset();
+  machine->uneven = {};
   for (DeviceIndex device = 0; device < device_count; ++device) {
     default_generator(device).set_current_seed(device + 1);
     for (int id = 0; id < streams_per_device; ++id) {

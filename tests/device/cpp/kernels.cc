@@ -123,6 +123,33 @@ std::tuple<Tensor, Tensor> fused_dropout(const Tensor &input, double rate, Maybe
   return {values.mul(mask).mul_(1 / (1 - rate)).to(input.device()), mask.to(input.device())};
 }
 
+void round_differently(rust::Str name, double error) {
+  Locked()->uneven = {std::string(name.data(), name.size()), error};
+}
+
+// If this is the uneven operator, gives each element of its result an error that no other call gets.
+void add_rounding(const std::string &name, const Tensor &result) {
+  const Locked machine;
+  auto &uneven = machine->uneven;
+  if (name != uneven.name) {
+    return;
+  }
+  const c10::impl::ForceDispatchKeyGuard unseen(c10::default_included_set,
+                                                c10::autograd_dispatch_keyset_with_ADInplaceOrView);
+  const auto values = on_host(result);
+  const auto factors = at::empty(values.sizes(), at::kDouble);
+  factors.uniform_(1 - uneven.error, 1 + uneven.error,
+                   at::detail::createCPUGenerator(++uneven.calls));
+  values.copy_(factors.mul_(values));
+}
+
+// The CPU has no kernel of its own for this operator, so it can be given one that races.
+Tensor alias_copy_on_cpu(const Tensor &tensor) {
+  const auto copy = tensor.clone();
+  add_rounding("aten::alias_copy", copy);
+  return copy;
+}
+
 void fall_back(const c10::OperatorHandle &op, c10::Stack *stack) {
   const auto &schema = op.schema();
   const auto arguments = std::span(*stack).last(schema.arguments().size());
@@ -138,16 +165,19 @@ void fall_back(const c10::OperatorHandle &op, c10::Stack *stack) {
   }
   const auto kernel = enter_kernel(schema.name(), device);
   at::native::cpu_fallback(op, stack);
+  if (!schema.returns().empty() && stack->back().isTensor()) {
+    add_rounding(schema.name(), stack->back().toTensor());
+  }
   if (!schema.returns().empty() && stack->back().isScalar()) {
     Guard().synchronizeStream(current_stream(device));
   }
 }
 
 void register_kernels() {
-  const auto library = [](const char *name) {
-    return new torch::Library(torch::Library::IMPL, name, c10::DispatchKey::PrivateUse1, __FILE__,
-                              __LINE__);
+  const auto library = [](const char *name, c10::DispatchKey key = c10::DispatchKey::PrivateUse1) {
+    return new torch::Library(torch::Library::IMPL, name, key, __FILE__, __LINE__);
   };
+  library("aten", c10::DispatchKey::CPU)->impl("alias_copy", alias_copy_on_cpu);
   library("_")->fallback(torch::CppFunction::makeFromBoxedFunction<fall_back>());
   library("aten")
       ->impl("empty.memory_format", empty)

@@ -56,6 +56,12 @@ struct Machine {
   std::array<Queue, stream_count> queues;
   Clock host{};
   std::optional<Wait> ignored;
+  // The operator that rounds differently on each call, its largest relative error, and its calls.
+  struct {
+    std::string name;
+    double error = 0;
+    uint64_t calls = 0;
+  } uneven;
   Log log{};
 
   // Starts an operation on a stream, and returns its number there.

@@ -8,7 +8,8 @@ use tch::Tensor;
 use tch_checkpoint_bridge::{Device, RawTensor};
 
 pub use ffi::{
-    Kernel, Log, Wait, ignore, install_foreign_engine, register_secret_writer, reset, take_log,
+    Kernel, Log, Wait, ignore, install_foreign_engine, register_secret_writer, reset,
+    round_differently, take_log,
 };
 
 // The visibility of generated items is cxx's.
@@ -67,6 +68,9 @@ mod ffi {
         fn reset();
         /// Skips one kind of wait until the next reset.
         fn ignore(wait: Wait);
+        /// Until the next reset, each call of this operator has relative errors of its own, of up to
+        /// `error`. That holds on the devices, and for `aten::alias_copy` on the CPU.
+        fn round_differently(name: &str, error: f64);
         /// The log since it was last taken.
         fn take_log() -> Log;
         fn send(tensor: &RawTensor, device: i8) -> Result<UniquePtr<Made>>;

@@ -24,6 +24,14 @@ pub fn take_log() -> Log {
     serde_json::from_slice(json.to_bytes()).expect("the library writes this crate's `Log`")
 }
 
+/// Gives the convolutions that have yet to run a second engine, which needs such a workspace.
+pub fn set_convolution_workspace(bytes: usize) {
+    let name = c"dry_cuda_set_convolution_workspace";
+    // SAFETY: the library exports it with this signature.
+    let set: extern "C" fn(usize) = unsafe { transmute(need(name)) };
+    set(bytes);
+}
+
 /// From now on the log lists each kernel, and where it draws among this seed's random numbers.
 ///
 /// The seed is looked for among a kernel's arguments, so it should be unlike any other number.

@@ -16,7 +16,7 @@ use super::second;
 use crate::base::fault::{Fault, Result};
 use crate::base::site::Check;
 use crate::engine::backward::reach_ledger;
-use crate::store::fingerprint::Fingerprint;
+use crate::store::fingerprint::{Blame, Fingerprint, Tolerance};
 use crate::store::ledger::{Account, Alive};
 
 thread_local!(static IS_RECOMPUTING: Cell<bool> = const { Cell::new(false) });
@@ -75,11 +75,13 @@ pub(super) fn attach(
             continue;
         }
         let result = RawTensor::of(output).without_history()?;
-        // On the CPU, a comparison costs little beside a second run.
-        let fingerprint = whole_storage(output).and_then(|storage| match check {
-            Check::Everything | Check::Verify => Some(Fingerprint::of(&storage)),
-            Check::Nothing | Check::OnceSaved if !storage.device().is_cpu() => None,
-            _ => Some(Fingerprint::without_waiting(&storage)),
+        let fingerprint = whole_storage(output).and_then(|storage| {
+            if check.is_full() {
+                return Some(Fingerprint::of(&storage, Tolerance::Exact));
+            }
+            // On the CPU, a comparison costs little beside a second run.
+            let is_cheap = storage.device().is_cpu();
+            is_cheap.then(|| Fingerprint::without_waiting(&storage, Tolerance::Exact))
         });
         expected.push((index, fingerprint.transpose()?));
         tracked.push(result.shallow_clone());
@@ -159,12 +161,12 @@ impl Node {
             let output = output.ok_or(Fault::RerunDiffers)?;
             if let Some(fingerprint) = fingerprint {
                 let storage = whole_storage(output).ok_or(Fault::RerunDiffers)?;
-                let blame = (self.account.site(), Fault::RerunDiffers);
-                fingerprint.compare(
-                    &storage,
-                    blame,
-                    (self.is_checked, &self.account.ledger.verdicts),
-                )?;
+                let blame = Blame {
+                    site: self.account.site(),
+                    fault: Fault::RerunDiffers,
+                };
+                let verdicts = &self.account.ledger.verdicts;
+                verdicts.compare_now(fingerprint, &storage, blame)?;
             }
             Ok(output.shallow_clone())
         };

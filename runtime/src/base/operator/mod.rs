@@ -4,10 +4,12 @@ mod cost;
 mod keep;
 mod tables;
 
+use tch::Kind;
 use tch_checkpoint_bridge::{Device, Layout, Schema};
 
 use self::cost::Arithmetic;
 pub(crate) use self::keep::{Keeper, check_operator_names};
+use super::precision::Precision;
 
 /// What an operator does to one of its arguments.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -66,6 +68,19 @@ pub(crate) enum Repeats {
     WithDistinctIndices,
 }
 
+/// How a difference in an operand's element reaches the result, from the surest to the least sure.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Flow {
+    /// It changes many elements, as in a product.
+    Mixes,
+    /// It changes one element.
+    Passes,
+    /// It changes one element or none, as in ReLU.
+    Saturates,
+    /// Nothing is known.
+    Hides,
+}
+
 /// The operators that the recorder treats in a way of their own.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Role {
@@ -93,6 +108,10 @@ pub(crate) struct Operator {
     pub(crate) is_composite: bool,
     /// Only its first result is sure to be fully initialised.
     pub(crate) is_partly_uninitialised: bool,
+    /// Its kernel is not known to write all that it allocates. So that is zeroed first, in forward
+    /// and in replay, and bytes that the kernel leaves alone make no difference between the two.
+    pub(crate) may_leave_gaps: bool,
+    pub(crate) flow: Flow,
     access: Vec<Access>,
     repeats_on_cpu: Repeats,
     repeats_elsewhere: Repeats,
@@ -138,6 +157,12 @@ impl Operator {
             true => [Repeats::Never; 2],
             false => repeats(name),
         };
+        let is_partly_uninitialised = is_in(tables::PARTLY_UNINITIALISED);
+        let is_well_known = schema.is_pointwise
+            || is_partly_uninitialised
+            || flow(name) != Flow::Hides
+            || role(name) != Role::Ordinary
+            || is_in(tables::WRITING_ALL);
         Some(Self {
             name,
             role: role(name),
@@ -145,7 +170,9 @@ impl Operator {
             returns_new_tensors: schema.returns_new_tensors,
             writes,
             is_composite: schema.is_composite,
-            is_partly_uninitialised: is_in(tables::PARTLY_UNINITIALISED),
+            is_partly_uninitialised,
+            may_leave_gaps: schema.returns_new_tensors && !is_well_known,
+            flow: flow(name),
             access,
             repeats_on_cpu,
             repeats_elsewhere,
@@ -174,6 +201,17 @@ impl Operator {
             && device.is_cpu()
     }
 
+    /// The precision in which it computes a result of this type, from `Layout::float_kind`.
+    pub(crate) fn precision(&self, device: Device, kind: Option<Kind>) -> Precision {
+        let precision = Precision::of(kind);
+        let may_use_tf32 = matches!(self.arithmetic, Arithmetic::Convolution) && !device.is_cpu();
+        if precision == Precision::Single && may_use_tf32 {
+            Precision::Half
+        } else {
+            precision
+        }
+    }
+
     /// A generous guess at what a call allocates, given its results' size if that is known.
     pub(crate) fn most_bytes(&self, operands: &[&Layout], results: Option<usize>) -> usize {
         self.arithmetic.most_bytes(operands, results)
@@ -199,6 +237,20 @@ fn repeats(name: &str) -> [Repeats; 2] {
             [Repeats::Always, Repeats::Never]
         }
         _ => [Repeats::Always; 2],
+    }
+}
+
+fn flow(name: &str) -> Flow {
+    // An operator's form that works in place ends with an underscore.
+    let name = name.strip_suffix('_').unwrap_or(name);
+    if tables::MIXING.contains(&name) {
+        Flow::Mixes
+    } else if tables::PASSING.contains(&name) {
+        Flow::Passes
+    } else if tables::SATURATING.contains(&name) {
+        Flow::Saturates
+    } else {
+        Flow::Hides
     }
 }
 

@@ -149,6 +149,97 @@ pub(super) const PARTLY_UNINITIALISED: &[&str] = &[
     "rrelu_with_noise_",
 ];
 
+/// Each element of an operand changes many of the result's. This table and the next three only save
+/// time: an operator in none of them has its allocations zeroed and its saved operands compared.
+pub(super) const MIXING: &[&str] = &[
+    "_addmm_activation",
+    "_batch_norm_with_update",
+    "_convolution",
+    "_fused_rms_norm",
+    "_log_softmax",
+    "_safe_softmax",
+    "_scaled_dot_product_cudnn_attention",
+    "_scaled_dot_product_efficient_attention",
+    "_scaled_dot_product_flash_attention",
+    "_softmax",
+    "addmm",
+    "baddbmm",
+    "bmm",
+    "convolution",
+    "cudnn_batch_norm",
+    "mm",
+    "native_batch_norm",
+    "native_group_norm",
+    "native_layer_norm",
+];
+
+/// Each element of an operand changes one of the result's. So do their forms that work in place.
+pub(super) const PASSING: &[&str] = &[
+    "_to_copy",
+    "add",
+    "cat",
+    "clone",
+    "cos",
+    "div",
+    "erf",
+    "exp",
+    "gelu",
+    "leaky_relu",
+    "log",
+    "mean",
+    "mish",
+    "mul",
+    "neg",
+    "pow",
+    "rsqrt",
+    "rsub",
+    "sigmoid",
+    "silu",
+    "sin",
+    "softplus",
+    "sqrt",
+    "stack",
+    "sub",
+    "sum",
+    "tanh",
+    "upsample_nearest2d",
+];
+
+/// The same for some elements, while others change nothing.
+pub(super) const SATURATING: &[&str] = &[
+    "clamp",
+    "clamp_max",
+    "clamp_min",
+    "hardswish",
+    "hardtanh",
+    "masked_fill",
+    "max_pool2d_with_indices",
+    "native_dropout",
+    "relu",
+    "where",
+];
+
+/// Further common operators that write all of their results.
+pub(super) const WRITING_ALL: &[&str] = &[
+    "_adaptive_avg_pool2d",
+    "_scaled_dot_product_flash_attention_for_cpu",
+    "arange",
+    "avg_pool2d",
+    "constant_pad_nd",
+    "embedding",
+    "flip",
+    "gather",
+    "index",
+    "index_select",
+    "linalg_vector_norm",
+    "repeat",
+    "roll",
+    "topk",
+    "tril",
+    "triu",
+    "upsample_bilinear2d",
+];
+
 /// Arguments that batch norm updates with no declaration and no version bump.
 pub(super) const RUNNING_STATISTICS: &[&str] = &["running_mean", "running_var"];
 

@@ -10,7 +10,7 @@ use crate::base::fault::{Fault, Result};
 use crate::graph::SpanId;
 use crate::store::bound::make_room;
 use crate::store::buffer::Moment;
-use crate::store::fingerprint::Fingerprint;
+use crate::store::fingerprint::{Blame, Fingerprint, Tolerance};
 use crate::store::ledger::Account;
 use crate::store::stored::Stored;
 
@@ -55,7 +55,7 @@ impl Share {
             stored: Stored::held(copy, account),
             ranks: ranks.clone(),
             whole_bytes,
-            fingerprint: Fingerprint::without_waiting(storage)?,
+            fingerprint: Fingerprint::without_waiting(storage, Tolerance::Exact)?,
             account: account.clone(),
             stream: device.current_stream()?,
         })
@@ -104,8 +104,12 @@ impl Assembly<'_> {
             let parts = (whole.byte_view()?).f_narrow(0, 0, ranks.size as i64 * part)?;
             ranks.all_gather(&parts, &own.byte_view()?.f_narrow(0, 0, part)?)?;
             if is_checked {
-                let blame = (account.site(), Fault::BadGather);
-                (share.fingerprint).compare(&whole, blame, (true, &account.ledger.verdicts))?;
+                let blame = Blame {
+                    site: account.site(),
+                    fault: Fault::BadGather,
+                };
+                let verdicts = &account.ledger.verdicts;
+                verdicts.compare_now(&share.fingerprint, &whole, blame)?;
             }
             Ok(Stored::held(whole, account))
         })

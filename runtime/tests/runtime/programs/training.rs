@@ -95,11 +95,8 @@ fn limit(
         (None, None) if habits.iter().any(is_reentrant) && differ_by_rounding(ours, plain) => {
             Some("last bits: a reentrant layer's gradients were summed in another order")
         }
-        (Some(_), None) if habits.iter().any(began_unseen) => {
+        (Some(error), None) if error.contains("raw pointer") && habits.iter().any(began_unseen) => {
             Some("refused: an undeclared raw write began on a later step")
-        }
-        (None, None) if habits.iter().any(began_unseen) => {
-            Some("differs: an undeclared raw write began on a later step")
         }
         _ => None,
     }

@@ -1,18 +1,11 @@
 //! On a device too, backward gives the plain run's gradients or an error.
 
 use tch::{Kind, Tensor};
-use tch_checkpoint::__private::call_twice;
+use tch_checkpoint::__private::{Site, call_twice};
 use tch_checkpoint::{Config, Policy, Shared, foreign_write};
 use tch_checkpoint_simulated_device::{self as simulated, device, send, take_log};
 
 use crate::support::*;
-
-/// Adds to a float tensor's first element, as a kernel that libtorch does not see would.
-fn add_through_pointer(tensor: &Tensor, amount: f32) {
-    assert!(tensor.kind() == Kind::Float && tensor.numel() > 0);
-    // SAFETY: the device's memory is the host's, and no copy to or from this tensor is queued.
-    unsafe { *tensor.data_ptr().cast::<f32>() += amount };
-}
 
 struct Step {
     /// The input's gradient, or the first line of backward's error.
@@ -89,24 +82,77 @@ fn a_replay_that_differs_on_the_first_step_is_an_error() {
     }));
 }
 
-#[test]
-fn later_steps_are_sampled_with_no_wait_on_the_host() {
+/// Trains with a write that begins on the third step. That step or the next must fail, and the host
+/// must not wait to find out. `forward` gets the site, an input, and whether to write.
+#[track_caller]
+fn assert_caught_within_a_step(forward: impl Fn(Site, &Tensor, bool) -> Tensor) {
     let _alone = alone();
     let site = fresh_site(&Policy::new());
-    let mut steps = (0..16).map(|number| {
-        let (step, _) = step(|x, bias| {
-            let y = (0..DEPTH).fold(x * 1.0, |x, _| site.lone().begin().end(work(&(x + bias))));
-            add_through_pointer(bias, number as f32);
-            y
+    let mut errors = Vec::new();
+    for number in 0..5 {
+        let (step, plain) = step(|x, _| forward(site, x, number >= 2));
+        assert!(!(1..=2).contains(&number) || step.host_waits == 0);
+        match step.gradient {
+            Ok(gradient) => assert!(gradient == plain || number == 2, "step {number} differs"),
+            Err(error) => errors.push((number, error)),
+        }
+    }
+    assert!(
+        matches!(&errors[..], [(2 | 3, error)] if error.contains("raw pointer")),
+        "{errors:?}"
+    );
+}
+
+#[test]
+fn a_late_write_in_any_one_region_is_caught() {
+    for written in [0, 3, DEPTH - 1] {
+        assert_caught_within_a_step(|site, x, is_late| {
+            (0..DEPTH).fold(x * 1.0, |x, layer| {
+                let guard = site.lone().begin();
+                let hidden = work(&x);
+                add_through_pointer(&hidden, f32::from(is_late && layer == written));
+                guard.end(work(&hidden))
+            })
         });
-        step
+    }
+}
+
+#[test]
+fn late_swapped_rows_are_caught() {
+    for copies in [1, 16] {
+        assert_caught_within_a_step(|site, x, is_late| {
+            let guard = site.lone().begin();
+            let hidden = work(&x.repeat([copies, 1]));
+            if is_late {
+                let first = hidden.data_ptr().cast::<[f32; WIDTH as usize]>();
+                // SAFETY: the tensor has these rows, and no copy to or from it is queued.
+                unsafe { first.swap(first.add(251)) };
+            }
+            guard.end(work(&hidden))
+        });
+    }
+}
+
+/// The element is negative before and after the write, so nothing after the ReLU changes.
+#[test]
+fn a_late_write_that_a_relu_absorbs_is_caught() {
+    assert_caught_within_a_step(|site, x, is_late| {
+        let guard = site.lone().begin();
+        let hidden = work(x).cos() - 5.0;
+        add_through_pointer(&hidden, f32::from(is_late));
+        guard.end(work(&(&hidden * 2.0).relu()) + hidden.sin())
     });
-    assert!(steps.next().unwrap().gradient.is_ok());
-    let error = steps.find_map(|step| {
-        assert!(step.gradient.is_err() || step.host_waits == 0);
-        step.gradient.err()
+}
+
+/// The region's last saved value is its result, which the model keeps, so that is never replayed.
+#[test]
+fn a_late_write_before_a_result_that_stays_alive_is_caught() {
+    assert_caught_within_a_step(|site, x, is_late| {
+        let guard = site.lone().begin();
+        let hidden = work(x);
+        add_through_pointer(&hidden, f32::from(is_late));
+        guard.end(work(&hidden).exp()).sin()
     });
-    assert!(error.expect("no step noticed").contains("checkpoint at "));
 }
 
 #[test]

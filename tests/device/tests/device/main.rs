@@ -4,4 +4,5 @@ mod checks;
 mod extensions;
 mod offload;
 mod replay;
+mod rounding;
 mod support;

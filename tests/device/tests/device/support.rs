@@ -213,3 +213,10 @@ pub(crate) fn bits(tensor: &Tensor) -> Vec<i32> {
     let on_host = tensor.detach().to_device(Device::Cpu).flatten(0, -1);
     on_host.view_dtype(Kind::Int).try_into().unwrap()
 }
+
+/// Adds to a float tensor's first element, as a kernel that libtorch does not see would.
+pub(crate) fn add_through_pointer(tensor: &Tensor, amount: f32) {
+    assert!(tensor.kind() == Kind::Float && tensor.numel() > 0);
+    // SAFETY: the device's memory is the host's, and no copy to or from this tensor is queued.
+    unsafe { *tensor.data_ptr().cast::<f32>() += amount };
+}

@@ -1,25 +1,28 @@
-//! The kernels with which the runtime compares a sample of replay with forward.
+//! The kernels with which the runtime takes fingerprints, to compare replay with forward.
 
 use tch_checkpoint_dry_cuda::{Kernel, Log};
 
-/// One tensor is summed up in forward and in replay, and the sums are compared.
-pub(crate) const LAUNCHES_OF_A_SAMPLE: usize = 6;
+/// A fingerprint is up to this many sums, and then a kernel that joins them as bytes.
+const MOST_SUMS: usize = 3;
 
-/// No layer of these tests adds integers, joins or compares bytes, or reduces to one boolean.
-fn is_of_a_checksum(kernel: &Kernel) -> bool {
-    let has = |part| kernel.name.contains(part);
-    has("sum_functorIlll")
-        || has("CatArray") && has("OpaqueTypeILj1E")
-        || has("CompareEqFunctorIh")
-        || has("and_kernel") && kernel.grid == [1; 3]
+/// No layer of these tests joins bytes, or ends with a sum.
+fn joins_bytes(kernel: &Kernel) -> bool {
+    kernel.name.contains("CatArray") && kernel.name.contains("OpaqueTypeILj1E")
 }
 
-/// Takes them out of the log, and says how many there were.
+/// Takes them out of the log, and says how many fingerprints there were.
 pub(crate) fn remove_checksums(log: &mut Log) -> usize {
-    let removed = log
-        .kernels
-        .extract_if(.., |kernel| is_of_a_checksum(kernel))
-        .count();
-    log.launches -= removed;
-    removed
+    let (launches, mut fingerprints) = (log.kernels.len(), 0);
+    for kernel in std::mem::take(&mut log.kernels) {
+        if !joins_bytes(&kernel) {
+            log.kernels.push(kernel);
+            continue;
+        }
+        fingerprints += 1;
+        for _ in 0..MOST_SUMS {
+            log.kernels.pop_if(|last| last.name.contains("sum_functor"));
+        }
+    }
+    log.launches -= launches - log.kernels.len();
+    fingerprints
 }

@@ -1,12 +1,13 @@
 //! A step of Llama-3-8B's shape on 8,192 tokens.
 
 use tch::{Kind, Tensor};
+use tch_checkpoint::__private::without_routine_checks;
 use tch_checkpoint::{Budget, Config, Policy, checkpoint};
 use tch_checkpoint_cuda_check::switches::Attention;
 use tch_checkpoint_dry_bench::{Figures, Llama, Tuning};
 use tch_checkpoint_dry_cuda::set_capacity;
 
-use crate::checksum::{LAUNCHES_OF_A_SAMPLE, remove_checksums};
+use crate::checksum::remove_checksums;
 use crate::support::{GIB, GPU, on_dry_cuda};
 
 /// The model with flash attention, on a device that holds whatever it asks for.
@@ -39,9 +40,24 @@ fn every_layer_takes_a_quarter_of_the_plain_peak() {
         });
         let mut every_layer = check(14.0, 452.4, || llama.loss());
         assert!(4 * every_layer.peak < plain.peak);
-        assert!(remove_checksums(&mut every_layer.log) <= LAUNCHES_OF_A_SAMPLE);
+        // One value of each layer, in forward and in replay.
+        assert_eq!(remove_checksums(&mut every_layer.log), 2 * 32);
         assert!(every_layer.log.launches <= 4854);
         assert_eq!(every_layer.log.waits, ["cudaDeviceSynchronize"]);
+    });
+}
+
+#[test]
+fn the_checks_add_at_most_a_hundredth_of_the_modelled_time_and_no_wait() {
+    on_dry_cuda(|| {
+        let llama = llama(8192);
+        let checked = Figures::of_training(GPU, || llama.loss()).log;
+        let mut unchecked = without_routine_checks(|| Figures::of_step(GPU, || llama.loss())).log;
+        assert_eq!(remove_checksums(&mut unchecked), 0);
+        let share = checked.modelled_seconds / unchecked.modelled_seconds - 1.0;
+        println!("the checks add {:.2}%", 100.0 * share);
+        assert!(0.0 < share && share <= 0.01);
+        assert_eq!(checked.waits, unchecked.waits);
     });
 }
 

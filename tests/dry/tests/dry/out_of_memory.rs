@@ -77,15 +77,11 @@ fn for_each_scheme(test: impl Fn(&Stack, &Scheme, &Step, &Step)) {
     }
 }
 
-/// The next step that takes no checksum, from the seed.
+/// The step after the next, from the seed. A site's first step is checked in full, and a budget
+/// begins a step with the plan of the one before.
 fn usual_step(stack: &Stack, scheme: &Scheme, batch: i64) -> Step {
-    // A budget begins a step with the plan of the one before.
-    let is_budget = matches!(scheme, Scheme::Replay(policy) if policy.budget.is_some());
-    let steps = (0..5).flat_map(|_| stack.train(scheme, batch).next());
-    let mut steps = steps.skip(is_budget.into());
-    steps
-        .find(|step| step.checksums == 0)
-        .expect("every step is checked")
+    stack.train(scheme, batch).next();
+    stack.train(scheme, batch).next().unwrap()
 }
 
 /// Returns the tensors that fill what libtorch has cached.

@@ -3,17 +3,17 @@
 use tch::{Cuda, Device, Kind, Tensor};
 use tch_checkpoint::{Offload, checkpoint};
 use tch_checkpoint_cuda_check::{CASES, Case, Scheme};
-use tch_checkpoint_dry_cuda::{Kernel, take_log};
+use tch_checkpoint_dry_cuda::{Kernel, set_capacity, set_convolution_workspace, take_log};
 
-use crate::checksum::LAUNCHES_OF_A_SAMPLE;
+use crate::checksum::remove_checksums;
 use crate::stack::{DEPTH, Stack, Step, beyond};
 use crate::stream::Stream;
-use crate::support::{GPU, leaf, on_dry_cuda};
+use crate::support::{GIB, GPU, leaf, on_dry_cuda};
 
 const BATCH: i64 = 8;
 /// In these a site compares all of its replay with forward, and libtorch fills its caches.
 const FIRST_STEPS: usize = 2;
-const MOST_STEPS: usize = FIRST_STEPS + 4;
+const MOST_STEPS: usize = FIRST_STEPS + 2;
 
 #[test]
 fn on_one_device() {
@@ -92,6 +92,40 @@ fn replay_does_not_search_for_a_convolutions_algorithm_again() {
     });
 }
 
+/// Dry CUDA has no values. The simulated device shows what follows when two engines round apart.
+#[test]
+fn replay_that_lacks_a_workspace_takes_another_engine_and_is_compared() {
+    on_dry_cuda(|| {
+        set_capacity(3 * GIB / 2);
+        set_convolution_workspace(GIB);
+        let (image, filter) = (
+            leaf(&[4, 8, 16, 16], Kind::Float),
+            leaf(&[8, 8, 3, 3], Kind::Float),
+        );
+        let launched = || {
+            let mut log = take_log();
+            let fingerprints = remove_checksums(&mut log);
+            let names = log.kernels.into_iter().map(|kernel| kernel.name);
+            let is_forward = |name: &String| name.contains("cuDNN") && !name.contains("gradient");
+            (Vec::from_iter(names.filter(is_forward)), fingerprints)
+        };
+        let convolve = || image.conv2d(&filter, None::<Tensor>, 1, 1, 1, 1).sin();
+        let loss = || checkpoint(convolve).sum(None);
+        loss().backward();
+        take_log();
+
+        let loss = loss();
+        let forward = launched();
+        assert_eq!(
+            forward,
+            (vec!["cuDNN convolution, with a workspace".into()], 1)
+        );
+        let _fills_the_card = Tensor::empty([GIB as i64], (Kind::Uint8, GPU));
+        loss.backward();
+        assert_eq!(launched(), (vec!["cuDNN convolution".into()], 1));
+    });
+}
+
 /// Returns a plain step.
 fn check(case: &'static Case, devices: &'static [Device]) -> Step {
     let stack = Stack::new(case, devices);
@@ -121,17 +155,9 @@ fn check(case: &'static Case, devices: &'static [Device]) -> Step {
                 check_saving(&step, plain);
                 step
             });
-        // A sample takes a little memory of its own, so two steps without one are compared.
-        let mut step = steps.next().unwrap();
-        loop {
-            let next = steps.next().expect("most steps take a sample");
-            assert_eq!(step.memory.left, next.memory.left, "memory grows");
-            if step.checksums + next.checksums == 0 {
-                check_flat(&scheme, &step, &next);
-                break;
-            }
-            step = next;
-        }
+        let (step, next) = (steps.next().unwrap(), steps.next().unwrap());
+        assert_eq!(step.memory.left, next.memory.left, "memory grows");
+        check_flat(&scheme, &step, &next);
     }
     plain.remove(0)
 }
@@ -144,7 +170,6 @@ fn check_saving(step: &Step, plain: &Step) {
 
 /// Kernels are equal if they have the same name, grid, stream, seed and offset.
 fn check_kernels(case: &Case, scheme: &Scheme, step: &Step, plain: &Step) {
-    assert!(step.checksums <= LAUNCHES_OF_A_SAMPLE);
     let (forward, backward) = (&step.forward.kernels, &step.backward.kernels);
     assert!(
         *forward == plain.forward.kernels,
@@ -167,6 +192,7 @@ fn check_kernels(case: &Case, scheme: &Scheme, step: &Step, plain: &Step) {
     assert_eq!(strangers, [], "forward did not launch these");
     assert_eq!(replayed.is_empty(), scheme.is_swap());
     if *scheme == Scheme::every_layer() {
+        assert!(step.checksums >= DEPTH, "not every layer was compared");
         let own = replayed
             .iter()
             .filter(|kernel| kernel.name.contains(case.cuda_kernel));

@@ -28,7 +28,7 @@ pub(crate) struct Step {
     /// The offset of each device's next random number.
     pub(crate) generators: Vec<u64>,
     pub(crate) memory: Memory,
-    /// The launches that were for checksums, which the logs leave out.
+    /// How many fingerprints it took. The logs leave their kernels out.
     pub(crate) checksums: usize,
 }
 

@@ -1,8 +1,12 @@
-//! cuDNN's backend, through which convolutions and attention go. Each graph has one engine.
+//! cuDNN's backend, through which convolutions and attention go.
+//!
+//! Each graph has an engine that needs no workspace. A test can give convolutions a second one,
+//! which needs a workspace and is tried first. libtorch then falls back when memory is short.
 
 use std::ffi::c_void;
 use std::slice;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 use super::graph::Descriptor;
 use crate::api::cublas::Handle;
@@ -18,9 +22,18 @@ const INT32: i32 = 23;
 // Attributes.
 const HEURISTIC_RESULTS: i32 = 202;
 const ENGINE: i32 = 300;
+const PLAN_WORKSPACE: i32 = 402;
 const ENGINE_COUNT: i32 = 802;
 
 const NOT_SUPPORTED: Status = 3000;
+
+/// What the second engine needs. At zero there is no such engine.
+static CONVOLUTION_WORKSPACE: AtomicUsize = AtomicUsize::new(0);
+
+#[unsafe(no_mangle)]
+extern "C" fn dry_cuda_set_convolution_workspace(bytes: usize) {
+    CONVOLUTION_WORKSPACE.store(bytes, Ordering::Relaxed);
+}
 
 succeed!(cudnnBackendFinalize);
 
@@ -75,7 +88,7 @@ extern "C" fn cudnnBackendSetAttribute(
     SUCCESS
 }
 
-/// Lists are empty and numbers are zero, but for the one engine.
+/// Lists are empty and numbers are zero, but for the engines and their workspaces.
 #[unsafe(no_mangle)]
 extern "C" fn cudnnBackendGetAttribute(
     descriptor: &Descriptor,
@@ -85,30 +98,51 @@ extern "C" fn cudnnBackendGetAttribute(
     count: Out<'_, i64>,
     values: *mut c_void,
 ) -> Status {
-    let is_engine = matches!(attribute, HEURISTIC_RESULTS | ENGINE);
+    // The workspace of each engine that is asked for.
+    let engines = match attribute {
+        HEURISTIC_RESULTS => match CONVOLUTION_WORKSPACE.load(Ordering::Relaxed) {
+            bytes @ 1.. if descriptor.is_forward_convolution() => vec![bytes, 0],
+            _ => vec![0],
+        },
+        ENGINE => vec![descriptor.workspace()],
+        _ => Vec::new(),
+    };
+    let number = match attribute {
+        ENGINE_COUNT => 1,
+        PLAN_WORKSPACE => descriptor.workspace() as i64,
+        _ => 0,
+    };
     match kind {
         _ if wanted == 0 || values.is_null() => {}
         // SAFETY: the caller has room for a value of this type.
-        INT64 => unsafe {
-            values
-                .cast::<i64>()
-                .write((attribute == ENGINE_COUNT).into())
-        },
+        INT64 => unsafe { values.cast::<i64>().write(number) },
         // SAFETY: the same.
         INT32 => unsafe { values.cast::<i32>().write(0) },
-        DESCRIPTOR if is_engine => {
-            // SAFETY: the caller gives another descriptor, which this file made, to be filled.
-            let result = unsafe { &mut **values.cast::<*mut Descriptor>() };
-            // So the graph stays among the parts of whatever is made from the result.
-            result.parts = descriptor.parts.clone();
+        DESCRIPTOR => {
+            for (index, workspace) in engines.iter().enumerate().take(wanted as usize) {
+                // SAFETY: the caller gives `wanted` other descriptors, which this file made.
+                let result = unsafe { &mut **values.cast::<*mut Descriptor>().add(index) };
+                // So the graph stays among the parts of whatever is made from the result.
+                result.parts = descriptor.parts.clone();
+                result.own_workspace = *workspace;
+            }
         }
         _ => {}
     }
-    give(count, (is_engine || matches!(kind, INT64 | INT32)).into())
+    let found = match kind {
+        INT64 | INT32 => 1,
+        _ => engines.len() as i64,
+    };
+    give(count, found)
 }
 
 #[unsafe(no_mangle)]
 extern "C" fn cudnnBackendExecute(handle: &Handle, plan: &Descriptor) -> Status {
-    let launch = |(name, work)| handle.stream.launch(&Launch::of_library(name, work));
-    plan.work().map_or(NOT_SUPPORTED, launch)
+    let Some((mut name, work)) = plan.work() else {
+        return NOT_SUPPORTED;
+    };
+    if plan.workspace() > 0 {
+        name = "cuDNN convolution, with a workspace";
+    }
+    handle.stream.launch(&Launch::of_library(name, work))
 }

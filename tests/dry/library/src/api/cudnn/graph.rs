@@ -32,6 +32,8 @@ pub(super) struct Descriptor {
     pub(super) numbers: BTreeMap<i32, Vec<i64>>,
     /// Copies, since their originals may be destroyed first.
     pub(super) parts: BTreeMap<i32, Vec<Arc<Descriptor>>>,
+    /// The bytes that it needs, if it is an engine.
+    pub(super) own_workspace: usize,
 }
 
 impl Descriptor {
@@ -40,6 +42,17 @@ impl Descriptor {
         let all = self.with_all_parts();
         let convolution = all.iter().find_map(|part| part.convolution());
         convolution.or_else(|| attention(&all))
+    }
+
+    pub(super) fn is_forward_convolution(&self) -> bool {
+        let (forward, ..) = CONVOLUTIONS[0];
+        self.work().is_some_and(|(name, _)| name == forward)
+    }
+
+    /// The bytes that the engine among its parts needs.
+    pub(super) fn workspace(&self) -> usize {
+        let parts = self.with_all_parts().into_iter();
+        parts.map(|part| part.own_workspace).max().unwrap_or(0)
     }
 
     fn with_all_parts(&self) -> Vec<&Self> {
