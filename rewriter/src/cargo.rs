@@ -27,6 +27,14 @@ pub(crate) fn first_error(printed: &str) -> &str {
     error.unwrap_or(printed.trim_end())
 }
 
+/// What cargo printed, without the progress that came before its first error.
+pub(crate) fn from_first_error(printed: &str) -> String {
+    let lines = printed
+        .lines()
+        .skip_while(|line| !line.starts_with("error"));
+    Vec::from_iter(lines).join("\n")
+}
+
 /// The members of the workspace around `folder`. This resolves nothing and writes nothing.
 pub(crate) fn members(folder: &Path) -> Result<Metadata> {
     let json = output_of(cargo(folder, "metadata").args(["--format-version=1", "--no-deps"]))?;

@@ -84,6 +84,9 @@ pub(crate) fn apply(changes: &[Change]) -> Result<()> {
 pub(crate) fn roll_back(changes: &[Change]) -> Result<()> {
     let mut failures = Vec::new();
     for change in changes.iter().rev() {
+        if fs::read(&change.path).is_ok_and(|bytes| bytes == change.old.as_bytes()) {
+            continue;
+        }
         if let Err(error) = change.replace(&change.new, &change.old) {
             failures.push(format!("{error:#}"));
         }

@@ -75,6 +75,11 @@ impl CheckFlags {
         self.locked || self.frozen
     }
 
+    /// The values of `--target`.
+    pub(crate) fn platforms(&self) -> &[String] {
+        &self.target
+    }
+
     /// All but the names of features and the target selectors, which depend on the packages.
     pub(crate) fn settings(&self) -> Vec<OsString> {
         let mut words = switches(&[

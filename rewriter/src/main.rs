@@ -12,6 +12,7 @@ mod dependency;
 mod doubts;
 mod files;
 mod layout;
+mod lock;
 mod manifest;
 mod package;
 mod present;
@@ -21,6 +22,7 @@ mod rustfmt;
 mod sources;
 mod tally;
 mod text;
+mod toolchain;
 mod vcs;
 mod verify;
 

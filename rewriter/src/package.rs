@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
+use cargo_metadata::semver::Version;
 
 pub(crate) use crate::manifest::MANIFEST;
 use crate::manifest::{Dependency, Manifest};
@@ -50,6 +51,12 @@ impl Package {
             manifest,
             workspace,
         }))
+    }
+
+    pub(crate) fn version(&self) -> Option<Version> {
+        let own = self.manifest.string(&["package", "version"]);
+        let inherited = self.workspace.string(&["workspace", "package", "version"]);
+        own.or(inherited)?.parse().ok()
     }
 
     pub(crate) fn dependencies_on(&self, name: &str) -> Vec<Dependency> {

@@ -7,8 +7,8 @@ use anyhow::{Result, ensure};
 use rayon::prelude::*;
 
 use crate::args::Args;
-use crate::change::{self, Change, Changes};
-use crate::dependency::RUNTIME;
+use crate::change::{Change, Changes};
+use crate::dependency::{Need, RUNTIME};
 use crate::layout::{Layout, lay_out};
 use crate::manifest::MANIFEST;
 use crate::report::{Reporter, count};
@@ -64,6 +64,10 @@ pub(crate) fn run(args: &Args, reporter: &Reporter) -> Result<Status> {
         false => with_dependencies(edits, &rewritten, args, reporter)?,
     };
     if changes.is_empty() {
+        if !is_dry && !args.undo {
+            // The runtime may have been added by hand, to a lock file that cannot take it.
+            verify::apply(&[], &with_sites(&rewritten, args), args, reporter)?;
+        }
         reporter.status("Fresh", &format!("{summary}; nothing to change"));
     } else if is_dry {
         for change in &changes {
@@ -73,7 +77,7 @@ pub(crate) fn run(args: &Args, reporter: &Reporter) -> Result<Status> {
             }
         }
     } else {
-        write(&changes, &sources, args, reporter)?;
+        write(&changes, &sources, &rewritten, args, reporter)?;
         reporter.status(verb, &summary);
         if !args.undo {
             advice::next_steps(&rewritten, reporter);
@@ -143,19 +147,19 @@ fn with_dependencies(
         if let Some(package) = source.package.as_deref()
             && (args.undo || outcome.site_count() > 0)
         {
-            let (_, files) = packages
-                .entry(&package.root)
-                .or_insert((package, Vec::new()));
+            let entry = packages.entry(&package.root);
+            let (_, files, need) = entry.or_insert((package, Vec::new(), Need::Nothing));
             files.push(source.path.as_path());
+            *need = Need::of(&source.text, &outcome.text).max(*need);
         }
     }
     let mut changes = Changes(edits);
     if args.undo {
-        let packages = packages.into_values().map(|(package, _)| package);
+        let packages = packages.into_values().map(|(package, ..)| package);
         dependency::remove(&Vec::from_iter(packages), &mut changes)?;
     } else {
-        for (package, files) in packages.into_values() {
-            dependency::add(package, &files, args, &mut changes, reporter)?;
+        for (package, files, need) in packages.into_values() {
+            dependency::add(package, &files, need, args, &mut changes, reporter)?;
         }
     }
     // A run that is cut short leaves the runtime to any code that needs it.
@@ -164,7 +168,24 @@ fn with_dependencies(
     Ok(changes)
 }
 
-fn write(changes: &[Change], sources: &[Source], args: &Args, reporter: &Reporter) -> Result<()> {
+/// The sources that have sites, or that had some before this run.
+fn with_sites<'a>(rewritten: &[Rewritten<'a>], args: &Args) -> Vec<&'a Source> {
+    let mut sources = Vec::new();
+    for (source, outcome) in rewritten {
+        if args.undo || outcome.site_count() > 0 || outcome.text != source.text {
+            sources.push(*source);
+        }
+    }
+    sources
+}
+
+fn write(
+    changes: &[Change],
+    sources: &[Source],
+    rewritten: &[Rewritten<'_>],
+    args: &Args,
+    reporter: &Reporter,
+) -> Result<()> {
     let records = vcs::check(changes, sources, args)?;
     let is_edited = |source: &&Source| changes.iter().any(|change| change.path == source.path);
     let edited: Vec<_> = sources.iter().filter(is_edited).collect();
@@ -173,11 +194,7 @@ fn write(changes: &[Change], sources: &[Source], args: &Args, reporter: &Reporte
             verify::warn_of_other_builds(source, &change.new, reporter);
         }
     }
-    if args.no_verify {
-        change::apply(changes)?;
-    } else {
-        verify::apply_checked(changes, &edited, args, reporter)?;
-    }
+    verify::apply(changes, &with_sites(rewritten, args), args, reporter)?;
     records.iter().for_each(vcs::Record::keep);
     for change in changes {
         reporter.change(change, true);

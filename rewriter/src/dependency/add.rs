@@ -7,12 +7,14 @@ use toml_edit::{Array, InlineTable, Value};
 
 use super::origin::{self, RUNTIME};
 use super::tch::{self, CRATES_IO};
+use super::upgrade::{Need, upgrade};
 use super::{alias, features, lines};
 use crate::args::Args;
 use crate::change::Changes;
 use crate::manifest::{Dependency, Manifest};
 use crate::package::Package;
 use crate::report::Reporter;
+use crate::toolchain::Toolchain;
 
 /// The crates that run for each operator, and are slow unless they are optimised.
 const OPTIMISED: [&str; 2] = [RUNTIME, "tch-checkpoint-bridge"];
@@ -22,12 +24,16 @@ const OPT_LEVEL: i64 = 2;
 pub(crate) fn add(
     package: &Package,
     files: &[&Path],
+    need: Need,
     args: &Args,
     changes: &mut Changes,
     reporter: &Reporter,
 ) -> Result<()> {
     if package.manifest.package_name() == Some(RUNTIME) {
         return Ok(());
+    }
+    if let Some(toolchain) = Toolchain::in_folder(&package.root) {
+        toolchain.require_support()?;
     }
     let declared = tch::declared_in(package);
     let mut runtimes = package.dependencies_on(RUNTIME);
@@ -52,6 +58,12 @@ pub(crate) fn add(
     }
     if had == 0 {
         changes.edit(&root.path(), with_profile)?;
+    }
+    // A new entry of the package's own names the runtime that this run was told to use.
+    for runtime in &runtimes {
+        if had > 0 || runtime.entry.contains_key("workspace") {
+            upgrade(package, runtime, need, args, changes, reporter)?;
+        }
     }
     alias::add(package, files, changes)
 }
@@ -135,7 +147,10 @@ fn with_profile(text: &str) -> Result<String> {
     let table = ["profile", "dev", "package"];
     for name in OPTIMISED {
         if manifest.entry_for(name, &table).is_none() {
-            let entry = InlineTable::from_iter([("opt-level", OPT_LEVEL)]);
+            let mut entry = InlineTable::from_iter([("opt-level", OPT_LEVEL)]);
+            // Debug information makes optimised code much slower to compile.
+            entry.insert("debug", false.into());
+            entry.fmt();
             text = lines::insert(&text, &table, name, &entry.into())?;
         }
     }

@@ -7,7 +7,9 @@ mod lines;
 mod origin;
 mod remove;
 mod tch;
+mod upgrade;
 
 pub(crate) use add::add;
 pub(crate) use origin::{CRATE, RUNTIME};
 pub(crate) use remove::remove;
+pub(crate) use upgrade::Need;

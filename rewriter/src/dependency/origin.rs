@@ -7,11 +7,14 @@ use anyhow::{Context, Result};
 use percent_encoding::percent_decode_str;
 use toml_edit::{DocumentMut, InlineTable};
 
-use crate::manifest::Manifest;
+use crate::manifest::{Manifest, text_of};
 
 pub(crate) const RUNTIME: &str = "tch-checkpoint";
 /// Its name in Rust code.
 pub(crate) const CRATE: &str = "tch_checkpoint";
+
+/// The keys with which an entry names a source other than a registry.
+pub(super) const PLACE_KEYS: [&str; 5] = ["path", "git", "branch", "tag", "rev"];
 
 /// Reads the value of `--runtime`: a URL, `user@host:path`, or a folder.
 pub(crate) fn named(place: &str) -> Result<InlineTable> {
@@ -55,7 +58,7 @@ fn installed_from_git() -> Option<InlineTable> {
 }
 
 /// Takes a URL as cargo records it, with or without `?branch=...` and `#revision`.
-pub(super) fn in_git(url: &str) -> InlineTable {
+fn in_git(url: &str) -> InlineTable {
     let (url, revision) = url.split_once('#').unwrap_or((url, ""));
     let (url, query) = url.split_once('?').unwrap_or((url, ""));
     let query = percent_decode_str(query).decode_utf8_lossy();
@@ -64,6 +67,25 @@ pub(super) fn in_git(url: &str) -> InlineTable {
         _ => Some(("rev", revision)),
     };
     [("git", url)].into_iter().chain(reference).collect()
+}
+
+/// A lock file's source as a manifest says it, without the commit that it is locked to.
+pub(super) fn place_of(source: &str) -> InlineTable {
+    let url = source.strip_prefix("git+");
+    url.map_or_else(InlineTable::new, |url| {
+        in_git(url.split_once('#').map_or(url, |(url, _)| url))
+    })
+}
+
+/// Cargo takes these spellings of a URL for one.
+pub(super) fn bare(url: &str) -> &str {
+    url.trim_end_matches('/').trim_end_matches(".git")
+}
+
+/// Whether two entries name the same folder, or the same reference in the same repository.
+pub(super) fn is_same_place(one: &InlineTable, other: &InlineTable) -> bool {
+    let agree_on = |key| text_of(one, key).map(bare) == text_of(other, key).map(bare);
+    PLACE_KEYS.into_iter().all(agree_on)
 }
 
 fn in_folder(folder: &Path) -> Option<InlineTable> {

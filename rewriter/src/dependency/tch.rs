@@ -5,12 +5,13 @@ use std::path::Path;
 
 use anyhow::{Result, bail};
 use cargo_metadata::semver::{Version, VersionReq};
-use toml_edit::{DocumentMut, InlineTable, Item, value};
+use toml_edit::{DocumentMut, InlineTable, value};
 
-use super::origin::{self, RUNTIME};
+use super::origin::{PLACE_KEYS, RUNTIME, bare, is_same_place, place_of};
 use crate::cargo::{cargo, output_of};
 use crate::check_flags::CheckFlags;
 use crate::files::seen_from;
+use crate::lock::{Locked, locked_in};
 use crate::manifest::{Dependency, MANIFEST, Manifest, text_of};
 use crate::package::Package;
 use crate::report::Reporter;
@@ -18,7 +19,6 @@ use crate::report::Reporter;
 pub(super) const CRATES_IO: &str = "crates-io";
 const TCH: &str = "tch";
 const TORCH_SYS: &str = "torch-sys";
-const PLACE_KEYS: [&str; 6] = ["path", "git", "branch", "tag", "rev", "registry"];
 
 /// The minor versions of the oldest and the newest tch that the runtime takes.
 const OLDEST: u64 = 13;
@@ -32,13 +32,6 @@ pub(super) struct Tch {
     /// Where tch and torch-sys come from. An empty table is crates.io.
     tch: InlineTable,
     torch_sys: InlineTable,
-}
-
-/// An entry of `Cargo.lock`.
-struct Locked {
-    name: String,
-    version: Version,
-    source: String,
 }
 
 /// The package's dependencies on tch, or else one that stands for how it gets tch.
@@ -140,7 +133,7 @@ fn patched(root: &Manifest, name: &str, entry: &InlineTable) -> InlineTable {
     let patch = (sources.find(|key| bare(key) == source && !entry.contains_key("path")))
         .and_then(|source| root.entry_for(name, &["patch", source]));
     let entry = patch.as_ref().map_or(entry, |(_, patch)| patch);
-    let keys = PLACE_KEYS.into_iter();
+    let keys = PLACE_KEYS.into_iter().chain(["registry"]);
     keys.filter_map(|key| Some((key, text_of(entry, key)?)))
         .collect()
 }
@@ -148,11 +141,9 @@ fn patched(root: &Manifest, name: &str, entry: &InlineTable) -> InlineTable {
 /// The version of the tch in `folder`, and its entry for torch-sys.
 fn in_folder(folder: &Path) -> Option<(Option<Version>, InlineTable)> {
     let tch = Package::around(folder).ok()??;
-    let own = tch.manifest.string(&["package", "version"]);
-    let version = own.or(tch.workspace.string(&["workspace", "package", "version"]));
     let torch_sys = tch.dependencies_on(TORCH_SYS).into_iter().next();
     Some((
-        version.and_then(|text| text.parse().ok()),
+        tch.version(),
         torch_sys.map(|it| it.resolved).unwrap_or_default(),
     ))
 }
@@ -163,16 +154,10 @@ fn in_lock(
     place: &InlineTable,
     requirement: Option<&str>,
 ) -> Option<(Option<Version>, InlineTable)> {
-    let reference = |place: &InlineTable| {
-        PLACE_KEYS.map(|key| match key {
-            "registry" => None,
-            _ => text_of(place, key).map(|text| bare(text).to_owned()),
-        })
-    };
     let requirement = requirement.and_then(|text| VersionReq::parse(text).ok());
     let tch = locked.iter().find(|one| {
         let is_wanted = (requirement.as_ref()).is_none_or(|wanted| wanted.matches(&one.version));
-        one.name == TCH && is_wanted && reference(&place_of(&one.source)) == reference(place)
+        one.name == TCH && is_wanted && is_same_place(&place_of(&one.source), place)
     })?;
     let torch_sys = match locked.iter().find(|one| one.name == TORCH_SYS) {
         Some(torch_sys) if torch_sys.source == tch.source => place.clone(),
@@ -201,34 +186,6 @@ fn resolve_alone(
     }
     output_of(lock.arg("--manifest-path").arg(path))?;
     Ok(locked_in(folder.path()))
-}
-
-fn locked_in(folder: &Path) -> Vec<Locked> {
-    let text = fs::read_to_string(folder.join("Cargo.lock")).unwrap_or_default();
-    let lock: DocumentMut = text.parse().unwrap_or_default();
-    let packages = lock.get("package").and_then(Item::as_array_of_tables);
-    let packages = packages.into_iter().flatten().filter_map(|package| {
-        let text = |key| package.get(key)?.as_str();
-        Some(Locked {
-            name: text("name")?.to_owned(),
-            version: text("version")?.parse().ok()?,
-            source: text("source").unwrap_or_default().to_owned(),
-        })
-    });
-    packages.collect()
-}
-
-/// A lock file's source as a manifest says it, without the commit that it is locked to.
-fn place_of(source: &str) -> InlineTable {
-    let url = source.strip_prefix("git+");
-    url.map_or_else(InlineTable::new, |url| {
-        origin::in_git(url.split_once('#').map_or(url, |(url, _)| url))
-    })
-}
-
-/// Cargo takes these spellings of a URL for one.
-fn bare(url: &str) -> &str {
-    url.trim_end_matches('/').trim_end_matches(".git")
 }
 
 /// A checkout of the runtime says for itself what it takes.

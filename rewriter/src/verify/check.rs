@@ -9,17 +9,21 @@ use std::process::{Command, Stdio};
 use anyhow::{Context, Result};
 use cargo_metadata::diagnostic::DiagnosticLevel;
 use cargo_metadata::{Artifact, Message, Metadata, Package, Target, TargetKind};
+use toml_edit::Key;
 
+use super::workspace::Workspace;
 use crate::args::Args;
-use crate::cargo::{self, cargo};
+use crate::cargo::{cargo, from_first_error};
+use crate::change::Change;
 use crate::report::Reporter;
 use crate::sources::Source;
+use crate::toolchain::Toolchain;
 
 pub(super) struct Check<'a> {
     pub(super) edited: Vec<&'a Source>,
-    /// The folder of the first edited package.
-    pub(super) folder: &'a Path,
-    workspace: Metadata,
+    /// Where cargo is started.
+    folder: &'a Path,
+    workspace: &'a Metadata,
     args: &'a Args,
 }
 
@@ -27,7 +31,7 @@ pub(super) struct Check<'a> {
 pub(super) struct Outcome {
     pub(super) is_success: bool,
     /// Whether cargo got as far as compiling.
-    pub(super) has_resolved: bool,
+    has_resolved: bool,
     pub(super) errors: String,
     pub(super) compiled: Vec<Compiled>,
 }
@@ -40,17 +44,15 @@ pub(super) struct Compiled {
 }
 
 impl<'a> Check<'a> {
-    pub(super) fn new(folder: &'a Path, edited: Vec<&'a Source>, args: &'a Args) -> Result<Self> {
-        Ok(Self {
-            workspace: cargo::members(folder)?,
+    pub(super) fn new(workspace: &'a Workspace<'a>, changes: &[Change], args: &'a Args) -> Self {
+        let mut edited = workspace.sources.clone();
+        edited.retain(|source| changes.iter().any(|change| change.path == source.path));
+        Self {
             edited,
-            folder,
+            folder: workspace.folder,
+            workspace: &workspace.metadata,
             args,
-        })
-    }
-
-    pub(super) fn lock_file(&self) -> PathBuf {
-        self.workspace.workspace_root.join("Cargo.lock").into()
+        }
     }
 
     pub(super) fn run(&self, moment: &str, reporter: &Reporter) -> Result<Outcome> {
@@ -82,10 +84,7 @@ impl<'a> Check<'a> {
         for message in Message::parse_stream(BufReader::new(messages)) {
             self.note(message?, &mut outcome);
         }
-        let from_first_error = printed
-            .lines()
-            .skip_while(|line| !line.starts_with("error"));
-        outcome.errors += &Vec::from_iter(from_first_error).join("\n");
+        outcome.errors += &from_first_error(&printed);
         Ok(outcome)
     }
 
@@ -125,6 +124,7 @@ impl<'a> Check<'a> {
         let mut command = cargo(self.folder, "check");
         command.args(["--message-format=json", "--keep-going"]);
         command.args(flags.settings());
+        command.args(self.without_cpp());
         if self.args.verbose > 1 {
             command.arg("--verbose");
         }
@@ -150,6 +150,21 @@ impl<'a> Check<'a> {
             selectors => command.args(selectors),
         };
         command
+    }
+
+    /// Flags with which cargo skips the build script of torch-sys, whose `links` key is `tch`.
+    ///
+    /// That script compiles C++ for minutes, and a check shares none of it with a debug build,
+    /// since cargo gives the script's dependencies other debug information. Checking Rust needs no
+    /// C++, and the runtime compiles none of its own when torch-sys names no libtorch.
+    fn without_cpp(&self) -> Vec<String> {
+        let host = Toolchain::in_folder(self.folder).map(|toolchain| toolchain.host);
+        let mut flags = Vec::new();
+        for platform in host.iter().chain(self.args.cargo.platforms()) {
+            let platform = Key::new(platform);
+            flags.push(format!("--config=target.{platform}.tch.rustc-cfg=[]"));
+        }
+        flags
     }
 
     fn features(&self) -> impl Iterator<Item = &str> {

@@ -1,6 +1,6 @@
 //! What `cargo check` is asked, and what is said of the code that it leaves out.
 
-use crate::project::{LIB, MANIFEST, MODEL, ON_TCH, Project, RUNTIME, Run};
+use crate::project::{LIB, MANIFEST, MODEL, ON_TCH, Project, RUNTIME, Run, rewriter};
 
 const OPTIONAL_TCH: &str = "[dependencies]\ntch = { path = 'tch', optional = true }\n";
 
@@ -89,4 +89,38 @@ fn a_member_that_was_broken_does_not_hide_one_that_breaks() {
         .exits(2)
         .says("rolled back");
     project.assert_untouched();
+}
+
+#[test]
+fn the_check_does_not_run_the_build_script_of_torch_sys() {
+    let project = Project::with(MODEL);
+    project.add_package("tch", "tch 0.27.0", "links = 'tch'\n", "");
+    project.write("tch/build.rs", "fn main() { panic!(\"minutes of C++\") }");
+    project.commit();
+    checked(&project, "").exits(0).has_no_warning();
+}
+
+#[cfg(unix)]
+#[test]
+fn an_older_rust_is_refused_before_any_build_or_write() {
+    let project = Project::with(MODEL);
+    let run_with = |release: &str, flags: &str| {
+        // `rustc -vV` is all that is asked of it. Another process writes the script, so that no
+        // thread of this one holds it open for writing.
+        let script = format!("#!/bin/sh\necho 'host: x'\necho 'release: {release}'\n");
+        project.write("target/script", &script);
+        let mut install = std::process::Command::new("install");
+        install.args(["target/script", "target/rustc"]);
+        Run::of(install.current_dir(project.path("")), "").exits(0);
+        let mut command = rewriter(&project.path(""), flags);
+        Run::of(command.env("RUSTC", project.path("target/rustc")), "")
+    };
+    for release in ["1.87.0", "1.9.0"] {
+        let run = run_with(release, "src/lib.rs --no-verify").exits(2);
+        run.says("needs Rust 1.88 or later").says(release);
+        project.assert_untouched();
+    }
+    for release in ["1.88.0", "1.88.0-nightly", "1.100.0"] {
+        run_with(release, "src/lib.rs --check").exits(1);
+    }
 }

@@ -5,6 +5,7 @@ mod candidates;
 mod checking;
 mod forks;
 mod layout;
+mod lock;
 mod manifest;
 mod modes;
 mod project;

@@ -6,7 +6,8 @@ use std::process::Command;
 
 use crate::project::{MANIFEST, MODEL, ON_TCH, Project, Run};
 
-const URL: &str = "https://example.com/runtime.git";
+/// Nothing is there, and the manifests that get it do not resolve without it either.
+const URL: &str = "file:///nowhere/runtime.git";
 const MARK: &str = " # added by checkpoint-rewrite";
 /// With this the manifest gets no profile.
 const OPTIMISED: &str = "[profile.dev]\nopt-level = 1\n";
@@ -57,8 +58,8 @@ fn only_new_lines_change() {
 
 #[test]
 fn a_debug_build_optimises_the_runtime() {
-    let entries = "+tch-checkpoint = { opt-level = 2 } #\n\
-                   +tch-checkpoint-bridge = { opt-level = 2 } #\n";
+    let entries = "+tch-checkpoint = { opt-level = 2, debug = false } #\n\
+                   +tch-checkpoint-bridge = { opt-level = 2, debug = false } #\n";
     let table = format!("+\n+[profile.dev.package] #\n{entries}");
     let (tch, runtime) = ("tch = '0.27'", "+tch-checkpoint = { … } #\n");
     assert_adds(&format!("[dependencies]\n{tch}\n{runtime}{table}"));
@@ -165,13 +166,9 @@ fn undo_leaves_the_lines_that_other_code_needs() {
 #[test]
 fn by_default_it_comes_from_this_checkout() {
     let project = Project::with(MODEL);
-    project.edit("");
+    let diff = project.run("--diff").exits(0).stdout;
     let runtime = Path::new(env!("CARGO_MANIFEST_DIR")).with_file_name("runtime");
-    assert!(
-        project
-            .read("Cargo.toml")
-            .contains(runtime.canonicalize().unwrap().to_str().unwrap())
-    );
+    assert!(diff.contains(runtime.canonicalize().unwrap().to_str().unwrap()));
 }
 
 #[test]
@@ -188,8 +185,8 @@ fn or_from_the_repository_that_cargo_installed_the_tool_from() {
     Run::of(copy.arg(&installed), "").exits(0);
 
     let mut rewrite = Command::new(installed);
-    rewrite.arg("--no-verify").current_dir(project.path(""));
-    Run::of(&mut rewrite, "").exits(0);
+    rewrite.arg("--diff").current_dir(project.path(""));
+    let diff = Run::of(&mut rewrite, "").exits(0).stdout;
     let expected = format!("{{ git = \"{URL}\", rev = \"0123abc\" }}");
-    assert!(project.read("Cargo.toml").contains(&expected));
+    assert!(diff.contains(&expected));
 }

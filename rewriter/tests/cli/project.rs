@@ -18,6 +18,18 @@ edition = \"2021\"
 [workspace]
 ";
 
+/// The version of the rewriter, and of the runtime that belongs to it.
+pub(crate) const VERSION: &str = env!("CARGO_PKG_VERSION");
+
+/// A folder stands in for crates.io, so that resolving needs no network.
+const CARGO_CONFIG: &str = "\
+net.retry = 0
+
+[source]
+crates-io = { replace-with = 'folder' }
+folder = { directory = '.cargo/registry' }
+";
+
 pub(crate) const ON_TCH: &str = "\n[dependencies]\ntch = { path = \"tch\" }\n";
 
 const ON_BRIDGE: &str = "[dependencies]\ntch-checkpoint-bridge = { path = 'bridge' }\n";
@@ -82,8 +94,11 @@ impl Project {
         project.write("Cargo.toml", &format!("{MANIFEST}{ON_TCH}"));
         project.write(LIB, library);
         project.add_package("tch", "tch 0.27.0", "", "");
-        project.add_package("stand-in", "tch-checkpoint 0.1.0", ON_BRIDGE, RUNTIME);
+        let runtime = format!("tch-checkpoint {VERSION}");
+        project.add_package("stand-in", &runtime, ON_BRIDGE, RUNTIME);
         project.add_package("stand-in/bridge", "tch-checkpoint-bridge 0.1.0", "", "");
+        project.write(".cargo/config.toml", CARGO_CONFIG);
+        project.write(".cargo/registry/.keep", "");
         project.write(".gitignore", "target\n");
         project.git("init -q");
         project.commit();
@@ -136,13 +151,24 @@ impl Project {
 
     pub(crate) fn pipe(&self, arguments: &str, input: &str) -> Run {
         let mut command = rewriter(self.0.path(), arguments);
+        if self.path(".git").exists() {
+            // In the user's home, cargo would keep each test's repositories and wait for its lock.
+            command.env("CARGO_HOME", self.path(".git/cargo-home"));
+        }
         Run::of(command.env("CARGO_TARGET_DIR", self.path("target")), input)
     }
 
-    /// A run that must succeed, without `cargo check`.
+    /// A run that must succeed, without `cargo check`. The runtime is the stand-in, unless named.
     #[track_caller]
     pub(crate) fn edit(&self, arguments: &str) -> Run {
-        self.run(&format!("--no-verify {arguments}")).exits(0)
+        let mut arguments = format!("--no-verify {arguments}");
+        if self.path("stand-in").exists()
+            && !arguments.contains("--runtime")
+            && !arguments.contains("--undo")
+        {
+            arguments += " --runtime stand-in";
+        }
+        self.run(&arguments).exits(0)
     }
 
     pub(crate) fn is_formatted(&self, file: &str) -> bool {
