@@ -149,6 +149,7 @@ fn flags_take_our_spelling_and_torchtune_s() {
         ("--ac-mode selective", 3, 12),
         ("--ac-mode selective --ac-option 3", 2, 8),
         ("--ac-mode selective --ac-option op", 6, 12),
+        ("--ac-mode Selective --ac-option OP", 6, 12),
     ] {
         let run = Stack::small().configured(&from_flags(flags).unwrap());
         assert_eq!(

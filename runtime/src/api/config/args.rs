@@ -51,7 +51,7 @@ pub struct CheckpointArgs {
     checkpoint_config: Option<PathBuf>,
 
     /// torchtune's spelling: checkpoint no layer, every layer, or as --ac-option says
-    #[arg(long, value_name = "MODE")]
+    #[arg(long, value_name = "MODE", ignore_case = true)]
     ac_mode: Option<AcMode>,
     /// With --ac-mode selective: N is --every N, and op is --keep alternate_matmul [default: 2]
     #[arg(long, value_name = "N|op")]
@@ -105,7 +105,7 @@ impl CheckpointArgs {
         let mut entries: Vec<_> = entries.collect();
 
         let implied = match (self.ac_mode, self.ac_option.as_deref()) {
-            (Some(AcMode::Selective), Some("op")) => {
+            (Some(AcMode::Selective), Some(option)) if option.eq_ignore_ascii_case("op") => {
                 vec![("every", "1"), ("keep", "alternate_matmul")]
             }
             (Some(AcMode::Selective), layers) => vec![("every", layers.unwrap_or("2"))],
