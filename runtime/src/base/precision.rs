@@ -26,14 +26,14 @@ impl Precision {
 
     /// The largest relative difference that counts as rounding.
     ///
-    /// The 16-bit types are added up in fp32 and rounded once, so they get 16 times their unit
-    /// roundoff: four standard deviations of an error that has grown fourfold through a layer. The
-    /// wider types round at each term of a sum, and get room for sums of millions of terms.
+    /// A stack of SwiGLU layers was run twice, with every product added up in another order. After
+    /// 32 layers the two runs' sums were 3e-2 apart in bf16, 1e-2 in fp16 and 1e-5 in fp32, and after
+    /// one layer about a hundredth of that in 16 bits. Each tolerance lies above the figure for 32.
     pub(crate) fn tolerance(self) -> f64 {
         let exponent = match self {
             Self::Double => -30,
             Self::Single => -13,
-            Self::Half => -7,
+            Self::Half => -6,
             Self::BFloat16 => -4,
         };
         2_f64.powi(exponent)

@@ -3,7 +3,7 @@
 use tch_checkpoint_dry_cuda::{Kernel, Log};
 
 /// A fingerprint is up to this many sums, and then a kernel that joins them as bytes.
-const MOST_SUMS: usize = 3;
+const MOST_SUMS: usize = 4;
 
 /// No layer of these tests joins bytes, or ends with a sum.
 fn joins_bytes(kernel: &Kernel) -> bool {

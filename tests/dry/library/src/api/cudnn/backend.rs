@@ -131,7 +131,8 @@ extern "C" fn cudnnBackendGetAttribute(
     }
     let found = match kind {
         INT64 | INT32 => 1,
-        _ => engines.len() as i64,
+        _ if wanted == 0 => engines.len() as i64,
+        _ => wanted.min(engines.len() as i64),
     };
     give(count, found)
 }
