@@ -17,6 +17,7 @@ pages! {
     readme: "README.md",
     budget: "docs/budget.md",
     cuda: "docs/cuda.md",
+    loss: "docs/loss.md",
     offload: "docs/offload.md",
     options: "docs/options.md",
     out_of_memory: "docs/out-of-memory.md",

@@ -4,6 +4,7 @@
 
 pub mod bert;
 pub mod demo;
+pub mod language_model;
 pub mod side_by_side;
 pub mod step;
 pub mod synthetic;

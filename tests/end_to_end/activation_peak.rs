@@ -3,6 +3,7 @@
 use tch::nn::{ModuleT, VarStore};
 use tch::{Device, Kind, Tensor};
 use tch_checkpoint::{Config, Group, Policy, checkpoint};
+use tch_checkpoint_examples::language_model::LanguageModel;
 use tch_checkpoint_examples::step::{Step, mebibytes};
 use tch_checkpoint_examples::transformer::Block;
 
@@ -48,4 +49,21 @@ fn sixty_four_layers_in_groups_peak_at_65_percent_of_single_layers_or_less() {
     let in_groups = Config::new(Policy::new().group(Group::Sqrt));
     let (_, [single, grouped]) = peaks(64, [Config::default(), in_groups]);
     assert!(grouped <= 0.65 * single);
+}
+
+#[test]
+fn a_language_model_peaks_at_45_percent_of_the_plain_run_or_less() {
+    let _libtorch = lock_libtorch();
+    let (variables, model) = LanguageModel::new();
+    let threads_before = tch::get_num_threads();
+    for threads in [1, 2] {
+        tch::set_num_threads(threads);
+        let step = || Step::run(&variables, 0, || model.loss());
+        let (plain, wrapped) = (Config::off().scope(step).unwrap(), step());
+        assert_eq!(plain.outcome.difference(&wrapped.outcome), None);
+        let [plain, wrapped] = [plain, wrapped].map(|step| mebibytes(step.cost.peak));
+        println!("{threads} threads: {wrapped:.1} MiB, and {plain:.1} plain");
+        assert!(wrapped <= 0.45 * plain);
+    }
+    tch::set_num_threads(threads_before);
 }

@@ -1,6 +1,7 @@
 //! Compares checkpointed steps with plain ones on one device, and prints a Markdown table.
 
 mod compare;
+mod loss;
 mod tiles;
 
 use std::process::ExitCode;
@@ -71,6 +72,7 @@ fn main() -> ExitCode {
     println!("| case | policy | held, MiB | plain, MiB | offloaded, MiB | replayed | result |");
     println!("| --- | --- | ---: | ---: | ---: | ---: | --- |");
     let mut verdicts: Vec<_> = CASES.iter().flat_map(|case| check(case, device)).collect();
+    verdicts.extend(loss::check(device));
     verdicts.extend(tiles::check(device));
     let count = |is: fn(&Verdict) -> bool| verdicts.iter().filter(|verdict| is(verdict)).count();
     let (all, failed) = (

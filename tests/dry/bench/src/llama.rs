@@ -124,9 +124,14 @@ impl Llama {
             .cross_entropy_for_logits(&labels.view(-1))
     }
 
-    fn logits(&self, hidden: &Tensor) -> Tensor {
-        let logits = product(&rms_norm(hidden, &self.last_norm), &self.head).to_kind(Kind::Float);
-        logits.view([-1, VOCABULARY])
+    /// The logits as `[tokens, vocabulary]`, cast to fp32.
+    pub fn logits(&self, hidden: &Tensor) -> Tensor {
+        self.narrow_logits(hidden).to_kind(Kind::Float)
+    }
+
+    /// The same in bf16, as the head gives them.
+    pub fn narrow_logits(&self, hidden: &Tensor) -> Tensor {
+        product(&rms_norm(hidden, &self.last_norm), &self.head).view([-1, VOCABULARY])
     }
 }
 

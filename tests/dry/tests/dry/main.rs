@@ -4,6 +4,7 @@ mod checksum;
 mod counts;
 mod full_card;
 mod llama;
+mod loss;
 mod offload;
 mod operators;
 mod out_of_memory;
