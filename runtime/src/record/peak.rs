@@ -11,7 +11,7 @@ use super::tape::{Region, Source, Tape};
 use crate::base::site::Warning;
 use crate::graph::{Fate, OpId, SavedId, ValueId};
 use crate::plan::peak::{Class, Window};
-use crate::store::bound::{Bound, new_cache};
+use crate::store::bound::{BoundInUse, new_cache};
 use crate::store::buffer::Moment;
 use crate::store::cache::{Cache, Maker};
 use crate::store::ledger::Column;
@@ -33,7 +33,7 @@ pub(crate) struct Cutter {
     device: Device,
     peak: Option<Peak>,
     pub(crate) cache: Arc<Mutex<Cache>>,
-    bound: Option<Arc<Bound>>,
+    bound: Option<BoundInUse>,
     window: Window,
     ops_replayed: usize,
 }
@@ -96,7 +96,7 @@ impl Tape {
                 cache: bound
                     .as_ref()
                     .map_or_else(Arc::default, |_| new_cache(device)),
-                bound,
+                bound: bound.map(BoundInUse::new),
                 window: Window::default(),
                 ops_replayed: 0,
             });

@@ -1,5 +1,6 @@
 //! A bound on a step's peak, which holds by evicting before each allocation.
 
+use std::ops::Deref;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
 
@@ -45,6 +46,40 @@ pub(crate) struct Bound {
     gauge: Mutex<Gauge>,
     holes: Mutex<Holes>,
     is_in_force: AtomicBool,
+    /// How many [`BoundInUse`] there are of it.
+    users: AtomicUsize,
+    is_in_backward: AtomicBool,
+}
+
+/// A tape's handle to its bound, which is in force from then until the end of backward.
+///
+/// A forward that is dropped has no backward. Its bound must not go on to evict what other threads
+/// keep, so it also ends with the last of these handles.
+pub(crate) struct BoundInUse(Arc<Bound>);
+
+impl BoundInUse {
+    pub(crate) fn new(bound: Arc<Bound>) -> Self {
+        bound.users.fetch_add(1, Relaxed);
+        bound.set_in_force(true);
+        Self(bound)
+    }
+}
+
+impl Deref for BoundInUse {
+    type Target = Bound;
+
+    fn deref(&self) -> &Bound {
+        &self.0
+    }
+}
+
+impl Drop for BoundInUse {
+    fn drop(&mut self) {
+        let was_last = self.users.fetch_sub(1, Relaxed) == 1;
+        if was_last && !self.is_in_backward.load(Relaxed) {
+            self.set_in_force(false);
+        }
+    }
 }
 
 impl Bound {
@@ -60,15 +95,21 @@ impl Bound {
             gauge: Mutex::new(gauge),
             holes: Mutex::default(),
             is_in_force: AtomicBool::new(false),
+            users: AtomicUsize::new(0),
+            is_in_backward: AtomicBool::new(false),
         });
-        bound.set_in_force(true);
         let bounds = &mut *BOUNDS.lock();
         bounds.retain(|bound| bound.strong_count() > 0);
         bounds.push(Arc::downgrade(&bound));
         bound
     }
 
-    pub(super) fn set_in_force(&self, is_in_force: bool) {
+    pub(super) fn set_in_backward(&self, is_in_backward: bool) {
+        self.is_in_backward.store(is_in_backward, Relaxed);
+        self.set_in_force(is_in_backward);
+    }
+
+    fn set_in_force(&self, is_in_force: bool) {
         let count = &IN_FORCE[usize::from(!self.device.is_cpu())];
         match (self.is_in_force.swap(is_in_force, Relaxed), is_in_force) {
             (false, true) => count.fetch_add(1, Relaxed),

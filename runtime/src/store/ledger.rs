@@ -197,7 +197,7 @@ impl Ledger {
         if std::mem::replace(&mut state.phase, Phase::Backward) == Phase::Backward {
             return;
         }
-        self.usage.lock().set_in_force(true);
+        self.usage.lock().set_in_backward(true);
         *self.survivors.lock() = Survivors::default();
         for row in &state.rows {
             let figures = &mut *row.figures.lock();
@@ -212,7 +212,7 @@ impl Ledger {
         let state = &mut *self.state.lock();
         state.phase = Phase::Ended;
         self.read_usage(0, Stage::Outside);
-        self.usage.lock().set_in_force(false);
+        self.usage.lock().set_in_backward(false);
         let rows = state.rows.iter().map(|row| {
             let figures = &mut *row.figures.lock();
             let taken = Figures {

@@ -85,8 +85,10 @@ impl Usage {
         Ok(bound)
     }
 
-    pub(super) fn set_in_force(&self, is_in_force: bool) {
-        (self.bounds.iter()).for_each(|(.., bound)| bound.set_in_force(is_in_force));
+    pub(super) fn set_in_backward(&self, is_in_backward: bool) {
+        for (.., bound) in &self.bounds {
+            bound.set_in_backward(is_in_backward);
+        }
     }
 
     /// Ends one stage, with what is known now, and begins the `next`.

@@ -2,7 +2,7 @@
 
 use tch::{Kind, Tensor};
 use tch_checkpoint::__private::Site;
-use tch_checkpoint::{Keep, Offload, Peak, Policy};
+use tch_checkpoint::{Keep, Offload, Peak, Policy, checkpoint_with};
 
 use crate::support::*;
 
@@ -187,4 +187,17 @@ fn the_report_gives_the_peak_its_parts_and_the_plain_runs() {
         assert_eq!(json["peak"]["bytes"], peak.bytes);
         assert!(run.report.to_string().contains("24 mm"));
     }
+}
+
+#[test]
+fn a_dropped_forward_no_longer_bounds_other_threads() {
+    let _alone = alone();
+    let deep = |x: &Tensor| (0..20).fold(x.shallow_clone(), |x, _| work(&x));
+    let under = |bytes| Policy::new().peak(Peak::Bytes(bytes));
+    drop(checkpoint_with(&under(BOUNDARY as u64), || deep(&input())));
+    let train = || {
+        total(&checkpoint_with(&under(1 << 30), || deep(&input()))).backward();
+        tch_checkpoint::last_step().sites[0].replayed_operators
+    };
+    assert_eq!(std::thread::scope(|it| it.spawn(train).join()).unwrap(), 0);
 }
