@@ -10,6 +10,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 pub use self::adding::Adding;
 pub use self::turn::Turn;
+pub(crate) use self::turn::{check_ranks, refuse};
 use crate::plan::placement::{Position, Run};
 
 /// Policy options as names and values.

@@ -175,7 +175,7 @@ impl Turn {
         }
         let site = match self.resolve(None) {
             Some((site, Ok(_))) => site,
-            Some((_, Err(error))) => return open(Some(Err(error))),
+            Some((_, Err(error))) => return refuse(error),
             None => return Guard::default(),
         };
         let ledger = context::ledger();
@@ -233,11 +233,7 @@ impl Turn {
         {
             return None;
         }
-        if policy.as_ref().is_ok_and(|policy| policy.distributes())
-            && let Err(fault) = context::ranks()
-        {
-            return Some(Err(fault.at(&site.place)));
-        }
+        let policy = policy.and_then(|policy| check_ranks(site, &policy).map(|()| policy));
         Some(policy.map(|policy| Region {
             ledger,
             row,
@@ -246,6 +242,22 @@ impl Turn {
             check: check_of(site),
         }))
     }
+}
+
+/// Fails if the policy splits inputs over ranks, and this thread has none.
+pub(crate) fn check_ranks(site: &SiteInfo, policy: &Policy) -> bridge::Result<()> {
+    if policy.distributes() {
+        context::ranks().map_err(|fault| fault.at(&site.place))?;
+    }
+    Ok(())
+}
+
+/// Forward cannot fail, so all that autograd saves while the guard lives becomes this error.
+pub(crate) fn refuse(error: bridge::Error) -> Guard {
+    if context::is_intercepted() {
+        return Guard::default();
+    }
+    context::intercept(Arc::new(Refusal(error)))
 }
 
 fn check_of(site: &SiteInfo) -> Check {
@@ -258,9 +270,7 @@ fn check_of(site: &SiteInfo) -> Check {
 fn open(region: Option<bridge::Result<Region>>) -> Guard {
     match region {
         Some(Ok(region)) => context::open(region),
-        Some(Err(error)) if !context::is_intercepted() => {
-            context::intercept(Arc::new(Refusal(error)))
-        }
-        _ => Guard::default(),
+        Some(Err(error)) => refuse(error),
+        None => Guard::default(),
     }
 }

@@ -7,7 +7,7 @@ use tch::{TchError, Tensor};
 use tch_checkpoint_bridge::{NodeMark, RawTensor};
 use tch_checkpoint_policy::{Peak, Policy};
 
-use crate::api::site::Turn;
+use crate::api::site::{Turn, check_ranks, refuse};
 use crate::base::site::SiteInfo;
 use crate::engine::context::{self, Guard, Region};
 use crate::plan::placement::{Position, Run};
@@ -36,6 +36,8 @@ pub(super) struct Tiling {
     pub(super) rows: i64,
     /// For the bytes that the call holds outside its regions, once it has had one.
     pub(super) account: Option<Arc<Account>>,
+    /// Active if the site's options cannot be used.
+    _refusal: Guard,
 }
 
 /// One tile's share of the inputs.
@@ -61,7 +63,12 @@ impl Tiling {
         let Some((site, policy)) = turn.resolve(None) else {
             return Ok(None);
         };
-        let mut policy = Policy::clone(&*policy?);
+        let policy = policy.and_then(|policy| check_ranks(site, &policy).map(|()| policy));
+        let (mut policy, refusal) = match policy {
+            Ok(policy) => (Policy::clone(&policy), Guard::default()),
+            // It still runs in tiles, so that forward fits and backward gets to report the error.
+            Err(error) => (Policy::new(), refuse(error)),
+        };
         // They choose among layers, and every tile is a region.
         (policy.every, policy.first, policy.group) = (None, None, None);
         let sizes = Vec::from_iter(inputs.iter().map(|input| size_along(input, dim)));
@@ -84,6 +91,7 @@ impl Tiling {
             length,
             rows: length.max(1),
             account: None,
+            _refusal: refusal,
         }))
     }
 
@@ -139,7 +147,8 @@ impl Tiling {
         (guard.unwrap_or_default(), NodeMark::now())
     }
 
-    /// Counts a tile in the step's report. Without grad mode, or in a reentrant layer, it is none.
+    /// Counts a tile in the step's report. It is none without grad mode, in a reentrant layer, and
+    /// if the site's options were refused.
     pub(super) fn region(&mut self, policy: &Arc<Policy>) -> Option<Region> {
         if context::is_intercepted() {
             return None;

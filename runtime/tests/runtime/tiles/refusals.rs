@@ -2,10 +2,13 @@
 
 use tch::nn::{self, ModuleT};
 use tch::{Device, Kind, Reduction, TchError, Tensor};
-use tch_checkpoint::{f_linear_cross_entropy, f_tiled, f_tiled_sum, tiled};
+use tch_checkpoint::{
+    Config, Policy, f_linear_cross_entropy, f_tiled, f_tiled_sum, linear_cross_entropy, tiled,
+    tiled_sum,
+};
 
 use super::with_rows;
-use crate::support::{FLOAT, alone, leaf};
+use crate::support::{FLOAT, alone, fresh_site, leaf, try_backward};
 
 const DEPENDENT: &str = "depend on each other";
 
@@ -151,4 +154,33 @@ fn the_ready_head_checks_its_arguments() {
         let error = loss(&weight, None, &(&labels + label), 0.0).unwrap_err();
         assert!(error.to_string().contains("out of bounds"), "{error}");
     }
+}
+
+#[test]
+fn splitting_over_no_ranks_is_an_error_from_backward() {
+    let _alone = alone();
+    let (x, head) = (leaf(&[40, 8]), leaf(&[5, 8]));
+    let labels = Tensor::zeros([40], (Kind::Int64, Device::Cpu));
+    let config = Config::new(Policy::new().tile(16).distribute_saved_activations(true));
+    let losses = config.scope(|| {
+        [
+            linear_cross_entropy(&x, &head, None, &labels, Reduction::Mean, -100, 0.0),
+            tiled_sum(0, [&x], |[x]| x.sin().sum(None)),
+            tiled(0, [&x], |[x]| x.sin()).sum(None),
+        ]
+    });
+    for loss in losses.unwrap() {
+        let error = try_backward(&loss).unwrap_err();
+        assert!(error.contains("no tensor-parallel group"), "{error}");
+    }
+}
+
+#[test]
+fn options_that_cannot_be_used_are_an_error_from_backward() {
+    let _alone = alone();
+    let (x, site) = (leaf(&[40, 8]), fresh_site(Policy::new().tile(0)));
+    let y = site.lone().tiled(0, [&x], |[x]| x.sin());
+    assert!(y.equal(&x.sin()));
+    let error = try_backward(&y.sum(None)).unwrap_err();
+    assert!(error.contains("`tile`"), "{error}");
 }
