@@ -4,6 +4,7 @@
 #include <ATen/EmptyTensor.h>
 #include <c10/core/GradMode.h>
 #include <c10/core/impl/VirtualGuardImpl.h>
+#include <c10/util/hash.h>
 
 namespace tch_checkpoint {
 
@@ -72,6 +73,26 @@ Call::Call(const c10::OperatorHandle &op, c10::DispatchKeySet keys, c10::Stack &
       positions_.push_back({index, element});
     });
   }
+}
+
+// An item that is no number, flag or text, such as a tensor or a generator, counts as nothing.
+static size_t hash_of_item(const c10::IValue &item) {
+  if (item.isComplexDouble()) {
+    return c10::get_hash(item.toComplexDouble().real(), item.toComplexDouble().imag());
+  }
+  const bool is_plain = item.isInt() || item.isDouble() || item.isBool() || item.isString();
+  return is_plain ? c10::IValue::hash(item) : 0;
+}
+
+size_t Call::hash_of_numbers() const {
+  size_t hash = 0;
+  for (size_t index = base_; index < stack_.size(); ++index) {
+    const auto &value = stack_[index];
+    for (const auto &item : value.isList() ? value.toListRef() : c10::ArrayRef<c10::IValue>(&value, 1)) {
+      hash = c10::hash_combine(hash, hash_of_item(item));
+    }
+  }
+  return hash;
 }
 
 Device Call::device() const {

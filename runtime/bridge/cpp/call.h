@@ -41,6 +41,7 @@ public:
   const RawTensor &result(size_t index) const { return results_[index]; }
   bool is_capturable() const { return is_capturable_; }
   double number_argument(size_t index) const { return argument(index).toScalar().toDouble(); }
+  size_t hash_of_numbers() const;
   Device device() const;
 
   size_t result_bytes_on_meta() const;

@@ -36,6 +36,10 @@ struct ObservedEngine final : autograd::Engine {
         start_device_threads();
       }
     });
+    const auto pass = list_pass();
+    for (const auto &root : roots) {
+      add_root(*pass, root.is_valid() ? std::make_unique<autograd::Edge>(root) : nullptr);
+    }
     const bool is_selective = !accumulate || !outputs.empty() || create_graph;
     if (is_selective) {
       refuse_rerun_nodes(roots);

@@ -71,6 +71,11 @@ impl<'a> Call<'a> {
         Ok(self.inner.number_argument(index)?)
     }
 
+    /// A hash of the arguments that are numbers, flags or text, until the call has run.
+    pub fn hash_of_numbers(&self) -> Option<usize> {
+        (!self.has_run).then(|| self.inner.hash_of_numbers())
+    }
+
     /// The device that it names, or else the one that its operands are on.
     pub fn device(&self) -> Result<Device> {
         Ok(self.inner.device()?)

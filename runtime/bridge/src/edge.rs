@@ -3,9 +3,11 @@
 use cxx::UniquePtr;
 use tch::Tensor;
 
+use crate::observer::is_installed;
+use crate::passes::{self, Passes};
 use crate::rerun::list;
 use crate::tensor::adopt;
-use crate::{RawTensor, Result, ffi, unobserved};
+use crate::{Error, RawTensor, Result, ffi, unobserved};
 
 /// One input of one of autograd's nodes: where a tensor's gradient goes. It keeps the node alive.
 pub struct Edge(UniquePtr<ffi::Edge>);
@@ -30,7 +32,7 @@ impl Edge {
         Ok(Self::new(ffi::gradient_edge(RawTensor::of(tensor))?))
     }
 
-    fn new(edge: UniquePtr<ffi::Edge>) -> Option<Self> {
+    pub(crate) fn new(edge: UniquePtr<ffi::Edge>) -> Option<Self> {
         (!edge.is_null()).then_some(Self(edge))
     }
 
@@ -55,21 +57,36 @@ impl Edge {
     }
 
     /// The edges that leave its node, each with its index.
-    pub fn next(&self) -> impl Iterator<Item = (usize, Self)> {
+    pub fn next(&self) -> Vec<(usize, Self)> {
+        self.next_under_lock(&passes::lock())
+    }
+
+    pub(crate) fn next_under_lock(&self, _lock: &Passes) -> Vec<(usize, Self)> {
         let next = |index| Some((index, Self::new(ffi::next_edge(&self.0, index))?));
-        (0..ffi::next_count(&self.0)).filter_map(next)
+        (0..ffi::next_count(&self.0)).filter_map(next).collect()
     }
 
     /// Makes one of those lead elsewhere, or nowhere.
     ///
-    /// libtorch does not lock a node's edges. So this is only for a node that the caller has made,
-    /// while no other backward pass can reach it.
-    pub fn redirect(&self, index: usize, next: Option<&Self>) {
-        assert!(index < ffi::next_count(&self.0), "there is no such edge");
+    /// libtorch does not lock a node's edges, so this fails if a backward pass that is under way
+    /// can reach the node.
+    pub fn redirect(&self, index: usize, next: Option<&Self>) -> Result<()> {
+        // The old edge may be its node's last owner, and dropping a node can run any code.
+        let _old;
+        let mut passes = passes::lock();
+        if index >= ffi::next_count(&self.0) {
+            return Err(Error("there is no such edge".into()));
+        }
+        if !is_installed() || passes.reach(self.id().0) {
+            let problem = "another backward pass is going through a tile that has not ended";
+            return Err(Error(problem.into()));
+        }
+        _old = ffi::next_edge(&self.0, index);
         match next {
             Some(next) => ffi::set_next_edge(&self.0, index, &next.0),
             None => ffi::cut_next_edge(&self.0, index),
         }
+        Ok(())
     }
 
     /// A tensor of its gradient's type, shape and device, if that is dense. It has no values.

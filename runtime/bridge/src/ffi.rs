@@ -6,6 +6,7 @@ use crate::observer::{
     is_transparent, new_kernel, observe_call, observe_set_data, observe_write, pack, sees_writes,
     stays_on_thread, unpack,
 };
+use crate::passes::{RunningPass, add_root, list_pass};
 use crate::rerun::{BoxedRerun, release_rerun, rerun_refusal, run_rerun};
 
 pub use shared::*;
@@ -189,6 +190,7 @@ mod shared {
         fn result(self: &Call, index: usize) -> &RawTensor;
         fn is_capturable(self: &Call) -> bool;
         fn number_argument(self: &Call, index: usize) -> Result<f64>;
+        fn hash_of_numbers(self: &Call) -> usize;
         fn device(self: &Call) -> Result<Device>;
         fn result_bytes_on_meta(self: &Call) -> Result<usize>;
         fn capture(self: &Call) -> UniquePtr<Captured>;
@@ -255,7 +257,7 @@ mod shared {
     }
 
     // SAFETY: these match cpp/edge.h. The wrappers in edge.rs pass only edges that lead to a node,
-    // and check every index.
+    // check every index, and change an edge only while passes.rs shows that nothing else reads it.
     unsafe extern "C++" {
         include!("tch-checkpoint-bridge/cpp/edge.h");
 
@@ -289,6 +291,7 @@ mod shared {
         type BoxedSaved;
         type BoxedBackward;
         type BoxedRerun;
+        type RunningPass;
 
         fn new_kernel(schema: Schema) -> Box<BoxedKernel>;
         fn is_transparent(kernel: &BoxedKernel) -> bool;
@@ -302,6 +305,8 @@ mod shared {
         fn begin_backward(creates_graph: bool) -> Result<Box<BoxedBackward>>;
         fn stays_on_thread(backward: &BoxedBackward) -> bool;
         fn end_backward(backward: Box<BoxedBackward>, id: i64, succeeded: bool) -> Result<()>;
+        fn list_pass() -> Box<RunningPass>;
+        fn add_root(pass: &RunningPass, root: UniquePtr<Edge>);
         fn run_rerun(
             rerun: &BoxedRerun,
             gradients: &TensorList,

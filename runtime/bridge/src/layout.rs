@@ -31,6 +31,16 @@ impl Layout {
         &self.dims[..self.dims.len() / 2]
     }
 
+    /// How many elements of its storage each dimension steps over.
+    pub fn strides(&self) -> &[i64] {
+        &self.dims[self.dims.len() / 2..]
+    }
+
+    /// Whether the tensor needs a gradient.
+    pub fn requires_grad(&self) -> bool {
+        self.header.requires_grad
+    }
+
     /// How many elements of its storage come before its first.
     pub fn offset(&self) -> i64 {
         self.header.offset

@@ -14,6 +14,7 @@ mod handle;
 mod layout;
 mod mapped;
 mod observer;
+mod passes;
 mod rerun;
 mod storage;
 mod tensor;

@@ -46,16 +46,21 @@ pub trait Backward {
 }
 
 static OBSERVER: OnceLock<&'static dyn Observer> = OnceLock::new();
+static HAS_ENGINE: OnceLock<bool> = OnceLock::new();
 
 /// Makes the first `observer` that it is given the process's, and shows it any new operators.
 pub fn install(observer: &'static dyn Observer) -> Result<()> {
-    static HAS_ENGINE: OnceLock<bool> = OnceLock::new();
     OBSERVER.get_or_init(|| observer);
     if !HAS_ENGINE.get_or_init(ffi::install_engine) {
         let cause = "another autograd engine, such as Python's, is installed in this process";
         return Err(Error(cause.into()));
     }
     Ok(ffi::register_new_operators()?)
+}
+
+/// Whether every backward pass that begins from now on goes through this crate's engine.
+pub(crate) fn is_installed() -> bool {
+    HAS_ENGINE.get() == Some(&true)
 }
 
 /// Every operator that libtorch has now. Nothing is installed.

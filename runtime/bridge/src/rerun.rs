@@ -84,5 +84,8 @@ pub(crate) fn release_rerun(rerun: &BoxedRerun) {
 }
 
 pub(crate) fn rerun_refusal(rerun: &BoxedRerun) -> String {
-    rerun.0.refusal().unwrap_or_default()
+    match Error::catch(|| Ok(rerun.0.refusal())) {
+        Ok(refusal) => refusal.unwrap_or_default(),
+        Err(Error(panic)) => panic,
+    }
 }

@@ -135,11 +135,19 @@ impl Gates {
     }
 
     /// Runs `body` while these gates lead nowhere, so that autograd does not walk the whole model.
-    pub(super) fn shut<T>(&self, reached: &[usize], body: impl FnOnce() -> T) -> T {
-        let gates = || reached.iter().map(|gate| &self.all[*gate]);
-        gates().for_each(|gate| gate.entry.redirect(0, None));
+    pub(super) fn shut<T>(
+        &self,
+        reached: &[usize],
+        body: impl FnOnce() -> Result<T, TchError>,
+    ) -> Result<T, TchError> {
+        for gate in reached {
+            self.all[*gate].entry.redirect(0, None)?;
+        }
         let outcome = body();
-        gates().for_each(|gate| gate.entry.redirect(0, Some(&gate.exit)));
+        for gate in reached {
+            let gate = &self.all[*gate];
+            gate.entry.redirect(0, Some(&gate.exit))?;
+        }
         outcome
     }
 
@@ -159,7 +167,7 @@ impl Gates {
             });
         }
         let (node, edge) = exit.from;
-        nodes[node].redirect(edge, Some(&self.all[index].entry));
+        nodes[node].redirect(edge, Some(&self.all[index].entry))?;
         Ok(index)
     }
 }
