@@ -7,6 +7,7 @@ use tch_checkpoint_bridge::{self as bridge, benchmarks_convolutions, current_bac
 
 use super::context::{self, Activity, Guard, activity, with_context};
 use super::forward::{Forward, State};
+use super::settle;
 use crate::store::ledger::Ledger;
 use crate::store::usage::Stage;
 
@@ -111,8 +112,10 @@ impl bridge::Backward for Backward {
         } = progress.unwrap_or_default();
         for forward in forwards.iter().filter_map(Weak::upgrade) {
             forward.entered.lock().end();
-            let State { tape, replayer, .. } = &mut *forward.state.lock();
-            replayer.end(tape);
+            let state = &mut *forward.state.lock();
+            state.replayer.end(&mut state.tape);
+            state.backward = None;
+            settle::after_backward(&forward, state);
         }
         let Some((own, on_step_end)) = self.step else {
             return Ok(());

@@ -5,7 +5,7 @@ use tch_checkpoint_bridge::{self as bridge, Call, Kernel, RawTensor, Saved, Sche
 use super::backward::{Backward, StepEnd};
 use super::context::{Activity, activity, with_context};
 use super::foresight::make_room_for;
-use super::saved;
+use super::{saved, settle};
 use crate::base::fault::Fault;
 use crate::base::operator::{Operator, Role};
 use crate::record::Outcome;
@@ -78,6 +78,7 @@ impl Kernel for Operator {
     }
 
     fn observe_write(&self, call: &Call<'_>) -> bridge::Result<()> {
+        settle::before_write(self, call);
         let describe = |fault: Fault| fault.at(&format!("a tensor that `{}` writes", self.name));
         protect(self, call, |_| false).map(drop).map_err(describe)
     }

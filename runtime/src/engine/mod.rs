@@ -2,7 +2,9 @@
 
 pub(crate) mod backward;
 pub(crate) mod context;
+mod exposure;
 mod foresight;
 mod forward;
 pub(crate) mod hooks;
 pub(crate) mod saved;
+mod settle;

@@ -100,12 +100,18 @@ impl SavedValue {
         (self.forward.entered.lock()).reach(self.gather.as_ref(), current_backward_id())?;
         self.version.check(self.layout.sizes())?;
         let moved = self.moved();
-        let State { tape, replayer, .. } = &mut *self.forward.state.lock();
+        let State {
+            tape,
+            replayer,
+            settled,
+            ..
+        } = &mut *self.forward.state.lock();
         let around = tape.graph.spans.ancestry(self.id.0);
         for region in around.filter_map(|span| tape.regions.get(&span).filter(|it| it.is_checked)) {
             region.account.row.figures.lock().is_compared = true;
         }
         let held = self.saver.0.held_for_savers();
+        let held = held.or_else(|| settled.get(&self.id.1).cloned());
         let is_replayed = held.is_none() && moved.is_none();
         let replayed = replayer.unpack(tape, self.id, self.layout.device(), is_replayed)?;
         let tensor = match (&moved, held, replayed) {
@@ -144,8 +150,9 @@ impl Saved for SavedValue {
 
 impl Drop for SavedValue {
     fn drop(&mut self) {
-        let State { tape, replayer, .. } = &mut *self.forward.state.lock();
-        replayer.drop_saved(tape, self.id);
+        let state = &mut *self.forward.state.lock();
+        state.replayer.drop_saved(&mut state.tape, self.id);
+        state.settled.remove(&self.id.1);
     }
 }
 

@@ -149,6 +149,15 @@ impl Tape {
         }
     }
 
+    /// A count that grows whenever autograd saves a tensor or lets go of one.
+    pub(crate) fn saved_and_dropped(&self) -> usize {
+        self.graph.saved.len() + self.dropped_saved
+    }
+
+    pub(crate) fn is_closed(&self) -> bool {
+        self.is_closed
+    }
+
     pub(crate) fn replayable(&mut self, value: ValueId) -> Option<&mut Replayable> {
         match &mut self.sources[value] {
             Source::Replay(replayable) => Some(replayable),

@@ -23,6 +23,8 @@ pub(crate) struct Buffer {
     id: StorageId,
     /// Also keeps the id from being reused, and has libtorch report writes.
     storage: WeakStorage,
+    /// It was first seen as a weight that needs a gradient, so an optimiser is likely to write it.
+    pub(crate) is_trained: bool,
     writes: AtomicU64,
     state: Mutex<State>,
 }
@@ -58,6 +60,7 @@ impl Buffer {
             let buffer = Arc::new(Self {
                 id,
                 storage: tensor.storage().downgrade(),
+                is_trained: tensor.is_parameter(),
                 writes: AtomicU64::new(0),
                 state: Mutex::default(),
             });
@@ -77,6 +80,19 @@ impl Buffer {
 
     pub(crate) fn stored(&self) -> Option<Arc<Stored>> {
         self.state.lock().stored.upgrade()
+    }
+
+    pub(crate) fn id(&self) -> StorageId {
+        self.id
+    }
+
+    pub(crate) fn is_activation(&self) -> bool {
+        self.state.lock().is_activation
+    }
+
+    /// Whether autograd has saved a tensor on it, so that the plain run would keep it alive.
+    pub(crate) fn is_saved(&self) -> bool {
+        self.state.lock().savers.is_some()
     }
 
     pub(crate) fn mark_as_activation(&self) {
@@ -272,6 +288,19 @@ impl Hold {
     /// Its bytes, unless an unseen write has destroyed them.
     pub(crate) fn read(&self) -> Result<Option<Storage>> {
         self.held.read()
+    }
+
+    /// Tells its state from every other that is held.
+    pub(crate) fn state_id(&self) -> usize {
+        Arc::as_ptr(&self.held).addr()
+    }
+
+    /// The size of the copy or the patch that it got when its storage was written.
+    pub(crate) fn copied_bytes(&self) -> usize {
+        if self.moment.is_current() {
+            return 0;
+        }
+        self.held.own_bytes()
     }
 }
 

@@ -70,6 +70,15 @@ impl Held {
         *self.bytes.lock() = copy.map_or(Bytes::Lost, Bytes::Whole);
     }
 
+    /// The size of its storage, or of its patch alone.
+    pub(super) fn own_bytes(&self) -> usize {
+        match &*self.bytes.lock() {
+            Bytes::Whole(stored) => stored.bytes,
+            Bytes::Patched(patch, _) => patch.0.bytes(),
+            Bytes::Lost => 0,
+        }
+    }
+
     /// The bytes of this state, unless they are lost. Only their one owner may write to them.
     pub(super) fn read(self: &Arc<Self>) -> Result<Option<Storage>> {
         let mut patched = Vec::new();

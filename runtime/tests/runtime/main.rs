@@ -6,6 +6,7 @@ mod budget;
 
 mod cases;
 mod config;
+mod edges;
 mod errors;
 mod every_step;
 mod growth;
@@ -16,6 +17,7 @@ mod lifetime;
 mod loss;
 mod nesting;
 mod offload;
+mod outliving;
 mod peak;
 mod policies;
 mod programs;
