@@ -55,6 +55,12 @@ pub(crate) enum Fault {
          between; keep it as it is until after backward, or use `impl = \"non_reentrant\"`"
     )]
     RerunDiffers,
+    #[error(
+        "running the layer again called other operators than forward, or passed them other \
+         numbers, so its Rust state changed in between; keep it as it is until after backward, or \
+         use `impl = \"non_reentrant\"`"
+    )]
+    RerunCallsDiffer,
     #[error("backward came through a second time, after the first freed the graph; keep the graph")]
     GraphFreed,
     #[error(

@@ -19,3 +19,4 @@ mod writes;
 pub(crate) use self::call::Outcome;
 pub(crate) use self::check::{Expected, FullCheck};
 pub(crate) use self::peak::Cutter;
+pub(crate) use self::repeats::may_race;

@@ -22,6 +22,14 @@ pub(super) fn repeats(operator: &Operator, call: &Call<'_>, device: Device) -> b
     }
 }
 
+/// Whether a call may add in another order when it runs again. Any kernel of an accelerator may.
+pub(crate) fn may_race(operator: &Operator, call: &Call<'_>, device: Device) -> bool {
+    if !device.is_cpu() {
+        return true;
+    }
+    !repeats(operator, call, device) && tch::get_num_threads() > 1 && operator.races_on_the_cpu()
+}
+
 fn has_distinct_indices(call: &Call<'_>) -> Result<bool> {
     let Some((_, target)) = call.operands().next() else {
         return Ok(false);

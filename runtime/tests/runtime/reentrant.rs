@@ -1,5 +1,6 @@
 //! A reentrant layer's second run is its first, or backward says why not.
 
+use std::cell::{Cell, RefCell};
 use std::collections::BTreeSet;
 use std::sync::atomic::{AtomicBool, Ordering};
 
@@ -25,7 +26,7 @@ fn call(
 #[test]
 fn another_thread_draws_in_the_middle_of_each_run() {
     assert_steps_are_same(Policy::new(), |site, _| {
-        let (x, batches) = (input(), Shared::new(std::cell::RefCell::new(Vec::new())));
+        let (x, batches) = (input(), Shared::new(RefCell::new(Vec::new())));
         let load = {
             let batches = batches.clone();
             move || {
@@ -197,4 +198,110 @@ fn it_moves_a_running_average_after_reading_it() {
         });
         (y, vec![x])
     });
+}
+
+/// It gives `x`, and its gradient is `scale`.
+fn with_scaled_gradient(x: &Tensor, scale: impl Fn(Tensor) -> Tensor) -> Tensor {
+    x.detach() + scale(x - x.detach())
+}
+
+#[test]
+fn a_cell_that_only_the_gradient_depends_on_changes_before_backward() {
+    let layers: [fn(&Tensor, f64) -> Tensor; 7] = [
+        |x, cell| with_scaled_gradient(x, |zero| zero * cell),
+        |x, cell| with_scaled_gradient(x, |zero| zero * Tensor::from(cell)),
+        |x, cell| with_scaled_gradient(x, |zero| zero * Tensor::full([4, 64, WIDTH], cell, FLOAT)),
+        |x, cell| with_scaled_gradient(x, |zero| zero * x.detach().abs().lt(0.1 * cell)),
+        |x, cell| with_scaled_gradient(x, |zero| zero.roll(cell as i64, 1)),
+        |x, cell| with_scaled_gradient(x, |zero| zero.get(cell as i64)),
+        |x, cell| with_scaled_gradient(x, |zero| if cell > 1.0 { -zero } else { zero }),
+    ];
+    let _alone = alone();
+    for (index, layer) in layers.into_iter().enumerate() {
+        let site = fresh_site(Policy::new());
+        for changes in [false, false, true, false] {
+            let (x, cell) = (leaf(&[4, 64, WIDTH]), Shared::new(Cell::new(1.0)));
+            let y = call_twice(site.lone(), cell.clone(), &x * 1.0, move |cell, x| {
+                work(&layer(&x, cell.get()))
+            });
+            cell.lock().set(if changes { 2.0 } else { 1.0 });
+            match try_backward(&total(&y)) {
+                Ok(()) => assert!(!changes, "layer {index} has a wrong gradient"),
+                Err(error) => assert!(changes && error.contains("other numbers"), "{error}"),
+            }
+        }
+    }
+}
+
+/// Each batch has a length of its own, so the layers' second runs find the wrong mask in the cache.
+#[test]
+fn either_run_may_fill_a_cache_that_the_other_only_reads() {
+    assert_steps_are_same(Policy::new(), |site, _| {
+        let cache = Shared::new(RefCell::new(Tensor::zeros([0], FLOAT)));
+        let inputs = [leaf(&[200, WIDTH]), leaf(&[16, WIDTH])];
+        let mut outputs = Vec::new();
+        for x in &inputs {
+            let mut hidden = x * 1.0;
+            for _ in 0..2 {
+                hidden = call_twice(site.lone(), cache.clone(), hidden, |cache, x: Tensor| {
+                    if cache.borrow().size() != x.size() {
+                        *cache.borrow_mut() = Tensor::ones(x.size(), FLOAT).tril(0);
+                    }
+                    work(&work(&(x * (&*cache.borrow() + 0.5))))
+                });
+            }
+            outputs.push(hidden);
+        }
+        backward_from_sum(Tensor::cat(&outputs, 0), &[&inputs[0], &inputs[1]])
+    });
+}
+
+#[test]
+fn layers_copy_their_frozen_weights_into_one_buffer() {
+    let _alone = alone();
+    let site = fresh_site(Policy::new());
+    for rows in [WIDTH, 2 * WIDTH] {
+        let program = |is_shared: bool| {
+            let new_buffer = || Tensor::zeros([rows, WIDTH], FLOAT);
+            let (x, mut buffer) = (input(), new_buffer());
+            let weights = [(); 3].map(|()| weight().detach());
+            model_is_built();
+            let mut hidden = &x * 1.0;
+            for weight in weights {
+                if !is_shared {
+                    buffer = new_buffer();
+                }
+                let part = buffer.narrow(0, 0, WIDTH);
+                hidden = call(site, &weight, hidden, move |weight, x| {
+                    part.shallow_clone().copy_(weight);
+                    work(&x.matmul(&part))
+                });
+            }
+            let mut results = backward_from_sum(hidden, &[&x]);
+            results.push(buffer);
+            results
+        };
+        let (plain, shared) = (Run::plain(|| program(false)), Run::of(|| program(true)));
+        shared.assert_equals(&plain);
+        assert!(shared.held < plain.held);
+    }
+}
+
+/// Two threads add the rows up in no fixed order, in the plain run too.
+#[test]
+fn a_layer_whose_threads_race_trains() {
+    let _alone = alone();
+    tch::set_num_threads(2);
+    let site = fresh_site(Policy::new());
+    for _ in 0..10 {
+        let x = leaf(&[8192, WIDTH]);
+        let experts = Tensor::randint(4, [8192], (Kind::Int64, Device::Cpu));
+        let layer = |experts: &Tensor, x: Tensor| {
+            let totals = Tensor::zeros([4, WIDTH], FLOAT);
+            (totals.index_put(&[Some(experts)], &x.sin(), true) * 0.01).tanh()
+        };
+        let plain = Tensor::run_backward(&[total(&layer(&experts, &x * 1.0))], &[&x], false, false);
+        try_backward(&total(&call(site, &experts, &x * 1.0, layer))).unwrap();
+        assert!(x.grad().allclose(&plain[0], 1e-4, 0.0, false));
+    }
 }

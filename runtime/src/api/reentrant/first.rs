@@ -4,12 +4,13 @@ use std::collections::hash_map::Entry;
 use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use tch::Tensor;
 use tch_checkpoint_bridge::{
     self as bridge, Call, Dense, Device, RandomState, RawTensor, Saved, StorageId, WeakStorage,
 };
 
+use super::trace::{Constants, Trace};
 use crate::base::fault::{Fault, Result};
 use crate::base::operator::{Access, Draws, Operator};
 use crate::engine::context::Interceptor;
@@ -34,7 +35,23 @@ pub(super) struct Log {
     pub(super) draws: Vec<(&'static str, Randomness)>,
     /// An accelerator's kernels take no generator, so the second run borrows the default one.
     pub(super) generators: Vec<Generator>,
-    pub(super) saved: Vec<(Weak<()>, SavedVersion, Vec<i64>)>,
+    pub(super) saved: Vec<SavedTensor>,
+    /// The older storages that the layer wrote to before it read them.
+    scratch: FxHashSet<StorageId>,
+    pub(super) trace: Trace,
+    /// All that the second run needs of the trace.
+    pub(super) constants: Constants,
+}
+
+/// A tensor that the plain run would have saved, and would refuse to use once it has changed.
+pub(super) struct SavedTensor {
+    /// It lives for as long as backward could reach the tensor.
+    token: Weak<()>,
+    pub(super) version: SavedVersion,
+    pub(super) shape: Vec<i64>,
+    /// Its storage, if the layer fills that itself. Other layers may then use it in between, as when
+    /// each copies its weight into one shared buffer.
+    pub(super) scratch: Option<StorageId>,
 }
 
 pub(super) struct Generator {
@@ -51,9 +68,20 @@ pub(super) fn draws_on_cpu(operator: &Operator) -> Draws {
     }
 }
 
+/// Keeps the bytes that a kernel leaves alone from making a difference between the two runs.
+pub(super) fn zero_gaps(operator: &Operator, call: &mut Call<'_>) {
+    let is_dense = call.operands().all(|(_, tensor)| tensor.dense().is_some());
+    if operator.may_leave_gaps && is_dense {
+        call.zero_allocations();
+    }
+}
+
 impl FirstRun {
     pub(super) fn new(account: Arc<Account>, inputs: &[Tensor]) -> Result<Arc<Self>> {
-        let mut log = Log::default();
+        let mut log = Log {
+            trace: Trace::new(inputs, Constants::default()),
+            ..Log::default()
+        };
         for input in inputs
             .iter()
             .filter_map(|input| RawTensor::of(input).dense())
@@ -69,7 +97,7 @@ impl FirstRun {
     pub(super) fn finish(&self) -> Result<Log> {
         let mut log = std::mem::take(&mut *self.log.lock());
         log.made = FxHashMap::default();
-        log.saved.retain(|(token, ..)| token.strong_count() > 0);
+        log.saved.retain(|saved| saved.token.strong_count() > 0);
         for generator in &mut log.generators {
             generator.end = generator.start.device().random_state()?;
         }
@@ -83,14 +111,9 @@ impl FirstRun {
             return Ok(());
         }
         let log = &mut *self.log.lock();
-        for (argument, tensor) in call.operands() {
-            if let Some(tensor) = tensor
-                .dense()
-                .filter(|_| operator.access(argument) != Access::Shape)
-            {
-                log.read(tensor, &self.account, tensor.is_parameter())?;
-            }
-        }
+        log.read_operands(operator, call, &self.account)?;
+        let origin = log.trace.before(operator, call, device)?;
+        zero_gaps(operator, call);
         protect(operator, call, |_| false)?;
         let draws = draws_on_cpu(operator);
         if draws != Draws::Never && device.is_cpu() {
@@ -100,6 +123,7 @@ impl FirstRun {
             generator.draws += usize::from(operator.draws != Draws::Never);
         }
         call.run();
+        log.trace.after(operator, call, origin);
         // cuDNN makes its dropout's state once, and the second run must find it as it was then.
         let results = call
             .results()
@@ -114,6 +138,38 @@ impl FirstRun {
 }
 
 impl Log {
+    fn read_operands(
+        &mut self,
+        operator: &Operator,
+        call: &Call<'_>,
+        account: &Arc<Account>,
+    ) -> Result<()> {
+        let mut filled = Vec::new();
+        for (argument, tensor) in call.operands() {
+            let Some(tensor) = tensor.dense() else {
+                continue;
+            };
+            match operator.access(argument) {
+                Access::Shape => {}
+                Access::Fill | Access::Out => filled.push(tensor),
+                _ => self.read(tensor, account, tensor.is_parameter())?,
+            }
+        }
+        for tensor in filled {
+            let (id, storage) = (tensor.storage_id(), tensor.storage());
+            let is_unseen = !self.made.contains_key(&id) && !self.read.contains_key(&id);
+            if is_unseen && !tensor.is_parameter() && !tensor.has_history() {
+                self.scratch.insert(id);
+                // None of its old bytes can matter, so they need no copy.
+                if tensor.layout().covers(storage.bytes()) {
+                    self.made.insert(id, storage.downgrade());
+                }
+            }
+            self.read(tensor, account, tensor.is_parameter())?;
+        }
+        Ok(())
+    }
+
     fn read(
         &mut self,
         tensor: Dense<'_>,
@@ -165,8 +221,14 @@ impl Interceptor for FirstRun {
     }
 
     fn pack(&self, tensor: &RawTensor) -> bridge::Result<Box<dyn Saved>> {
-        let (token, version) = (Arc::new(()), SavedVersion::new(tensor.version()));
-        (self.log.lock().saved).push((Arc::downgrade(&token), version, tensor.shape()));
+        let (token, log) = (Arc::new(()), &mut *self.log.lock());
+        let storage = tensor.dense().map(Dense::storage_id);
+        log.saved.push(SavedTensor {
+            token: Arc::downgrade(&token),
+            version: SavedVersion::new(tensor.version()),
+            shape: tensor.shape(),
+            scratch: storage.filter(|storage| log.scratch.contains(storage)),
+        });
         Ok(Box::new(Unsaved {
             place: &self.account.site().place,
             _token: token,

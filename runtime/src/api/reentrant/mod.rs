@@ -5,9 +5,11 @@ mod first;
 mod forward;
 mod inputs;
 mod node;
+mod output;
 mod second;
 mod shared;
 mod tensors;
+mod trace;
 
 use std::any::{type_name, type_name_of_val};
 

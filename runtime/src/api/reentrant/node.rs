@@ -7,16 +7,17 @@ use std::time::Instant;
 use parking_lot::Mutex;
 use tch::Tensor;
 use tch_checkpoint_bridge::{
-    self as bridge, RawTensor, Rerun, Storage, ThreadState, attach_rerun, backward_from,
+    self as bridge, RawTensor, Rerun, ThreadState, attach_rerun, backward_from,
 };
 
 use super::first::Log;
 use super::inputs::{Input, StandIn};
+use super::output::Expected;
 use super::second;
+use super::trace::Trace;
 use crate::base::fault::{Fault, Result};
 use crate::base::site::Check;
 use crate::engine::backward::reach_ledger;
-use crate::store::fingerprint::{Blame, Fingerprint, Tolerance};
 use crate::store::ledger::{Account, Alive};
 
 thread_local!(static IS_RECOMPUTING: Cell<bool> = const { Cell::new(false) });
@@ -54,8 +55,8 @@ pub(super) struct Layer {
 struct Node {
     account: Arc<Account>,
     is_checked: bool,
-    /// The index of each output that needs a gradient, and its fingerprint if it is compared.
-    expected: Vec<(usize, Option<Fingerprint>)>,
+    /// One for each output that needs a gradient.
+    expected: Vec<Expected>,
     layer: Arc<Mutex<Option<Layer>>>,
     _alive: Alive,
 }
@@ -64,29 +65,23 @@ struct Node {
 pub(super) fn attach(
     account: Arc<Account>,
     check: Check,
-    layer: Layer,
+    mut layer: Layer,
     inputs: &[Tensor],
     outputs: &[Tensor],
 ) -> Result<Vec<Tensor>> {
     let (mut results, mut tracked, mut expected) = (Vec::new(), Vec::new(), Vec::new());
+    let trace = std::mem::take(&mut layer.log.trace);
     for (index, output) in outputs.iter().enumerate() {
         if !output.requires_grad() {
             results.push(output.shallow_clone());
             continue;
         }
         let result = RawTensor::of(output).without_history()?;
-        let fingerprint = whole_storage(output).and_then(|storage| {
-            if check.is_full() {
-                return Some(Fingerprint::of(&storage, Tolerance::Exact));
-            }
-            // On the CPU, a comparison costs little beside a second run.
-            let is_cheap = storage.device().is_cpu();
-            is_cheap.then(|| Fingerprint::without_waiting(&storage, Tolerance::Exact))
-        });
-        expected.push((index, fingerprint.transpose()?));
+        expected.push(Expected::of(index, output, &trace, check)?);
         tracked.push(result.shallow_clone());
         results.push(result);
     }
+    layer.log.constants = trace.into_constants();
     account.row.figures.lock().has_saved |= !tracked.is_empty();
     let changed = layer.changed.clone();
     let layer = Arc::new(Mutex::new(Some(layer)));
@@ -109,68 +104,67 @@ pub(super) fn attach(
     }
     // The second run finds for itself what the layer did to its own saved tensors.
     if let Some(layer) = &mut *layer.lock() {
-        (layer.log.saved.iter_mut()).for_each(|(_, version, _)| version.renew());
+        for saved in &mut layer.log.saved {
+            saved.version.renew();
+        }
     }
     Ok(results)
-}
-
-fn whole_storage(tensor: &Tensor) -> Option<Storage> {
-    let dense = RawTensor::of(tensor).dense()?;
-    Some(dense.storage()).filter(|storage| dense.layout().covers(storage.bytes()))
 }
 
 impl Node {
     fn gradients(&self, layer: &mut Layer, gradients: &[Tensor]) -> Result<Vec<Tensor>> {
         let began = Instant::now();
-        let (stand_ins, outputs) = layer.thread.scope(|| {
+        let (stand_ins, second) = layer.thread.scope(|| {
             let stand_ins = layer.inputs.iter().map(|input| input.stand_in(false));
             let stand_ins: Vec<StandIn> = stand_ins.collect::<Result<_>>()?;
             let given = |index: usize| stand_ins[index].given.shallow_clone();
-            let outputs = second::run(&mut layer.log, || {
-                let inputs = (0..stand_ins.len()).map(given).collect();
+            let inputs = Vec::from_iter((0..stand_ins.len()).map(given));
+            let trace = Trace::new(&inputs, layer.log.constants.clone());
+            let second = second::run(&mut layer.log, trace, || {
                 let outputs = bridge::Error::catch(|| Ok(as_recomputing(|| (layer.again)(inputs))));
                 let refuse = |error| Fault::Refused(format!("running the layer again {error}"));
                 let mut outputs = outputs.map_err(refuse)?;
                 outputs.extend(layer.changed.iter().copied().map(given));
-                self.compare(&outputs)
+                // Taking the writes back may change an output's bytes, so they are compared now.
+                for expected in &self.expected {
+                    expected.compare_bytes(&outputs, &self.account, self.is_checked)?;
+                }
+                Ok(outputs)
             })?;
-            Ok::<_, Fault>((stand_ins, outputs))
+            Ok::<_, Fault>((stand_ins, second))
         })??;
         let mut figures = self.account.row.figures.lock();
         figures.replay_time += began.elapsed();
         figures.is_compared |= self.is_checked;
         drop(figures);
 
-        let seeded = outputs
-            .into_iter()
-            .zip(gradients)
-            .filter(|(_, seed)| seed.defined());
-        let (roots, seeds): (Vec<_>, Vec<_>) = seeded
-            .map(|(root, seed)| (root, seed.shallow_clone()))
-            .unzip();
-        if !roots.is_empty() {
-            backward_from(&roots, &seeds)?;
-        }
+        let outcome = self.backward_through(second.result, second.trace, gradients);
+        second.shared_buffers.take_back()?;
+        outcome?;
         (stand_ins.iter().map(|input| Ok(input.leaf.f_grad()?))).collect()
     }
 
-    /// The outputs that need a gradient, if they are those of the first run.
-    fn compare(&self, outputs: &[Tensor]) -> Result<Vec<Tensor>> {
-        let compare = |(index, fingerprint): &(usize, Option<Fingerprint>)| {
-            let output = outputs.get(*index).filter(|output| output.requires_grad());
-            let output = output.ok_or(Fault::RerunDiffers)?;
-            if let Some(fingerprint) = fingerprint {
-                let storage = whole_storage(output).ok_or(Fault::RerunDiffers)?;
-                let blame = Blame {
-                    site: self.account.site(),
-                    fault: Fault::RerunDiffers,
-                };
-                let verdicts = &self.account.ledger.verdicts;
-                verdicts.compare_now(fingerprint, &storage, blame)?;
+    /// Runs backward through the second run's graph, if that is the first run's.
+    fn backward_through(
+        &self,
+        outputs: Vec<Tensor>,
+        trace: Trace,
+        gradients: &[Tensor],
+    ) -> Result<()> {
+        let (mut roots, mut seeds) = (Vec::new(), Vec::new());
+        for (expected, gradient) in self.expected.iter().zip(gradients) {
+            let output = expected.compare_calls(&outputs, &trace)?;
+            if gradient.defined() {
+                roots.push(output.shallow_clone());
+                seeds.push(gradient.shallow_clone());
             }
-            Ok(output.shallow_clone())
-        };
-        self.expected.iter().map(compare).collect()
+        }
+        // An output that gets no gradient must not keep its memory through backward.
+        drop((outputs, trace));
+        if !roots.is_empty() {
+            backward_from(&roots, &seeds)?;
+        }
+        Ok(())
     }
 }
 

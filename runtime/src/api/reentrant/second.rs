@@ -4,12 +4,13 @@ use std::collections::hash_map::Entry;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use tch_checkpoint_bridge::{
     self as bridge, Call, Device, RawTensor, Saved, Storage, StorageId, WeakStorage, unobserved,
 };
 
-use super::first::{Log, draws_on_cpu};
+use super::first::{Log, draws_on_cpu, zero_gaps};
+use super::trace::Trace;
 use crate::base::fault::{Fault, Result};
 use crate::base::operator::{Access, Draws, Operator};
 use crate::engine::context::{self, Interceptor};
@@ -21,6 +22,7 @@ struct SecondRun(Mutex<State>);
 #[derive(Default)]
 struct State {
     first: Log,
+    trace: Trace,
     /// Each storage that the run made or wrote to, with its old bytes if it is older than the run.
     storages: FxHashMap<StorageId, (WeakStorage, Option<Storage>)>,
     /// Whether a gradient goes to each storage that both runs read.
@@ -29,37 +31,86 @@ struct State {
     draws_elsewhere: FxHashMap<Device, usize>,
 }
 
-/// Calls `layer`, and takes back all that it wrote.
-pub(super) fn run<T>(first: &mut Log, layer: impl FnOnce() -> Result<T>) -> Result<T> {
-    for (_, version, shape) in &first.saved {
-        version.check(shape)?;
+/// What a second run gives.
+pub(super) struct Outcome<T> {
+    pub(super) result: T,
+    pub(super) trace: Trace,
+    pub(super) shared_buffers: Writes,
+}
+
+/// Writes that are yet to be taken back: each storage, with its old bytes.
+#[derive(Default)]
+pub(super) struct Writes(Vec<(Storage, Storage)>);
+
+impl Writes {
+    pub(super) fn take_back(self) -> Result<()> {
+        for (storage, old) in self.0 {
+            overwrite(&storage, &old)?;
+        }
+        Ok(())
     }
+}
+
+/// Calls `layer`, and takes back all that it wrote, except to the buffers that it shares with other
+/// layers. Its backward reads those, so the caller takes them back after that.
+pub(super) fn run<T>(
+    first: &mut Log,
+    trace: Trace,
+    layer: impl FnOnce() -> Result<T>,
+) -> Result<Outcome<T>> {
+    let shared = shared_buffers(first)?;
     let devices = (first.generators.iter()).map(|generator| generator.start.device());
     let states = devices.chain([Device::CPU]).map(Device::random_state);
     let states: Vec<_> = states.collect::<bridge::Result<_>>()?;
     let run = Arc::new(SecondRun(Mutex::new(State {
         first: std::mem::take(first),
+        trace,
         ..State::default()
     })));
-    let outcome = run.call(layer);
+    let mut result = run.call(layer);
     let state = std::mem::take(&mut *run.0.lock());
     *first = state.first;
-    (first.saved.iter_mut()).for_each(|(_, version, _)| version.renew());
-    for (storage, old) in state.storages.into_values() {
-        if let Some((storage, old)) = storage.upgrade().zip(old) {
-            overwrite(&storage, &old)?;
+    for saved in &mut first.saved {
+        saved.version.renew();
+    }
+    let is_same = |(id, is_trained): (&StorageId, &bool)| first.read[id].1 == *is_trained;
+    if result.is_ok() && !state.is_trained.iter().all(is_same) {
+        result = Err(Fault::RerunDiffers);
+    }
+
+    let (mut now, mut shared_buffers) = (Writes::default(), Writes::default());
+    for (id, (storage, old)) in state.storages {
+        let write = storage.upgrade().zip(old);
+        if result.is_ok() && shared.contains(&id) {
+            shared_buffers.0.extend(write);
+        } else {
+            now.0.extend(write);
         }
     }
+    now.take_back()?;
     // Only `manual_seed` in the layer leaves a generator so.
     for state in states {
         if state.device().is_freshly_seeded()? && state.device().random_state()? != state {
             state.restore()?;
         }
     }
-    let is_same = |(id, is_trained): (&StorageId, &bool)| first.read[id].1 == *is_trained;
-    outcome.and_then(|it| {
-        (state.is_trained.iter().all(is_same).then_some(it)).ok_or(Fault::RerunDiffers)
+    Ok(Outcome {
+        result: result?,
+        trace: state.trace,
+        shared_buffers,
     })
+}
+
+/// The saved storages that the layer fills, and that something else has written since. Any other
+/// saved tensor that has changed is an error, as it is in the plain run.
+fn shared_buffers(first: &Log) -> Result<FxHashSet<StorageId>> {
+    let mut shared = FxHashSet::default();
+    for saved in &first.saved {
+        if let Err(changed) = saved.version.check(&saved.shape) {
+            shared.insert(saved.scratch.ok_or(changed)?);
+        }
+    }
+    Ok(shared)
 }
 
 impl SecondRun {
@@ -104,12 +155,15 @@ impl SecondRun {
         for (_, tensor) in written(operator, call) {
             state.back_up(&tensor.storage())?;
         }
+        let origin = state.trace.before(operator, call, device)?;
+        zero_gaps(operator, call);
         if device.is_cpu() && draws_on_cpu(operator) != Draws::Never {
             state.draw(operator, call)?;
         } else if operator.draws != Draws::Never {
             *state.draws_elsewhere.entry(device).or_default() += 1;
         }
         call.run();
+        state.trace.after(operator, call, origin);
         for tensor in call.results().filter_map(RawTensor::dense) {
             let made = || (tensor.storage().downgrade(), None);
             if !state.first.read.contains_key(&tensor.storage_id()) {

@@ -194,6 +194,12 @@ impl Operator {
         }
     }
 
+    /// Whether its threads can race for an element, as opposed to its being opaque to replay.
+    pub(crate) fn races_on_the_cpu(&self) -> bool {
+        let [on_the_cpu, _] = repeats(self.name);
+        on_the_cpu != Repeats::Always
+    }
+
     /// Whether the operators inside it must be seen, for its draws to be repeated.
     pub(crate) fn hides_draws_on(&self, device: Device) -> bool {
         self.role == Role::DrawsThroughOthers

@@ -1,8 +1,8 @@
 //! Kernels that do not repeat themselves: rounding is a warning, and anything larger an error.
 
 use tch::{Kind, Tensor};
-use tch_checkpoint::__private::Site;
-use tch_checkpoint::{Config, Policy, Report, last_step};
+use tch_checkpoint::__private::{Site, call_twice};
+use tch_checkpoint::{Config, Policy, Report, Shared, last_step};
 use tch_checkpoint_simulated_device::{self as simulated, round_differently, send};
 
 use crate::support::*;
@@ -192,4 +192,30 @@ fn a_raw_write_of_the_size_of_rounding_is_found_by_the_next_step() {
         let mut warnings = step.report.warnings.iter();
         assert_eq!(warnings.any(|it| it.contains("foreign_write")), number == 2);
     }
+}
+
+/// As a mixture of experts does on CUDA, where it adds its experts' results with atomics.
+#[test]
+fn a_reentrant_layer_may_round_differently_and_no_more() {
+    let _alone = alone();
+    let site = fresh_site(&Policy::new());
+    let step_with = |error| {
+        steps(|x| {
+            round_differently("aten::exp", error);
+            let (state, x) = (Shared::new(()), send(&x.repeat([16, 1]), 0));
+            call_twice(site.lone(), state, x, |(), x| work(&work(&x).exp())).sum(None)
+        })
+    };
+    let mut warnings = 0;
+    for _ in 0..4 {
+        let (plain, step) = step_with(LAST_BITS);
+        step.assert_close(&plain, 1e-5);
+        warnings += usize::from(step.has_warned());
+    }
+    assert_eq!(warnings, 1);
+
+    let later = [0.0, 0.0, 1e-2, 0.0].map(|error| step_with(error).1);
+    assert_eq!(later[1].host_waits, 0);
+    let errors = Vec::from_iter(later.iter().filter_map(|step| step.gradient.as_ref().err()));
+    assert!(matches!(errors[..], [only] if only.contains("other outputs")));
 }
