@@ -104,14 +104,19 @@ impl Built {
         Ok(rustc)
     }
 
+    /// The run of the build script of torch-sys, which compiles its C++.
+    pub(crate) fn torch_sys(&self) -> Result<&BuildScript> {
+        let links_tch = |script: &&BuildScript| script.linked_libs.contains(&"static=tch".into());
+        let script = self.scripts.iter().find(links_tch);
+        script.context("cargo built no torch-sys")
+    }
+
     /// Cargo configuration with which another project links the C++ that torch-sys compiled here.
     ///
     /// Sharing the target folder is not enough: one feature more on any build dependency of
     /// torch-sys makes cargo compile it again, which takes minutes.
     pub(crate) fn torch_sys_override(&self) -> Result<DocumentMut> {
-        let links_tch = |script: &&BuildScript| script.linked_libs.contains(&"static=tch".into());
-        let script = self.scripts.iter().find(links_tch);
-        let script = script.context("cargo built no torch-sys")?;
+        let script = self.torch_sys()?;
         let libtorch = native_folders(script).next();
         let libtorch = libtorch.context("torch-sys named no libtorch")?;
         let host = rustc().arg("--print=host-tuple").read()?;

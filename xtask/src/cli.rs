@@ -8,14 +8,17 @@ use anyhow::Result;
 use clap::Parser;
 
 use crate::built::Built;
-use crate::install_check::Source;
 use crate::release::Release;
 use crate::setup::Setup;
-use crate::{acceptance, bench, compat, cuda_bundle, demo, dry, install_check, lint, ranks, test};
+use crate::source::Source;
+use crate::{
+    acceptance, bench, compat, cuda_bundle, demo, dry, floors, install_check, lint, lock_check,
+    ranks, test,
+};
 
 /// Each task first installs what it needs into ~/.cache/tch-checkpoint, or the folder named by
 /// TCH_CHECKPOINT_CACHE. Set LIBTORCH or LIBTORCH_USE_PYTORCH to use a libtorch of your own,
-/// except in the tasks that choose a release: compat, acceptance and cuda-bundle.
+/// except in the tasks that choose a release: compat, acceptance, lock-check and cuda-bundle.
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask")]
 enum Task {
@@ -46,6 +49,14 @@ enum Task {
         /// Where to install from [default: both]
         sources: Vec<Source>,
     },
+    /// Fit the runtime into the lock files that tch shipped in four years, and train one project
+    LockCheck {
+        /// Leave out the training, which needs libtorch 2.7 and compiles for minutes
+        #[arg(long)]
+        resolve_only: bool,
+    },
+    /// Type-check the libraries with each dependency at the oldest version that they admit
+    Floors,
     /// Build a folder that checks exactness and speed on a GPU host with PyTorch 2.11
     CudaBundle {
         /// Then run it here on dry CUDA, which shows faults of set-up and no value
@@ -84,6 +95,8 @@ fn run(task: Task) -> Result<()> {
         Task::Compat { releases, .. } => compat::test(&releases),
         Task::Acceptance => acceptance::run(),
         Task::InstallCheck { sources } => install_check::run(&setup()?, &sources),
+        Task::LockCheck { resolve_only } => lock_check::run(resolve_only),
+        Task::Floors => floors::run(),
         Task::CudaBundle { dry } => cuda_bundle::run(dry),
         Task::Torchrun => ranks::torchrun(&setup()?),
         Task::Nccl => ranks::link_nccl(&setup()?),

@@ -6,6 +6,7 @@ use std::process::Command;
 
 use anyhow::{Context, Result};
 use tempfile::TempDir;
+use toml_edit::DocumentMut;
 
 use crate::command::{self, Run, checkout};
 
@@ -29,6 +30,27 @@ impl<'a> Outside<'a> {
         let original = checkout().join("tests/projects").join(project);
         copy_folder(&original, &outside.project())?;
         Ok(outside)
+    }
+
+    /// Builds into `target/NAME` instead, for a project that shares nothing with the workspace.
+    pub(crate) fn building_in(mut self, name: &str) -> Self {
+        self.target = checkout().join("target").join(name);
+        self
+    }
+
+    pub(crate) fn edit_manifest(&self, edit: impl FnOnce(&mut DocumentMut)) -> Result<()> {
+        let path = self.project().join("Cargo.toml");
+        let mut manifest = fs::read_to_string(&path)?.parse()?;
+        edit(&mut manifest);
+        Ok(fs::write(path, manifest.to_string())?)
+    }
+
+    /// Adds top-level keys to the configuration that every cargo in this place reads.
+    pub(crate) fn configure(&self, keys: &DocumentMut) -> Result<()> {
+        fs::create_dir_all(self.path(".cargo"))?;
+        let path = self.path(".cargo/config.toml");
+        let earlier = fs::read_to_string(&path).unwrap_or_default();
+        Ok(fs::write(path, format!("{earlier}{keys}"))?)
     }
 
     pub(crate) fn path(&self, name: &str) -> PathBuf {
@@ -68,11 +90,17 @@ impl<'a> Outside<'a> {
     /// Runs the installed `cargo checkpoint-rewrite` in a package's folder.
     pub(crate) fn rewrite(&self, package: &Path, arguments: &[&str]) -> Result<()> {
         // Started through cargo, a rewriter that the user installed could run instead.
-        let mut rewriter = Command::new(self.path("bin/cargo-checkpoint-rewrite"));
+        let installed = self.path("bin/cargo-checkpoint-rewrite");
+        self.rewriter(&installed, package).args(arguments).run()
+    }
+
+    /// The rewriter at `program`, to be run in a package's folder.
+    pub(crate) fn rewriter(&self, program: &Path, package: &Path) -> Command {
+        let mut rewriter = Command::new(program);
         rewriter.current_dir(package);
         rewriter.env("CARGO_TARGET_DIR", &self.target);
         rewriter.args(["checkpoint-rewrite", "--allow-no-vcs"]);
-        rewriter.args(arguments).run()
+        rewriter
     }
 
     /// Makes the project start from the versions in another folder's lock file.

@@ -16,6 +16,8 @@ impl Release {
     pub(crate) const OLDEST: Self = Self::new("0.13.0", "2.0.0");
     /// The one that rust-bert takes.
     pub(crate) const OF_RUST_BERT: Self = Self::new("0.17.0", "2.4.0");
+    /// The one that `cargo xtask lock-check` trains on.
+    pub(crate) const OF_LOCK_CHECK: Self = Self::new("0.20.0", "2.7.0");
     pub(crate) const MIDDLE: Self = Self::new("0.24.0", "2.11.0");
     /// The one in `Cargo.lock`.
     pub(crate) const NEWEST: Self = Self::new("0.27.0", "2.15.0");
@@ -28,7 +30,7 @@ impl Release {
         Self::OF_RUST_BERT,
         Self::new("0.18.1", "2.5.1"),
         Self::new("0.19.0", "2.6.0"),
-        Self::new("0.20.0", "2.7.0"),
+        Self::OF_LOCK_CHECK,
         Self::new("0.22.0", "2.9.0"),
         Self::new("0.23.0", "2.10.0"),
         Self::MIDDLE,
