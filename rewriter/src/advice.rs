@@ -1,6 +1,6 @@
 //! What a run says beside its edits: what it leaves out or takes away, and what to do next.
 
-use tch_checkpoint_syntax::source::{Outcome, Verdict};
+use tch_checkpoint_syntax::source::{Kind, LeftOutside, Outcome, Verdict};
 
 use crate::args::Args;
 use crate::candidates::loss_heads;
@@ -8,20 +8,20 @@ use crate::report::Reporter;
 use crate::sources::{Rewritten, models};
 use crate::{present, tally};
 
-/// Warns of what the user may expect to be wrapped, and is not.
-pub(crate) fn warn_of_gaps(rewritten: &[Rewritten<'_>], args: &Args, reporter: &Reporter) {
+/// Warns of the layers that `--whole` does not reach.
+pub(crate) fn warn_of_layers_outside(rewritten: &[Rewritten<'_>], reporter: &Reporter) {
     for (source, outcome) in rewritten {
-        for (line, function) in &source.loops_outside {
-            if !has_site_at(outcome, *line) {
-                reporter.warning(&format!(
-                    "{}:{line}: the loop over layers in {function} is left outside, since --whole \
-                     found no way to it from a loss; if it trains, also run with \
-                     `--function {function}`",
-                    source.name.display()
-                ));
+        for outside in &source.left_outside {
+            if !wraps_layers_at(outcome, outside.line) {
+                let place = format!("{}:{}", source.name.display(), outside.line);
+                reporter.warning(&format!("{place}: {}", describe(outside)));
             }
         }
     }
+}
+
+/// Warns if the sites are only losses, and of earlier edits that are not made again.
+pub(crate) fn warn_of_gaps(rewritten: &[Rewritten<'_>], args: &Args, reporter: &Reporter) {
     // A user who names a line has asked for no more than its site.
     let names_lines = rewritten.iter().any(|(source, _)| source.has_lines());
     if !names_lines && !rewritten.iter().any(|(_, outcome)| outcome.wraps_layers()) {
@@ -35,9 +35,24 @@ pub(crate) fn warn_of_gaps(rewritten: &[Rewritten<'_>], args: &Args, reporter: &
     }
 }
 
-fn has_site_at(outcome: &Outcome, line: usize) -> bool {
-    let mut findings = outcome.findings.iter();
-    findings.any(|one| one.line == line && matches!(one.verdict, Verdict::Site { .. }))
+fn wraps_layers_at(outcome: &Outcome, line: usize) -> bool {
+    let mut here = outcome.findings.iter().filter(|one| one.line == line);
+    here.any(|one| matches!(one.verdict, Verdict::Site { kind, .. } if kind != Kind::Loss))
+}
+
+fn describe(outside: &LeftOutside) -> String {
+    let function = &outside.function;
+    if outside.is_loop {
+        format!(
+            "the loop over layers in {function} is left outside, since --whole found no way to it \
+             from a loss; if it trains, also run with `--function {function}`"
+        )
+    } else {
+        format!(
+            "this call of a model in {function} is left outside; give it a `let` statement of its \
+             own, and run again"
+        )
+    }
 }
 
 /// Says how to see what was saved, and how a language model can save more.
@@ -60,7 +75,7 @@ pub(crate) fn next_steps(rewritten: &[Rewritten<'_>], reporter: &Reporter) {
     reporter.status(
         "Also",
         &format!(
-            "a language model saves more if its logits are never whole, though its sums then \
+            "a language model saves more if it never holds all its logits, though its sums then \
              round differently{others}"
         ),
     );

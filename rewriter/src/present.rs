@@ -59,7 +59,7 @@ impl Flags {
             let is_planned = |site: &EarlierSite| match site.kind {
                 Kind::Whole => plan.functions.contains(&site.function),
                 Kind::Call if plan.functions.contains(&site.function) => true,
-                _ => plan.statements.contains(&site.line),
+                _ => plan.statements.iter().any(|one| one.line == site.line),
             };
             outcome
                 .earlier

@@ -10,7 +10,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result, bail, ensure};
 use rayon::prelude::*;
 use tch_checkpoint_syntax::source::{
-    self, Diagnostic, Job, MAX_BYTES, Models, Outcome, Reason, WholePlan,
+    self, Diagnostic, Job, LeftOutside, MAX_BYTES, Models, Outcome, Reason, WholePlan,
 };
 
 use crate::files::{Named, files_in, shown};
@@ -29,8 +29,8 @@ pub(crate) struct Source {
     pub(crate) package: Option<Arc<Package>>,
     pub(crate) text: String,
     pub(crate) outcome: Result<Outcome, Vec<Diagnostic>>,
-    /// The loops over layers that `--whole` does not reach, each as its line and its function.
-    pub(crate) loops_outside: Vec<(usize, String)>,
+    /// The layers that `--whole` does not reach.
+    pub(crate) left_outside: Vec<LeftOutside>,
 }
 
 impl Source {
@@ -98,10 +98,10 @@ pub(crate) fn wrap_whole(sources: &mut [Source]) {
         .par_iter_mut()
         .zip(plans)
         .for_each(|(source, plan)| {
-            source.loops_outside = plan.loops_outside;
+            source.left_outside = plan.left_outside;
             source.redo(|job| {
                 job.whole_functions = Some(plan.functions);
-                job.marked_lines = plan.statements;
+                job.marked_statements = plan.statements;
             });
         });
 }
@@ -124,7 +124,7 @@ pub(crate) fn from_standard_input(job: &Job) -> Result<Source> {
         package: Package::around(&folder).ok().flatten().map(Arc::new),
         outcome: source::rewrite(&text, job),
         text,
-        loops_outside: Vec::new(),
+        left_outside: Vec::new(),
     })
 }
 
@@ -202,7 +202,7 @@ impl Task {
             outcome: source::rewrite(&text, &self.job),
             job: self.job,
             text,
-            loops_outside: Vec::new(),
+            left_outside: Vec::new(),
         };
         Ok((self.named, source))
     }

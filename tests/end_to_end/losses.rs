@@ -81,3 +81,22 @@ fn a_marked_statement_is_one_region_from_its_model_to_its_loss() {
         );
     }
 }
+
+#[test]
+fn a_closure_trains_as_one_region_and_the_printed_edit_gives_the_same_loss() {
+    let model = include_str!("programs/language_model.rs");
+    let scratch = Scratch::new(&BUILT, include_str!("programs/closure_model.rs")).unwrap();
+    for file in ["plain.rs", "whole.rs"] {
+        scratch.write(file, model).unwrap();
+    }
+    let mut rewriter = scratch.rewriter("whole.rs").unwrap();
+    succeed(rewriter.args(["--whole", "--function=body"]));
+
+    let listing = succeed(scratch.rewriter("plain.rs").unwrap().arg("--list"));
+    let mut quoted = listing.split('`');
+    let edit = quoted.find(|code| code.contains("linear_cross_entropy"));
+    let (before_the_head, _) = model.split_once("let logits").unwrap();
+    let edited = format!("{before_the_head}{}}}}}", edit.unwrap());
+    scratch.write("edited.rs", &edited).unwrap();
+    succeed(&mut scratch.lint_and_build().unwrap());
+}

@@ -207,6 +207,34 @@ fn a_model_without_a_type_is_wrapped_with_all_its_layers_where_it_is_called() {
 }
 
 #[test]
+fn a_call_among_the_arguments_of_a_loss_is_wrapped_or_named() {
+    let trainer = |body: &str| {
+        format!(
+            "fn update(loss: &Tensor) {{ loss.backward(); }}
+             fn train(net: &nn::Sequential, x: &Tensor, y: &Tensor) {{
+                 {body}
+             }}"
+        )
+    };
+    for body in [
+        "let loss = huber(&net.forward(x), y); update(&loss);",
+        "opt.backward_step(&Tensor::mse_loss(&x.apply(net), y, Mean));",
+        "tch::autocast(true, || net.forward(x)).sum(None).backward();",
+    ] {
+        assert_eq!(wrapped(&trainer(body)), ["call train"], "{body}");
+    }
+    let in_branches = "let y = if c { net.forward(x) } else { x.apply(net) }; y.backward();";
+    assert_eq!(wrapped(&trainer(in_branches)), ["call train"; 2]);
+    for body in [
+        "update(&net.forward(x).sum(None));",
+        "let (a, b) = (net.forward(x), net.forward(y)); (a - b).backward();",
+    ] {
+        let run = list(&trainer(body), "").exits(2);
+        run.says("<stdin>:3: this call of a model in train is left outside");
+    }
+}
+
+#[test]
 fn a_boxed_closure_is_wrapped_where_it_is_called() {
     let library = "
         fn model(path: &nn::Path) -> Box<dyn Fn(&Tensor) -> Tensor> { todo!() }

@@ -8,9 +8,9 @@ use quote::ToTokens;
 use syn::Stmt;
 use syn::spanned::Spanned;
 
-use super::Diagnostic;
 use super::limits::parse_bounded;
 use super::parsed::Parsed;
+use super::{Diagnostic, Job};
 use crate::ast::for_each_token;
 use crate::find::{Mark, value_of};
 use crate::options::Options;
@@ -26,35 +26,42 @@ pub(super) struct Comments<'p> {
     read: RefCell<BTreeSet<usize>>,
     /// The lines that count as marked, each with the offset of the first statement to ask for it.
     lines: RefCell<BTreeMap<usize, Option<usize>>>,
+    /// The offsets of the values of other statements that count as marked.
+    statements: BTreeSet<usize>,
     line_of: &'p dyn Fn(usize) -> usize,
 }
 
 impl<'p> Comments<'p> {
     pub(super) fn new(
         parsed: &'p Parsed<'p>,
-        lines: &[usize],
+        job: &Job,
         line_of: &'p dyn Fn(usize) -> usize,
     ) -> Self {
         Self {
             parsed,
             marks: find_marks(parsed),
             read: RefCell::default(),
-            lines: RefCell::new(lines.iter().map(|line| (*line, None)).collect()),
+            lines: RefCell::new(job.marked_lines.iter().map(|line| (*line, None)).collect()),
+            statements: job.marked_statements.iter().map(|one| one.offset).collect(),
             line_of,
         }
     }
 
     pub(super) fn mark(&self, statement: &Stmt) -> Option<syn::Result<Mark<'static>>> {
-        (self.mark_above(statement)).or_else(|| self.mark_by_line(statement).map(Ok))
+        (self.mark_above(statement)).or_else(|| self.mark_by_job(statement).map(Ok))
     }
 
     /// A statement's line is the one on which its value starts.
-    fn mark_by_line(&self, statement: &Stmt) -> Option<Mark<'static>> {
+    fn mark_by_job(&self, statement: &Stmt) -> Option<Mark<'static>> {
         let mut lines = self.lines.borrow_mut();
-        let value = value_of(statement).filter(|_| !lines.is_empty())?;
-        let start = self.parsed.range(value).start;
-        let first = lines.get_mut(&(self.line_of)(start))?.get_or_insert(start);
-        (*first == start).then(|| Mark {
+        if lines.is_empty() && self.statements.is_empty() {
+            return None;
+        }
+        let start = self.parsed.range(value_of(statement)?).start;
+        let first_on_line = lines
+            .get_mut(&(self.line_of)(start))
+            .map(|first| *first.get_or_insert(start));
+        (first_on_line == Some(start) || self.statements.contains(&start)).then(|| Mark {
             options: Options::default(),
             at: statement.span(),
             attribute: None,

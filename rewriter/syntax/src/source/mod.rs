@@ -25,7 +25,7 @@ pub use diagnostic::Diagnostic;
 pub use earlier::EarlierSite;
 pub use items::Module;
 pub use limits::MAX_BYTES;
-pub use models::{HeadEdit, Models, Outline, WholePlan};
+pub use models::{HeadEdit, LeftOutside, Models, Outline, Statement, WholePlan};
 pub(crate) use parsed::Parsed;
 
 /// What to do to a file.
@@ -46,6 +46,8 @@ pub struct Job {
     pub lines: Vec<usize>,
     /// The statements at these lines count as marked `wrap`.
     pub marked_lines: Vec<usize>,
+    /// So do these, which an earlier job's outline has named.
+    pub marked_statements: Vec<Statement>,
     /// What takes the place of earlier edits.
     pub emit: Emit,
     /// Why the file holds no site, if that is known from outside it.

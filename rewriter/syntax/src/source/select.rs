@@ -46,7 +46,7 @@ pub(super) fn survey_file<'i, 'a>(
     job: &Job,
     line_of: &dyn Fn(usize) -> usize,
 ) -> Survey<'i, 'a> {
-    let comments = Comments::new(parsed, &job.marked_lines, line_of);
+    let comments = Comments::new(parsed, job, line_of);
     let foreign = is_foreign(parsed.text, items).then_some(Reason::Foreign);
     let whole = job.options.as_whole();
     let mut result = Survey::default();

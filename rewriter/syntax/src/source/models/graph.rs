@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::calls::{ANY_FIELD, CallSite, Callee, Place};
+use super::body::{ANY_FIELD, CallSite, Callee, Place};
 use super::outline::{Function, Outline, Role, Words};
 use super::types::Types;
 use crate::vocabulary::{is_backward, is_forward, is_plumbing, is_tensor_method};
@@ -16,6 +16,8 @@ pub struct Models<'o> {
     pub(super) functions: Vec<(usize, &'o Function)>,
     pub(super) types: Types<'o>,
     by_name: BTreeMap<&'o str, Vec<FunctionId>>,
+    /// Each type's forward methods.
+    forwards: BTreeMap<&'o str, Vec<FunctionId>>,
     /// The words in all the methods of each type.
     code: BTreeMap<&'o str, Words>,
     /// For each function, those that it calls with gradients on, known or guessed.
@@ -38,6 +40,7 @@ impl<'o> Models<'o> {
             functions: Vec::new(),
             types: Types::default(),
             by_name: BTreeMap::new(),
+            forwards: BTreeMap::new(),
             code: BTreeMap::new(),
             callees: Vec::new(),
             trainers: BTreeSet::new(),
@@ -45,10 +48,13 @@ impl<'o> Models<'o> {
         for (file, outline) in outlines.into_iter().enumerate() {
             models.types.add(outline);
             for function in &outline.functions {
-                let namesakes = models.by_name.entry(&function.name).or_default();
-                namesakes.push(models.functions.len());
+                let id = models.functions.len();
+                models.by_name.entry(&function.name).or_default().push(id);
                 models.functions.push((file, function));
                 if let Some(owner) = &function.owner {
+                    if is_forward(&function.name) {
+                        models.forwards.entry(owner).or_default().push(id);
+                    }
                     let code = models.code.entry(owner).or_default();
                     code.extend(function.body.words.iter().cloned());
                 }
@@ -234,17 +240,19 @@ impl<'o> Models<'o> {
             words.insert(owner.clone());
         }
         let parts = self.types.parts(&words);
-        let is_part = |other: &FunctionId| {
-            let layer = self.function(*other);
-            match &layer.owner {
-                _ if layer.is_builder() => parts.contains(&layer.name),
-                Some(owner) if layer.owner != function.owner => {
-                    parts.contains(owner) && is_forward(&layer.name)
-                }
-                _ => false,
-            }
-        };
-        self.ids().filter(is_part).collect()
+        let mut layers = self.forward_methods(&parts);
+        layers.retain(|layer| self.function(*layer).owner != function.owner);
+        let named = parts.iter().flat_map(|word| self.named(word));
+        layers.extend(named.filter(|other| self.function(*other).is_builder()));
+        layers
+    }
+
+    /// The forward methods of the types among `words`.
+    pub(super) fn forward_methods(&self, words: &Words) -> Vec<FunctionId> {
+        let of_types = words
+            .iter()
+            .filter_map(|word| self.forwards.get(word.as_str()));
+        of_types.flatten().copied().collect()
     }
 
     /// Whether a gradient could flow back through what the function gives its caller.

@@ -1,14 +1,9 @@
 //! A language model's head and its loss, in the words of the source, for `linear_cross_entropy`.
 
-use syn::Expr;
-
-use super::calls::{CallSite, Callee};
+use super::body::{CallSite, Callee};
 use super::graph::{FunctionId, Models};
-use crate::ast::peel;
-use crate::call::Call;
-use crate::layer::container_name;
-use crate::source::parsed::Parsed;
-use crate::vocabulary::{is_forward, saves_nothing, suggests_head};
+use super::logits::{Logits, Loss, Projection, with_defaults};
+use crate::vocabulary::suggests_head;
 
 /// The name that only a language model gives to its head.
 const LM_HEAD: &str = "lm_head";
@@ -34,151 +29,6 @@ pub struct HeadEdit {
     pub head_function: Option<String>,
     /// Whether only a slice of the logits reaches the loss.
     pub is_sliced: bool,
-}
-
-/// Where a tensor was computed, and what has been done to its shape since.
-#[derive(Clone, Copy, Debug, Default)]
-pub(super) struct Logits {
-    /// The index of the call in its function's body.
-    call: Option<usize>,
-    /// Logits are flattened for their loss where there is a row of them for each token.
-    is_flattened: bool,
-    is_sliced: bool,
-}
-
-impl Logits {
-    pub(super) fn of_call(call: Option<usize>) -> Self {
-        Self {
-            call,
-            ..Self::default()
-        }
-    }
-
-    pub(super) fn passes_through(name: &str) -> bool {
-        matches!(
-            name.trim_start_matches("f_"),
-            "flatten" | "log_softmax" | "to_kind"
-        ) || saves_nothing(name)
-    }
-
-    /// These logits after the method `name`.
-    pub(super) fn after(mut self, name: &str) -> Self {
-        let name = name.trim_start_matches("f_");
-        self.is_flattened |= matches!(name, "view" | "reshape" | "flatten");
-        self.is_sliced |= matches!(name, "narrow" | "slice" | "i" | "select");
-        self
-    }
-}
-
-/// A cross-entropy.
-#[derive(Debug)]
-pub(super) struct Loss {
-    line: usize,
-    logits: Logits,
-    /// The labels, the reduction, the ignored label and the smoothing, with commas between, unless
-    /// it has class weights.
-    arguments: Option<String>,
-}
-
-impl Loss {
-    pub(super) fn of(
-        parsed: &Parsed<'_>,
-        call: &Call<'_>,
-        line: usize,
-        logits: Logits,
-    ) -> Option<Self> {
-        let operands = call.receiver.into_iter().chain(call.arguments);
-        let given: Vec<_> = operands
-            .skip(1)
-            .map(|operand| text_of(parsed, operand))
-            .collect();
-        let arguments = match &given[..] {
-            [labels] => Some(with_defaults(labels)),
-            [_, weights, ..] if !weights.starts_with("None") => None,
-            [labels, _, reduction, ignored] => {
-                Some(format!("{labels}, {reduction}, {ignored}, 0.0"))
-            }
-            [labels, _, reduction, ignored, smoothing] => {
-                Some(format!("{labels}, {reduction}, {ignored}, {smoothing}"))
-            }
-            _ => return None,
-        };
-        Some(Self {
-            line,
-            logits,
-            arguments,
-        })
-    }
-}
-
-/// `labels`, and the other arguments with which `cross_entropy_for_logits` computes.
-fn with_defaults(labels: &str) -> String {
-    format!("{labels}, tch::Reduction::Mean, -100, 0.0")
-}
-
-/// A call that applies a layer or a weight to an input.
-#[derive(Debug)]
-pub(super) struct Projection {
-    line: usize,
-    input: String,
-    /// The layer, or the weight as `[classes, width]`.
-    operand: String,
-    /// The field or variable that the operand is.
-    name: String,
-    /// The bias, where the operand is a weight.
-    bias: Option<String>,
-}
-
-impl Projection {
-    pub(super) fn of(
-        parsed: &Parsed<'_>,
-        call: &Call<'_>,
-        line_of: &dyn Fn(usize) -> usize,
-    ) -> Option<Self> {
-        let name = call.name.trim_start_matches("f_");
-        let text = |expr| text_of(parsed, peel(expr));
-        let (operand, input, bias) = if call.named_layer().is_some() {
-            let (layer, input) = call.layer_and_input()?;
-            (layer, input, None)
-        } else if name == "linear" && call.arguments.len() == 2 {
-            let bias = text_of(parsed, &call.arguments[1]);
-            (&call.arguments[0], call.receiver?, Some(bias))
-        } else if name == "matmul" || name == "mm" {
-            let transposed = Call::of(peel(call.arguments.first()?))?;
-            let weight = transposed
-                .receiver
-                .filter(|_| matches!(&*transposed.name, "tr" | "transpose"))?;
-            (weight, call.receiver?, Some("None".to_owned()))
-        } else {
-            return None;
-        };
-        let input = match peel(input) {
-            Expr::Binary(_) => format!("({})", text(input)),
-            _ => text(input),
-        };
-        Some(Self {
-            line: line_of(parsed.bytes(call.anchor).start),
-            input,
-            operand: text(operand),
-            name: container_name(operand),
-            bias,
-        })
-    }
-}
-
-/// The source of `expr`, on one line.
-fn text_of(parsed: &Parsed<'_>, expr: &Expr) -> String {
-    let mut text = String::new();
-    for line in parsed.text[parsed.range(expr)].lines().map(str::trim) {
-        if line.starts_with("//") {
-            continue;
-        }
-        if !text.is_empty() && !line.starts_with('.') {
-            text.push(' ');
-        }
-        text.push_str(line);
-    }
-    text
 }
 
 /// The call of a head.
@@ -280,10 +130,7 @@ impl<'o> Models<'o> {
         let is_linear = ty
             .iter()
             .any(|word| word.to_lowercase().starts_with("linear"));
-        let is_own_model = self.ids().any(|id| {
-            let function = self.function(id);
-            is_forward(&function.name) && function.owner.iter().any(|owner| ty.contains(owner))
-        });
+        let is_own_model = !self.forward_methods(&ty).is_empty();
         projection.bias.is_some() || is_linear || (suggests_head(&projection.name) && !is_own_model)
     }
 

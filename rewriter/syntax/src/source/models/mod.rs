@@ -8,15 +8,17 @@
 //! receiver's type can be read off a field, a parameter or a constructor. Otherwise it is *guessed*,
 //! as for a `Box<dyn Module>`. A wrong edge costs only memory or a needless region, never a gradient.
 
-mod calls;
+mod body;
 mod graph;
 mod heads;
+mod logits;
 mod outline;
+mod reader;
 mod types;
 mod whole;
 mod worth;
 
 pub use graph::Models;
 pub use heads::HeadEdit;
-pub use outline::Outline;
-pub use whole::WholePlan;
+pub use outline::{Outline, Statement};
+pub use whole::{LeftOutside, WholePlan};

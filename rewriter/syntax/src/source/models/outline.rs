@@ -5,7 +5,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use quote::ToTokens;
 use syn::Generics;
 
-use super::calls::{Body, read_body};
+use super::body::Body;
+use super::reader::read_body;
 use crate::ast::{mentions, words_in};
 use crate::find::{Kind, Prospect};
 use crate::source::items::Items;
@@ -24,6 +25,22 @@ const BUILT_MODELS: [&str; 6] = [
 
 /// The identifiers in a piece of code.
 pub(super) type Words = BTreeSet<String>;
+
+/// Where the value of a statement starts. One line may hold several, as a short `if` does.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Statement {
+    /// The line in the text that was given, counted from 1.
+    pub line: usize,
+    /// The offset in that text once earlier edits are taken out.
+    pub(in crate::source) offset: usize,
+}
+
+impl Statement {
+    pub(super) fn at(offset: usize, line_of: &dyn Fn(usize) -> usize) -> Self {
+        let line = line_of(offset);
+        Self { line, offset }
+    }
+}
 
 /// A file's functions and types, without its test code.
 #[derive(Debug, Default)]
@@ -55,10 +72,10 @@ pub(super) struct Function {
     pub(super) role: Role,
     /// Whether an attribute of the user's own wraps it.
     pub(super) by_attribute: bool,
-    /// The lines of its loops that call or add layers.
-    pub(super) layer_loops: Vec<usize>,
-    /// The lines of its chains of `add` calls.
-    pub(super) chains: Vec<usize>,
+    /// Its loops that call or add layers.
+    pub(super) layer_loops: Vec<Statement>,
+    /// Its chains of `add` calls.
+    pub(super) chains: Vec<Statement>,
     pub(super) body: Body,
 }
 
@@ -120,13 +137,13 @@ impl Function {
         let mut layer_loops = Vec::new();
         for site in &found.sites {
             if matches!(site.kind, Kind::Loop | Kind::Builder) {
-                layer_loops.push(line_of(unit.site_range(parsed, site).start));
+                layer_loops.push(Statement::at(unit.site_range(parsed, site).start, line_of));
             }
         }
         let mut chains = Vec::new();
         for (expr, prospect, _) in &found.candidates {
             if *prospect == Prospect::Chain {
-                chains.push(line_of(parsed.range(expr).start));
+                chains.push(Statement::at(parsed.range(expr).start, line_of));
             }
         }
         Self {

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::calls::ANY_FIELD;
+use super::body::ANY_FIELD;
 use super::outline::{Field, Outline, Words};
 
 /// tch's layers of one operator, around which a region frees nothing.

@@ -6,9 +6,9 @@
 
 use std::collections::BTreeSet;
 
-use super::calls::{CallSite, Callee};
+use super::body::{CallSite, Callee};
 use super::graph::{FunctionId, Models};
-use super::outline::Role;
+use super::outline::{Role, Statement};
 use crate::vocabulary::{is_backward, is_forward, suggests_inference, suggests_loss};
 
 /// What `--whole` does to one file.
@@ -16,19 +16,32 @@ use crate::vocabulary::{is_backward, is_forward, suggests_inference, suggests_lo
 pub struct WholePlan {
     /// The functions that become one region, each as `name` or `Type::name`.
     pub functions: Vec<String>,
-    /// The lines of the statements to wrap, where a model has no function of its own.
-    pub statements: Vec<usize>,
-    /// The loops over layers that none of those leads to, each as its line and its function.
-    pub loops_outside: Vec<(usize, String)>,
+    /// The statements to wrap, where a model has no function of its own.
+    pub statements: Vec<Statement>,
+    /// The layers that none of those takes in.
+    pub left_outside: Vec<LeftOutside>,
+}
+
+/// A loop over layers that no loss is known to lead to, or a model's call that no mark can wrap.
+#[derive(Clone, Debug)]
+pub struct LeftOutside {
+    /// Its line, counted from 1.
+    pub line: usize,
+    /// `name` or `Type::name`.
+    pub function: String,
+    /// Whether it is a loop.
+    pub is_loop: bool,
 }
 
 #[derive(Default)]
 pub(super) struct Choice {
     pub(super) functions: BTreeSet<FunctionId>,
-    /// Each statement's function and line.
-    statements: BTreeSet<(FunctionId, usize)>,
+    /// Each statement, with its function.
+    statements: BTreeSet<(FunctionId, Statement)>,
     /// The functions that those statements run.
     run_by_statements: BTreeSet<FunctionId>,
+    /// The function and the line of each call that trains and cannot be wrapped.
+    missed_calls: BTreeSet<(FunctionId, usize)>,
 }
 
 /// How plainly a function is the start of a forward pass that trains. The plainest comes first.
@@ -43,6 +56,7 @@ impl Models<'_> {
     /// The plan for each of the first `files` files.
     pub fn whole_plans(&self, files: usize) -> Vec<WholePlan> {
         let mut choice = self.trained();
+        let missed_calls = std::mem::take(&mut choice.missed_calls);
         if choice.functions.is_empty() && choice.statements.is_empty() {
             choice = self.outermost(|name| !suggests_inference(name));
         }
@@ -56,20 +70,26 @@ impl Models<'_> {
                 .functions
                 .push(self.function(id).full_name.clone());
         }
-        for &(id, line) in &choice.statements {
-            plans[self.file(id)].statements.push(line);
+        for &(id, statement) in &choice.statements {
+            plans[self.file(id)].statements.push(statement);
+        }
+        let mut leave_outside = |id: FunctionId, line, is_loop| {
+            plans[self.file(id)].left_outside.push(LeftOutside {
+                line,
+                function: self.function(id).full_name.clone(),
+                is_loop,
+            });
+        };
+        for &(id, line) in &missed_calls {
+            leave_outside(id, line, false);
         }
         let covered = self.reach(&choice.functions | &choice.run_by_statements);
-        for id in self.ids().filter(|id| !covered.contains(id)) {
+        for id in self.ids() {
             let function = self.function(id);
-            for &line in function
-                .layer_loops
-                .iter()
-                .filter(|_| !function.by_attribute)
-            {
-                plans[self.file(id)]
-                    .loops_outside
-                    .push((line, function.full_name.clone()));
+            if !covered.contains(&id) && !function.by_attribute {
+                for each in &function.layer_loops {
+                    leave_outside(id, each.line, true);
+                }
             }
         }
         plans
@@ -99,7 +119,15 @@ impl Models<'_> {
             };
             let backwards: Vec<_> = body.calls.iter().filter(runs_backward).collect();
             for call in body.calls_feeding(&backwards) {
-                self.take_trained_call(trainer, call, &mut choice);
+                // A region must end before its backward pass begins.
+                let mut statement = call.statement;
+                if backwards
+                    .iter()
+                    .any(|backward| backward.statement == statement)
+                {
+                    statement = None;
+                }
+                self.take_trained_call(trainer, call, statement, &mut choice);
             }
         }
         // An agent's actions lead to its loss too, but through its environment and not by autograd.
@@ -112,7 +140,14 @@ impl Models<'_> {
         choice
     }
 
-    fn take_trained_call(&self, trainer: FunctionId, call: &CallSite, choice: &mut Choice) {
+    /// A mark on `statement` would wrap `call`.
+    fn take_trained_call(
+        &self,
+        trainer: FunctionId,
+        call: &CallSite,
+        statement: Option<Statement>,
+        choice: &mut Choice,
+    ) {
         let targets = self.targets(trainer, call);
         let is_builder = |id: &FunctionId| self.function(*id).is_builder();
         if !call.is_layer || !targets.known.iter().all(is_builder) {
@@ -122,14 +157,18 @@ impl Models<'_> {
                 .extend(all.filter(|id| self.is_forward_pass(*id)));
             return;
         }
-        let Some(line) = call.statement_line else {
-            // No mark reaches the call, so the model is wrapped where it is written.
-            for id in targets.known.into_iter().chain(targets.guessed) {
+        let Some(statement) = statement else {
+            // No mark reaches the call, so the model is wrapped where it is written, if that is known.
+            if targets.known.is_empty() && !self.calls_simple_layer(call) {
+                let line = call.projection.as_ref().map(|projection| projection.line);
+                choice.missed_calls.extend(line.map(|line| (trainer, line)));
+            }
+            for id in targets.known {
                 self.take_model(id, choice);
             }
             return;
         };
-        choice.statements.insert((trainer, line));
+        choice.statements.insert((trainer, statement));
         choice.run_by_statements.extend(&targets.known);
         if targets.known.is_empty() && is_forward(&call.name) && !self.calls_simple_layer(call) {
             // The model came from the trainer's caller, and may be any.
@@ -200,7 +239,7 @@ impl Models<'_> {
                 continue;
             }
             let additions = function.layer_loops.iter().chain(&function.chains);
-            let additions: Vec<_> = additions.map(|line| (id, *line)).collect();
+            let additions: Vec<_> = additions.map(|statement| (id, *statement)).collect();
             if additions.is_empty() {
                 // It passes on a model that other code makes.
                 let callees = self.callees_of(id);

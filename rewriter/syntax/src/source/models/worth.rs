@@ -1,6 +1,6 @@
 //! Which candidates can save memory: those that train, and that have more than one operator.
 
-use super::calls::Place;
+use super::body::Place;
 use super::graph::{FunctionId, Models};
 use super::outline::Words;
 use crate::source::{Candidate, Prospect};
@@ -88,11 +88,7 @@ impl Models<'_> {
         if self.types.name_a_simple_layer(&ty) || ty.iter().any(|word| suggests_dropout(word)) {
             return true;
         }
-        let is_its_forward = |id: &FunctionId| {
-            let function = self.function(*id);
-            is_forward(&function.name) && function.owner.iter().any(|owner| ty.contains(owner))
-        };
-        let forwards: Vec<_> = self.ids().filter(is_its_forward).collect();
+        let forwards = self.forward_methods(&ty);
         !forwards.is_empty() && forwards.into_iter().all(|id| self.is_simple(id))
     }
 }

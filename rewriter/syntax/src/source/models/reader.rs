@@ -1,87 +1,23 @@
-//! The calls in one function: what each is called on, and whose results it takes.
+//! Reads a function's calls, and the flow of values between them, off its syntax tree.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::HashMap;
 
 use syn::punctuated::Punctuated;
 use syn::visit::{self, Visit};
 use syn::{Block, Expr, FnArg, Member, Pat, Stmt, Token};
 
-use super::heads::{Logits, Loss, Projection};
-use super::outline::{Words, words, words_with_bounds};
+use super::body::{ANY_FIELD, Body, CallSite, Callee, Place, ValueId};
+use super::logits::{Logits, Loss, Projection};
+use super::outline::{Statement, Words, words, words_with_bounds};
 use crate::ast::{self, address, bindings, is_self, peel, variable};
-use crate::call::{Call, spine};
+use crate::call::{Call, can_end_region, spine};
 use crate::find::{results, value_of};
 use crate::source::items::Unit;
 use crate::source::parsed::Parsed;
 use crate::vocabulary;
 
-/// Stands for any field, as in a pattern that takes an enum apart.
-pub(super) const ANY_FIELD: &str = "*";
-
-/// A call's result or a variable, as an index into [`Body::sources`].
-type ValueId = usize;
-
 /// Takes the values that nothing uses.
 const UNUSED: ValueId = 0;
-
-#[derive(Debug, Default)]
-pub(super) struct Body {
-    pub(super) calls: Vec<CallSite>,
-    /// The types and functions that it names.
-    pub(super) words: Words,
-    /// For each value, the values through which a gradient could flow back from it.
-    sources: Vec<Vec<ValueId>>,
-    pub(super) losses: Vec<Loss>,
-    /// What the function returns, or the closure that it builds.
-    pub(super) result: Logits,
-    /// How many of its calls and products may save a tensor for backward.
-    pub(super) operators: usize,
-}
-
-#[derive(Debug)]
-pub(super) struct CallSite {
-    /// The method that runs. For `x.apply(layer)` that is `forward`.
-    pub(super) name: String,
-    pub(super) callee: Callee,
-    /// Whether its name says that it runs a layer, or applies a weight.
-    pub(super) is_layer: bool,
-    pub(super) records_gradients: bool,
-    /// The line of the statement whose mark would wrap it.
-    pub(super) statement_line: Option<usize>,
-    pub(super) projection: Option<Projection>,
-    value: ValueId,
-}
-
-#[derive(Debug)]
-pub(super) enum Callee {
-    Method(Place),
-    /// A function, with the type in its path if there is one.
-    Function(Option<String>),
-}
-
-/// The way to a value's type: the words that name a first type, and then fields.
-#[derive(Clone, Debug, Default)]
-pub(super) struct Place {
-    pub(super) root: Words,
-    pub(super) fields: Vec<String>,
-}
-
-impl Body {
-    /// The calls whose results lead to one of the calls `sinks`.
-    pub(super) fn calls_feeding(&self, sinks: &[&CallSite]) -> Vec<&CallSite> {
-        let mut waiting: Vec<_> = sinks.iter().map(|call| call.value).collect();
-        let mut reached = BTreeSet::new();
-        while let Some(value) = waiting.pop() {
-            for &source in &self.sources[value] {
-                if reached.insert(source) {
-                    waiting.push(source);
-                }
-            }
-        }
-        let feeds = |call: &&CallSite| call.records_gradients && reached.contains(&call.value);
-        self.calls.iter().filter(feeds).collect()
-    }
-}
 
 pub(super) fn read_body(
     parsed: &Parsed<'_>,
@@ -105,7 +41,7 @@ pub(super) fn read_body(
         variables: Vec::new(),
         own_fields: HashMap::new(),
         call_indices: HashMap::new(),
-        statement_lines: HashMap::new(),
+        statements: HashMap::new(),
         consumer: UNUSED,
         records_gradients: true,
     };
@@ -144,8 +80,8 @@ struct Reader<'p> {
     own_fields: HashMap<Member, ValueId>,
     /// Each call's place in the body, by its address.
     call_indices: HashMap<usize, usize>,
-    /// The line of each call's statement, by the call's address.
-    statement_lines: HashMap<usize, usize>,
+    /// Each call's statement, by the call's address.
+    statements: HashMap<usize, Statement>,
     /// The value that the current expression goes into.
     consumer: ValueId,
     records_gradients: bool,
@@ -340,7 +276,7 @@ impl Reader<'_> {
             callee,
             is_layer: self.runs_model(call),
             records_gradients: self.records_gradients,
-            statement_line: self.statement_lines.get(&address(call.expr)).copied(),
+            statement: self.statements.get(&address(call.expr)).copied(),
             projection: Projection::of(self.parsed, call, self.line_of),
             value,
         }
@@ -379,17 +315,20 @@ impl Reader<'_> {
         self.read_into(value, source);
     }
 
-    fn note_statement_line(&mut self, statement: &Stmt) {
+    fn note_statement(&mut self, statement: &Stmt) {
         let Some(value) = value_of(statement) else {
             return;
         };
-        let calls = spine(value).into_iter().filter_map(Call::of);
-        let models: Vec<_> = calls.filter(|call| self.runs_model(call)).collect();
+        let Some(region) = spine(value).into_iter().find(|node| can_end_region(node)) else {
+            return;
+        };
+        let mut calls = ImmediateCalls(Vec::new());
+        calls.visit_expr(region);
         // A node's range costs a walk over all of it.
-        if !models.is_empty() {
-            let line = (self.line_of)(self.parsed.range(value).start);
-            for call in models {
-                self.statement_lines.insert(address(call.expr), line);
+        if calls.0.iter().any(|call| self.runs_model(call)) {
+            let start = Statement::at(self.parsed.range(value).start, self.line_of);
+            for call in calls.0 {
+                self.statements.insert(address(call.expr), start);
             }
         }
     }
@@ -432,7 +371,7 @@ impl Visit<'_> for Reader<'_> {
     fn visit_block(&mut self, block: &Block) {
         let (scope, recorded) = (self.variables.len(), self.records_gradients);
         for statement in &block.stmts {
-            self.note_statement_line(statement);
+            self.note_statement(statement);
             match statement {
                 Stmt::Local(syn::Local {
                     pat,
@@ -474,11 +413,27 @@ impl Visit<'_> for Reader<'_> {
             && let Ok(items) = call.parse_body_with(Punctuated::<Expr, Token![,]>::parse_terminated)
         {
             // These nodes do not outlive this call, so later ones may get their addresses.
-            let tables = (self.call_indices.clone(), self.statement_lines.clone());
+            let tables = (self.call_indices.clone(), self.statements.clone());
             for item in &items {
                 self.visit_expr(item);
             }
-            (self.call_indices, self.statement_lines) = tables;
+            (self.call_indices, self.statements) = tables;
+        }
+    }
+}
+
+/// The calls that run when an expression does, and not later from a closure that it stores.
+struct ImmediateCalls<'a>(Vec<Call<'a>>);
+
+impl<'a> Visit<'a> for ImmediateCalls<'a> {
+    fn visit_expr(&mut self, expr: &'a Expr) {
+        let call = Call::of(expr);
+        if call
+            .as_ref()
+            .is_none_or(|call| !vocabulary::stores_closure(&call.name))
+        {
+            self.0.extend(call);
+            visit::visit_expr(self, expr);
         }
     }
 }
