@@ -43,6 +43,8 @@ struct Arguments {
     at: Span,
     /// Where `modules` is written.
     modules_at: Span,
+    /// Whether it stands on one function, and not on an `impl`.
+    is_on_function: bool,
 }
 
 pub(crate) fn try_expand(
@@ -58,6 +60,7 @@ pub(crate) fn try_expand(
         options: syn::parse2(tokens)?,
         at,
         modules_at: modules.map_or(at, |token| token.span()),
+        is_on_function: matches!(item, Item::Fn(_)),
     };
     let mut splice = match &*item {
         Item::Fn(item) => {
@@ -91,7 +94,7 @@ fn plan(functions: &[Function<'_>], arguments: &Arguments, inherits: bool) -> sy
     let request = Request {
         options: &arguments.options,
         or_whole: !functions.iter().any(is_rewritten),
-        is_named: false,
+        is_named: arguments.is_on_function && arguments.options.whole,
         muted: None,
         comment: &|_| None,
     };

@@ -62,7 +62,7 @@ fn a_printed_command_keeps_what_earlier_runs_wrote() {
         let project = Project::with(LANGUAGE_MODEL);
         let all_at_once = format!("- {flags} --tile-modules ff");
         let expected = project.pipe(&all_at_once, LANGUAGE_MODEL).exits(0).stdout;
-        project.edit(&format!("{flags} --runtime stand-in"));
+        project.edit(flags);
         let command = printed_command(&project, "", "mlp");
         let mut again = rewriter(&project.path(""), "--no-verify");
         again.args(shell_words::split(&command).unwrap());
@@ -82,9 +82,7 @@ fn a_printed_command_keeps_the_flags_of_the_listing() {
 fn a_run_says_what_it_takes_away() {
     for form in ["calls", "attribute"] {
         let project = Project::with(LANGUAGE_MODEL);
-        project.edit(&format!(
-            "--whole --peak auto --emit {form} --runtime stand-in"
-        ));
+        project.edit(&format!("--whole --peak auto --emit {form}"));
         project.edit("--whole --peak 6GiB --diff").has_no_warning();
         let run = project.edit("--tile-modules ff");
         run.says("takes away `--peak auto` and 1 site (whole in Gpt::forward)");
@@ -106,9 +104,7 @@ fn the_options_of_a_mark_are_not_taken_away() {
 #[test]
 fn a_run_ends_with_how_to_see_the_saving_and_with_the_edit_for_the_head() {
     let project = Project::with(LANGUAGE_MODEL);
-    let run = project
-        .edit("--runtime stand-in")
-        .says("TCH_CHECKPOINT=report");
+    let run = project.edit("").says("TCH_CHECKPOINT=report");
     run.says(
         "have `Gpt::forward` return its head's input, `state`, as `hidden`, and replace the loss \
          with `tch_checkpoint::linear_cross_entropy(&hidden.flatten(0, -2), &gpt.unembedding.ws, \
@@ -165,9 +161,7 @@ fn a_loss_alone_is_a_site_and_the_candidates_are_still_shown() {
     );
     assert!(listing.stdout.contains("src/lib.rs:3 --wrap"));
     project.run("--check --runtime stand-in").exits(1);
-    project
-        .edit("--runtime stand-in")
-        .says("add `--whole --peak auto`");
+    project.edit("").says("add `--whole --peak auto`");
     project.run("--check").exits(0);
     project.edit("--whole").has_no_warning();
     project.edit("--undo");
@@ -184,7 +178,7 @@ fn each_example_in_the_help_runs() {
         .filter_map(|rest| rest.split("  ").next())
         .collect();
     assert!(flags.len() >= 5, "{help}");
-    project.edit("--runtime stand-in");
+    project.edit("");
     for flags in flags {
         project.edit(flags);
     }

@@ -31,6 +31,13 @@ fn what_0_3_wrote_is_undone() {
 }
 
 #[test]
+fn a_closure_keeps_its_shape_once_rustfmt_has_given_it_braces() {
+    let flags = "- --check --whole --peak auto --function model,short_model";
+    let run = Project::empty().pipe(flags, include_str!("../release_0_3/calls.rs"));
+    run.exits(0).has_no_warning();
+}
+
+#[test]
 fn one_more_run_replaces_a_size_that_0_2_wrote_without_a_unit() {
     let (project, plain) = (Project::empty(), include_str!("../release_0_2/plain.rs"));
     let rewrite = |text: &str| project.pipe("- --peak 6GiB", text).exits(0).stdout;

@@ -282,7 +282,7 @@ fn a_forward_without_tensors_is_left_alone() {
 fn a_layer_loop_that_is_left_outside_is_named() {
     let trainer = "fn train(block: &Block, x: &Tensor) { block.forward(x).backward(); }";
     let project = Project::with(&format!("{ENCODER}{trainer}"));
-    let run = project.edit("--whole --runtime stand-in");
+    let run = project.edit("--whole");
     let run = run.says("src/lib.rs:9: the loop over layers in Encoder::encode is left outside");
     run.says("`--function Encoder::encode`");
     project

@@ -185,8 +185,12 @@ fn wrap_whole<'a>(function: &Function<'a>, options: &Options, found: &mut Findin
     let mut forms = Vec::new();
     for closure in function.returned_closures() {
         forms.push(match &*closure.body {
-            Expr::Block(body) if body.block.stmts.is_empty() => continue,
-            Expr::Block(body) => Form::Closure(&body.block),
+            Expr::Block(body) => match &body.block.stmts[..] {
+                [] => continue,
+                // rustfmt puts braces around a long expression, which must not change its shape.
+                [Stmt::Expr(value, None)] => Form::Expression(value),
+                _ => Form::Closure(&body.block),
+            },
             value => Form::Expression(value),
         });
     }

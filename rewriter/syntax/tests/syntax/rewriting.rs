@@ -226,3 +226,24 @@ fn code_under_a_conditional_attribute_is_left_alone() {
     let unrelated = format!("#[cfg_attr(feature = \"checkpoint\", allow(unused))] {MODEL}");
     assert_ne!(rewrite(&unrelated, &job("")).text, unrelated);
 }
+
+#[test]
+fn whole_on_a_function_takes_it_whatever_its_name_and_types() {
+    for function in [
+        "fn encode(model: &Encoder, batch: &Batch) -> Encoded { model.run(batch) }",
+        "fn net(head: nn::Linear) -> impl Module { nn::func(|x| { let y = x; y.apply(&head) }) }",
+    ] {
+        let text = format!("use tch::nn; {function}");
+        let calls = Job {
+            whole_functions: Some(vec!["encode".into(), "net".into()]),
+            ..job("peak = \"auto\"")
+        };
+        let attributes = Job {
+            emit: Emit::Attribute,
+            ..calls.clone()
+        };
+        let expanded = |job| expand(&rewrite(&text, job).text).unwrap();
+        assert!(expanded(&calls).contains("whole!("));
+        assert_eq!(expanded(&attributes), expanded(&calls));
+    }
+}
