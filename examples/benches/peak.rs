@@ -16,11 +16,15 @@ use tch_checkpoint_examples::whole::{CASES, Case};
 
 const ROUNDS: usize = 7;
 const CHILD: &str = "--one-process";
+const IMAGES_CHILD: &str = "--images-process";
 
 fn main() -> Result<()> {
     let arguments: Vec<_> = env::args().skip(1).filter(|it| it != "--bench").collect();
     if arguments.iter().any(|argument| argument == CHILD) {
         return one_process();
+    }
+    if arguments.iter().any(|argument| argument == IMAGES_CHILD) {
+        return images_process();
     }
     let is_wanted = |name: &str| arguments.iter().all(|part| name.contains(part));
     println!("| Model | Plain peak, MiB | `peak` | Measured | Time | Target | No option | Time |");
@@ -31,7 +35,18 @@ fn main() -> Result<()> {
         planning();
     }
     if is_wanted("process") {
-        processes()?;
+        let variants = [
+            ("Plain", "off"),
+            ("Every layer, without the pool", "no_pool"),
+            ("Every layer", "on"),
+        ];
+        println!("\n| 24 transformer layers | Process peak, MiB | Time |");
+        compare_processes(CHILD, &variants)?;
+    }
+    if is_wanted("outside") {
+        let variants = [("Plain", "off"), ("After a checkpointed step", "on")];
+        println!("\n| Images of varying sizes | Resident at the end, MiB | Time |");
+        compare_processes(IMAGES_CHILD, &variants)?;
     }
     Ok(())
 }
@@ -92,28 +107,45 @@ fn planning() {
     println!("\nPlanning {OPERATORS} operators: {seconds:.2} s");
 }
 
-fn processes() -> Result<()> {
-    const VARIANTS: [(&str, &str); 3] = [
-        ("Plain", "off"),
-        ("Every layer, without the pool", "no_pool"),
-        ("Every layer", "on"),
-    ];
-    let mut samples = VARIANTS.map(|_| (Vec::new(), Vec::new()));
+/// Runs a child in turn under each value of `TCH_CHECKPOINT`, of which the first is the baseline.
+fn compare_processes(child: &str, variants: &[(&str, &str)]) -> Result<()> {
+    let mut sizes = vec![Vec::new(); variants.len()];
+    let mut times = vec![Vec::new(); variants.len()];
     for _ in 0..3 {
-        for ((_, switch), (peaks, times)) in VARIANTS.iter().zip(&mut samples) {
-            let mut child = Command::new(env::current_exe()?);
-            let output = child.arg(CHILD).env("TCH_CHECKPOINT", switch).output()?;
+        for (index, (_, switch)) in variants.iter().enumerate() {
+            let mut command = Command::new(env::current_exe()?);
+            let output = command.arg(child).env("TCH_CHECKPOINT", switch).output()?;
             ensure!(output.status.success(), "the process for `{switch}` failed");
-            let (peak, time): (f64, f64) = serde_json::from_slice(&output.stdout)?;
-            peaks.push(peak);
-            times.push(time);
+            let (size, time): (f64, f64) = serde_json::from_slice(&output.stdout)?;
+            sizes[index].push(size);
+            times[index].push(time);
         }
     }
-    let medians = samples.map(|(peaks, times)| (median(peaks), median(times)));
-    println!("\n| 24 transformer layers | Process peak, MiB | Time |");
-    for ((name, _), (peak, time)) in VARIANTS.iter().zip(medians) {
-        println!("| {name} | {peak:.0} | {:.2} |", time / medians[0].1);
+    let baseline = median(times[0].clone());
+    for (((name, _), sizes), times) in variants.iter().zip(sizes).zip(times) {
+        let (size, time) = (median(sizes), median(times) / baseline);
+        println!("| {name} | {size:.0} | {time:.2} |");
     }
+    Ok(())
+}
+
+/// After one step of one region, normalises images outside any. Prints the resident size at the
+/// end, and the images' time.
+fn images_process() -> Result<()> {
+    const FLOAT: (Kind, Device) = (Kind::Float, Device::Cpu);
+    let input = Tensor::randn([4096, 4096], FLOAT).set_requires_grad(true);
+    checkpoint(|| input.sin().cos()).sum(None).backward();
+    drop(input);
+
+    let start = Instant::now();
+    for index in 0..1000 {
+        // The sides are between 200 and 1,000, and no size comes twice.
+        let (height, width) = (200 + index * 337 % 800, 200 + index * 571 % 799);
+        let pixels = Tensor::ones([3, height, width], (Kind::Uint8, Device::Cpu));
+        drop((pixels.to_kind(Kind::Float) / 255.0 - 0.45) / 0.22);
+    }
+    let time = start.elapsed().as_secs_f64();
+    println!("[{}, {time}]", resident_mebibytes("VmRSS:")?);
     Ok(())
 }
 

@@ -13,4 +13,4 @@ mod values;
 pub use error::{PolicyError, closest};
 pub use option::PolicyOption;
 pub use policy::Policy;
-pub use values::{Budget, Group, Keep, Offload, Peak};
+pub use values::{Budget, Group, Keep, Offload, Peak, lacks_unit, parse_size};

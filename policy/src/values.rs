@@ -65,12 +65,16 @@ pub enum Peak {
 /// No model's step fits in less than this, so a smaller number with no unit was not meant as bytes.
 const LEAST_BARE_BYTES: f64 = (1 << 20) as f64;
 
-pub(crate) fn lacks_unit(size: &str) -> bool {
+/// Whether a size is a bare number that is too small to be meant as bytes.
+#[doc(hidden)]
+pub fn lacks_unit(size: &str) -> bool {
     let is_small = |number: f64| number > 0.0 && number < LEAST_BARE_BYTES;
     size.parse().is_ok_and(is_small)
 }
 
-fn parse_size(text: &str) -> Option<u64> {
+/// The bytes of a size such as `6GiB`, unless that is zero.
+#[doc(hidden)]
+pub fn parse_size(text: &str) -> Option<u64> {
     let bytes = text.parse::<bytesize::ByteSize>().ok()?.as_u64();
     // The parser saturates where the size overflows.
     (bytes > 0 && bytes < u64::MAX).then_some(bytes)

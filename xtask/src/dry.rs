@@ -15,6 +15,7 @@ use crate::command::Run;
 use crate::setup::Setup;
 
 const SEARCH_PATH: &str = "LD_LIBRARY_PATH";
+const PIN_LIMIT: &str = "TCH_CHECKPOINT_PIN_LIMIT";
 
 pub(crate) fn run(setup: &Setup, program: &Path, arguments: &[OsString]) -> Result<()> {
     let python = setup.python().filter(|_| program == "python");
@@ -44,6 +45,10 @@ pub fn preload<'a>(built: &Built, command: &'a mut Command) -> Result<&'a mut Co
         SEARCH_PATH,
         env::join_paths([folder].into_iter().chain(others))?,
     );
+    // Dry CUDA's pinned pages take no memory, so what this machine has free must not bound them.
+    if env::var_os(PIN_LIMIT).is_none() {
+        command.env(PIN_LIMIT, "2TiB");
+    }
     // By name, since the loader would split a path at a space.
     Ok(command.env("LD_PRELOAD", "libcuda.so.1"))
 }

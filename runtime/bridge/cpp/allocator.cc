@@ -1,7 +1,9 @@
 #include "allocator.h"
 #include "device.h"
 #include <c10/core/CPUAllocator.h>
+#include <c10/core/DeviceGuard.h>
 #if TORCH_VERSION_MINOR >= 9
+#include <ATen/core/CachingHostAllocator.h>
 #include <c10/core/CachingDeviceAllocator.h>
 #endif
 
@@ -12,10 +14,21 @@ namespace {
 struct CountingAllocator final : c10::Allocator {
   static inline c10::Allocator *inner = nullptr;
 
+  static void *from_libtorch(size_t bytes) {
+    try {
+      return inner->raw_allocate(bytes);
+    } catch (const c10::Error &) {
+      if (!empty_pool()) {
+        throw;
+      }
+    }
+    return inner->raw_allocate(bytes);
+  }
+
   static c10::DataPtr take(size_t bytes) {
     auto *address = reinterpret_cast<void *>(take_block(bytes));
     if (address == nullptr) {
-      address = inner->raw_allocate(bytes);
+      address = from_libtorch(bytes);
       note_allocation(reinterpret_cast<size_t>(address), bytes);
     }
     return {address, address, release, c10::kCPU};
@@ -66,12 +79,23 @@ void reset_device_peak(Device device) {
 void empty_device_cache(Device device) {
   c10::getDeviceAllocator(to_torch(device).type())->emptyCache();
 }
+
+bool can_unpin() { return true; }
+
+void empty_pinned_cache(Device device) {
+  const c10::DeviceGuard guard(to_torch(device));
+  if (auto *allocator = at::getHostAllocator(to_torch(device).type())) {
+    allocator->empty_cache();
+  }
+}
 #else
 Usage device_usage(Device) {
   throw std::runtime_error("device memory needs libtorch 2.9 or later");
 }
 void reset_device_peak(Device device) { device_usage(device); }
 void empty_device_cache(Device device) { device_usage(device); }
+bool can_unpin() { return false; }
+void empty_pinned_cache(Device device) { device_usage(device); }
 #endif
 
 #if TORCH_VERSION_MINOR >= 10

@@ -12,5 +12,7 @@ Usage device_usage(Device device);
 size_t device_free_bytes(Device device);
 void reset_device_peak(Device device);
 void empty_device_cache(Device device);
+bool can_unpin();
+void empty_pinned_cache(Device device);
 
 } // namespace tch_checkpoint

@@ -1,31 +1,54 @@
 //! The bytes that libtorch's allocators hand out, and the CPU's allocator.
 
-use std::sync::{LazyLock, Mutex, MutexGuard, Once, OnceLock, PoisonError};
+use std::cell::Cell;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Mutex, MutexGuard, Once, OnceLock, PoisonError};
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxBuildHasher, FxHashMap};
 
-use crate::mapped::{Mapping, Mappings, SMALLEST_BYTES};
+use crate::cpu_pool::{Block, Pool, step};
 use crate::{Device, Error, Result, Usage, ffi};
 
-#[derive(Default)]
 struct CpuBlocks {
-    /// Without a mapping, a block is from libtorch's own allocator.
-    blocks: FxHashMap<usize, (usize, Option<Mapping>)>,
-    mappings: Option<Mappings>,
+    /// Those in use, by their address.
+    allocations: FxHashMap<usize, Allocation>,
+    pool: Pool,
     usage: Usage,
     recent_peak: usize,
 }
 
+struct Allocation {
+    bytes: usize,
+    /// Without one, it is from libtorch's own allocator.
+    block: Option<Block>,
+}
+
+static CPU_BLOCKS: Mutex<CpuBlocks> = Mutex::new(CpuBlocks {
+    allocations: FxHashMap::with_hasher(FxBuildHasher),
+    pool: Pool::new(),
+    usage: Usage {
+        current: 0,
+        peak: 0,
+    },
+    recent_peak: 0,
+});
 static BEFORE_ALLOCATION: OnceLock<fn(usize)> = OnceLock::new();
+static IS_POOLED: AtomicBool = AtomicBool::new(false);
+/// Whether `fork` made this process.
+static IS_FORKED: AtomicBool = AtomicBool::new(false);
 
 fn cpu_blocks() -> MutexGuard<'static, CpuBlocks> {
-    static BLOCKS: LazyLock<Mutex<CpuBlocks>> = LazyLock::new(Mutex::default);
-    BLOCKS.lock().unwrap_or_else(PoisonError::into_inner)
+    CPU_BLOCKS.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+pub(crate) fn with_pool(action: impl FnOnce(&mut Pool)) {
+    action(&mut cpu_blocks().pool);
 }
 
 impl CpuBlocks {
-    fn add(&mut self, address: usize, bytes: usize, mapping: Option<Mapping>) {
-        self.blocks.insert(address, (bytes, mapping));
+    fn add(&mut self, address: usize, bytes: usize, block: Option<Block>) {
+        self.allocations
+            .insert(address, Allocation { bytes, block });
         self.usage.current += bytes;
         self.usage.peak = self.usage.peak.max(self.usage.current);
         self.recent_peak = self.recent_peak.max(self.usage.current);
@@ -34,54 +57,88 @@ impl CpuBlocks {
 
 /// The address of a block, or zero if libtorch's allocator is to make it.
 pub(crate) fn take_block(bytes: usize) -> usize {
-    if let Some(before) = BEFORE_ALLOCATION.get() {
-        let run = || {
+    Error::catch_or(0, || {
+        let access = step::access();
+        // The listener takes locks, which in a forked process may belong to a thread that is gone.
+        // So there it hears only of a thread that trains.
+        if let Some(before) = BEFORE_ALLOCATION.get()
+            && (access.is_some() || !IS_FORKED.load(Relaxed))
+        {
             before(bytes);
-            Ok(())
+        }
+        let Some(access) = access.filter(|_| IS_POOLED.load(Relaxed)) else {
+            return 0;
         };
-        // A panic has been printed, and has nowhere to go.
-        Error::catch(run).ok();
-    }
-    if bytes < SMALLEST_BYTES {
-        return 0;
-    }
-    let mut cpu = cpu_blocks();
-    let mapping = cpu
-        .mappings
-        .as_mut()
-        .and_then(|mappings| mappings.take(bytes));
-    let address = mapping.as_ref().map_or(0, Mapping::address);
-    if mapping.is_some() {
-        cpu.add(address, bytes, mapping);
-    }
-    address
+        let mut cpu = cpu_blocks();
+        let Some(block) = cpu.pool.take(bytes, access) else {
+            return 0;
+        };
+        let address = block.address();
+        cpu.add(address, bytes, Some(block));
+        address
+    })
 }
 
 pub(crate) fn note_allocation(address: usize, bytes: usize) {
-    cpu_blocks().add(address, bytes, None);
+    Error::catch_or((), || cpu_blocks().add(address, bytes, None));
 }
 
-/// Says whether the block is from [`take_block`].
+/// Says whether the block is from [`take_block`]. If not, libtorch's allocator is to free it.
 pub(crate) fn give_block(address: usize) -> bool {
-    let cpu = &mut *cpu_blocks();
-    let (bytes, mapping) = cpu.blocks.remove(&address).unwrap_or_default();
-    cpu.usage.current -= bytes;
-    let mapped = cpu.mappings.as_mut().zip(mapping);
-    mapped
-        .map(|(mappings, mapping)| mappings.give(mapping))
-        .is_some()
+    // After a panic it is safer to leak the block than to hand it to the wrong allocator.
+    Error::catch_or(true, || {
+        let mut cpu = cpu_blocks();
+        // What was allocated before counting began is not listed.
+        let Some(allocation) = cpu.allocations.remove(&address) else {
+            return false;
+        };
+        cpu.usage.current -= allocation.bytes;
+        let Some(block) = allocation.block else {
+            return false;
+        };
+        cpu.pool.give_back(block);
+        true
+    })
+}
+
+/// An allocation has failed. Says whether the pool gave anything back, so that it may work now.
+pub(crate) fn empty_pool() -> bool {
+    Error::catch_or(false, || cpu_blocks().pool.empty())
 }
 
 fn count_cpu_allocations() {
     static COUNTING: Once = Once::new();
-    COUNTING.call_once(ffi::count_cpu_allocations);
+    COUNTING.call_once(|| {
+        lock_across_forks();
+        ffi::count_cpu_allocations();
+    });
 }
 
-/// From now on, `before` hears of each allocation on the CPU, and large ones may be `pooled`.
+/// A child of `fork` has only the thread that called it. If another had the lock at that moment,
+/// the child's first tensor would wait for ever. So the caller takes the lock first, as `malloc`
+/// does, and both processes release it.
+fn lock_across_forks() {
+    thread_local!(static GUARD: Cell<Option<MutexGuard<'static, CpuBlocks>>> = const { Cell::new(None) });
+
+    extern "C" fn lock() {
+        GUARD.try_with(|guard| guard.set(Some(cpu_blocks()))).ok();
+    }
+    extern "C" fn unlock() {
+        GUARD.try_with(|guard| guard.set(None)).ok();
+    }
+    extern "C" fn unlock_in_child() {
+        IS_FORKED.store(true, Relaxed);
+        unlock();
+    }
+    // SAFETY: the three functions last as long as the process, and none of them can panic.
+    unsafe { libc::pthread_atfork(Some(lock), Some(unlock), Some(unlock_in_child)) };
+}
+
+/// From now on, `before` hears of each allocation on the CPU, and a step's may be `pooled`.
 pub fn manage_cpu_allocations(before: fn(usize), pooled: bool) {
     count_cpu_allocations();
-    if BEFORE_ALLOCATION.set(before).is_ok() && pooled {
-        cpu_blocks().mappings = Some(Mappings::default());
+    if BEFORE_ALLOCATION.set(before).is_ok() {
+        IS_POOLED.store(pooled, Relaxed);
     }
 }
 
@@ -93,10 +150,7 @@ pub fn take_recent_cpu_peak() -> usize {
 
 /// The bytes that the CPU's pool has for reuse, which the system counts as taken.
 pub fn pooled_cpu_bytes() -> usize {
-    cpu_blocks()
-        .mappings
-        .as_ref()
-        .map_or(0, Mappings::free_bytes)
+    cpu_blocks().pool.warm_bytes()
 }
 
 impl Device {
@@ -118,6 +172,12 @@ impl Device {
         Ok(ffi::empty_device_cache(self)?)
     }
 
+    /// Has libtorch unpin the host memory that it has cached for this kind of accelerator, as far as
+    /// no queued copy uses it. The host waits. It needs [`can_unpin`].
+    pub fn empty_pinned_cache(self) -> Result<()> {
+        Ok(ffi::empty_pinned_cache(self)?)
+    }
+
     /// Lowers the peak to the bytes in use now.
     pub fn reset_peak(self) -> Result<()> {
         if !self.is_cpu() {
@@ -128,4 +188,9 @@ impl Device {
         usage.peak = usage.current;
         Ok(())
     }
+}
+
+/// Whether this release of libtorch can give pinned memory back to the system.
+pub fn can_unpin() -> bool {
+    ffi::can_unpin()
 }

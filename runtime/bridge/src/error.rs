@@ -1,6 +1,7 @@
 //! Failures, as they cross between the two languages.
 
 use std::fmt;
+use std::ops::Deref;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 /// A message from libtorch, or one on its way to libtorch's caller.
@@ -47,5 +48,38 @@ impl Error {
                 message.unwrap_or("no message")
             )))
         })
+    }
+
+    /// Runs `body` for a caller that takes no error. A panic is only printed, and gives `fallback`.
+    pub(crate) fn catch_or<T>(fallback: T, body: impl FnOnce() -> T) -> T {
+        catch_unwind(AssertUnwindSafe(body)).unwrap_or(fallback)
+    }
+}
+
+/// A box that C++ drops. A destructor there takes no error, so a panic in the drop is only printed.
+pub struct Contained<T: ?Sized>(Option<Box<T>>);
+
+impl<T: ?Sized> Contained<T> {
+    /// Wraps `value`.
+    pub fn new(value: Box<T>) -> Self {
+        Self(Some(value))
+    }
+
+    pub(crate) fn into_inner(mut self) -> Box<T> {
+        self.0.take().expect("only its end empties it")
+    }
+}
+
+impl<T: ?Sized> Deref for Contained<T> {
+    type Target = T;
+
+    fn deref(&self) -> &T {
+        self.0.as_ref().expect("only its end empties it")
+    }
+}
+
+impl<T: ?Sized> Drop for Contained<T> {
+    fn drop(&mut self) {
+        Error::catch_or((), || drop(self.0.take()));
     }
 }

@@ -1,6 +1,6 @@
 //! The declarations that Rust and C++ share. A function that may throw returns a `Result`.
 
-use crate::allocator::{give_block, note_allocation, take_block};
+use crate::allocator::{empty_pool, give_block, note_allocation, take_block};
 use crate::observer::{
     BoxedBackward, BoxedKernel, BoxedSaved, begin_backward, end_backward, is_packing,
     is_transparent, new_kernel, observe_call, observe_set_data, observe_write, pack, sees_writes,
@@ -170,6 +170,8 @@ mod shared {
         fn device_free_bytes(device: Device) -> Result<usize>;
         fn empty_device_cache(device: Device) -> Result<()>;
         fn reset_device_peak(device: Device) -> Result<()>;
+        fn can_unpin() -> bool;
+        fn empty_pinned_cache(device: Device) -> Result<()>;
     }
 
     // SAFETY: these match cpp/call.h. The wrappers in call.rs check every index, run a call at most
@@ -286,6 +288,8 @@ mod shared {
         fn exchange_autocast_cache(enabled: bool) -> bool;
     }
 
+    // cxx aborts the process on a panic. So each of these that calls other code catches it, and
+    // what a box owns is `Contained`, since C++ drops it.
     extern "Rust" {
         type BoxedKernel;
         type BoxedSaved;
@@ -293,13 +297,13 @@ mod shared {
         type BoxedRerun;
         type RunningPass;
 
-        fn new_kernel(schema: Schema) -> Box<BoxedKernel>;
+        fn new_kernel(schema: Schema) -> Result<Box<BoxedKernel>>;
         fn is_transparent(kernel: &BoxedKernel) -> bool;
         fn observe_call(kernel: &BoxedKernel, call: Pin<&mut Call>) -> Result<()>;
         fn sees_writes(kernel: &BoxedKernel) -> bool;
         fn observe_write(kernel: &BoxedKernel, call: Pin<&mut Call>) -> Result<()>;
         fn observe_set_data(tensor: &RawTensor) -> Result<()>;
-        fn is_packing() -> bool;
+        fn is_packing() -> Result<bool>;
         fn pack(tensor: &RawTensor) -> Result<Box<BoxedSaved>>;
         fn unpack(saved: &BoxedSaved) -> Result<*mut RawTensor>;
         fn begin_backward(creates_graph: bool) -> Result<Box<BoxedBackward>>;
@@ -317,5 +321,6 @@ mod shared {
         fn note_allocation(address: usize, bytes: usize);
         fn take_block(bytes: usize) -> usize;
         fn give_block(address: usize) -> bool;
+        fn empty_pool() -> bool;
     }
 }

@@ -5,6 +5,7 @@
 
 mod allocator;
 mod call;
+mod cpu_pool;
 mod device;
 mod edge;
 mod error;
@@ -12,18 +13,18 @@ mod ffi;
 mod file;
 mod handle;
 mod layout;
-mod mapped;
 mod observer;
 mod passes;
 mod rerun;
 mod storage;
 mod tensor;
 
-pub use allocator::{manage_cpu_allocations, pooled_cpu_bytes, take_recent_cpu_peak};
+pub use allocator::{can_unpin, manage_cpu_allocations, pooled_cpu_bytes, take_recent_cpu_peak};
 pub use call::{Call, Captured, Generator, Replay};
+pub use cpu_pool::step::{PooledStep, set_pool_may_grow};
 pub use device::{Event, RandomState, benchmarks_convolutions, load_library_beside_libtorch};
 pub use edge::{Edge, NodeMark, gradients_of, keeps_graph, without_cached_casts};
-pub use error::{Error, Result};
+pub use error::{Contained, Error, Result};
 pub use ffi::{Argument, Device, RawTensor, Schema, Stream, Usage};
 pub use file::punch_hole;
 pub use layout::Layout;
@@ -32,5 +33,5 @@ pub use observer::{
     is_grad_enabled, schemas, set_observing, unobserved,
 };
 pub use rerun::{Rerun, ThreadState, attach_rerun, backward_from};
-pub use storage::{NewStorage, Storage, StorageId, Version, WeakStorage};
+pub use storage::{Storage, StorageId, Version, WeakStorage};
 pub use tensor::{Dense, WeakTensor};

@@ -5,7 +5,7 @@ use std::sync::OnceLock;
 
 use tch::Tensor;
 
-use crate::{Call, Error, RawTensor, Result, Schema, ffi, tensor};
+use crate::{Call, Contained, Error, RawTensor, Result, Schema, ffi, tensor};
 
 /// The one listener of the process.
 pub trait Observer: Sync {
@@ -103,21 +103,27 @@ pub fn current_backward_id() -> i64 {
 pub(crate) struct BoxedKernel {
     kernel: Option<&'static dyn Kernel>,
     argument_count: usize,
+    sees_writes: bool,
 }
-pub(crate) struct BoxedSaved(Box<dyn Saved>);
-pub(crate) struct BoxedBackward(Box<dyn Backward>);
+pub(crate) struct BoxedSaved(Contained<dyn Saved>);
+pub(crate) struct BoxedBackward {
+    backward: Contained<dyn Backward>,
+    stays_on_thread: bool,
+}
 
 fn observer() -> Result<&'static dyn Observer> {
     let observer = OBSERVER.get().copied();
     observer.ok_or_else(|| Error("no observer is installed".into()))
 }
 
-pub(crate) fn new_kernel(schema: Schema) -> Box<BoxedKernel> {
-    Box::new(BoxedKernel {
-        kernel: observer()
-            .ok()
-            .and_then(|observer| observer.kernel(&schema)),
-        argument_count: schema.arguments.len(),
+pub(crate) fn new_kernel(schema: Schema) -> Result<Box<BoxedKernel>> {
+    Error::catch(|| {
+        let kernel = observer()?.kernel(&schema);
+        Ok(Box::new(BoxedKernel {
+            kernel,
+            argument_count: schema.arguments.len(),
+            sees_writes: kernel.is_some_and(|kernel| kernel.sees_writes()),
+        }))
     })
 }
 
@@ -133,7 +139,7 @@ pub(crate) fn observe_call(boxed: &BoxedKernel, call: Pin<&mut ffi::Call>) -> Re
 }
 
 pub(crate) fn sees_writes(boxed: &BoxedKernel) -> bool {
-    boxed.kernel.is_some_and(|kernel| kernel.sees_writes())
+    boxed.sees_writes
 }
 
 pub(crate) fn observe_write(boxed: &BoxedKernel, call: Pin<&mut ffi::Call>) -> Result<()> {
@@ -147,12 +153,15 @@ pub(crate) fn observe_set_data(tensor: &RawTensor) -> Result<()> {
     Error::catch(|| observer().map(|observer| observer.before_set_data(tensor)))
 }
 
-pub(crate) fn is_packing() -> bool {
-    OBSERVER.get().is_some_and(|observer| observer.is_packing())
+pub(crate) fn is_packing() -> Result<bool> {
+    Error::catch(|| Ok(OBSERVER.get().is_some_and(|observer| observer.is_packing())))
 }
 
 pub(crate) fn pack(tensor: &RawTensor) -> Result<Box<BoxedSaved>> {
-    Error::catch(|| Ok(Box::new(BoxedSaved(observer()?.pack(tensor)?))))
+    Error::catch(|| {
+        let saved = observer()?.pack(tensor)?;
+        Ok(Box::new(BoxedSaved(Contained::new(saved))))
+    })
 }
 
 pub(crate) fn unpack(saved: &BoxedSaved) -> Result<*mut RawTensor> {
@@ -161,16 +170,18 @@ pub(crate) fn unpack(saved: &BoxedSaved) -> Result<*mut RawTensor> {
 
 pub(crate) fn begin_backward(creates_graph: bool) -> Result<Box<BoxedBackward>> {
     Error::catch(|| {
-        Ok(Box::new(BoxedBackward(
-            observer()?.begin_backward(creates_graph),
-        )))
+        let backward = Contained::new(observer()?.begin_backward(creates_graph));
+        Ok(Box::new(BoxedBackward {
+            stays_on_thread: backward.stays_on_thread(),
+            backward,
+        }))
     })
 }
 
-pub(crate) fn stays_on_thread(backward: &BoxedBackward) -> bool {
-    backward.0.stays_on_thread()
+pub(crate) fn stays_on_thread(boxed: &BoxedBackward) -> bool {
+    boxed.stays_on_thread
 }
 
-pub(crate) fn end_backward(backward: Box<BoxedBackward>, id: i64, succeeded: bool) -> Result<()> {
-    Error::catch(|| backward.0.end(id, succeeded))
+pub(crate) fn end_backward(boxed: Box<BoxedBackward>, id: i64, succeeded: bool) -> Result<()> {
+    Error::catch(|| boxed.backward.into_inner().end(id, succeeded))
 }

@@ -5,7 +5,7 @@ use std::pin::Pin;
 use cxx::UniquePtr;
 use tch::Tensor;
 
-use crate::{Error, RawTensor, Result, ffi};
+use crate::{Contained, Error, RawTensor, Result, ffi};
 
 /// The backward of a node. Autograd calls it on any of its threads.
 pub trait Rerun: Send + Sync {
@@ -20,7 +20,7 @@ pub trait Rerun: Send + Sync {
 
 /// Makes `rerun` the history of `outputs`, which must have none, with `inputs` before it.
 pub fn attach_rerun(rerun: Box<dyn Rerun>, inputs: &[Tensor], outputs: &[Tensor]) -> Result<()> {
-    let rerun = Box::new(BoxedRerun(rerun));
+    let rerun = Box::new(BoxedRerun(Contained::new(rerun)));
     Ok(ffi::attach_rerun(rerun, &list(inputs), &list(outputs))?)
 }
 
@@ -60,7 +60,7 @@ fn extend(mut list: Pin<&mut ffi::TensorList>, tensors: &[Tensor]) {
     }
 }
 
-pub(crate) struct BoxedRerun(Box<dyn Rerun>);
+pub(crate) struct BoxedRerun(Contained<dyn Rerun>);
 
 pub(crate) fn run_rerun(
     rerun: &BoxedRerun,

@@ -110,6 +110,14 @@ impl Storage {
         Ok(())
     }
 
+    /// Copies bytes into a storage on the CPU, as an operator in place would, but unobserved.
+    pub fn write(&self, offset: usize, source: &[u8]) -> Result<()> {
+        if self.check_host_range(offset..offset.saturating_add(source.len()))? {
+            ffi::write_bytes(&mut self.clone(), offset, source);
+        }
+        Ok(())
+    }
+
     /// Keeps the allocator from reusing these bytes until `stream` has run what is queued on it.
     pub fn used_on(&self, stream: Stream) -> Result<()> {
         Ok(ffi::record_stream(self, stream)?)
@@ -123,37 +131,6 @@ impl Storage {
         Err(Error(format!(
             "bytes {range:?} are not in a storage on the CPU"
         )))
-    }
-}
-
-/// A new storage on the host, which nothing else can see while it is filled.
-pub struct NewStorage(Storage);
-
-impl NewStorage {
-    /// Allocates it, pinned if `device`, which will copy from it, is an accelerator.
-    pub fn for_device(device: Device, bytes: usize) -> Result<Self> {
-        match device.is_cpu() {
-            true => Storage::allocate(device, bytes).map(Self),
-            false => Storage::allocate_pinned(device, bytes).map(Self),
-        }
-    }
-
-    /// Its size.
-    pub fn bytes(&self) -> usize {
-        self.0.bytes()
-    }
-
-    /// Copies bytes into it.
-    pub fn write(&mut self, offset: usize, source: &[u8]) -> Result<()> {
-        if (self.0).check_host_range(offset..offset.saturating_add(source.len()))? {
-            ffi::write_bytes(&mut self.0, offset, source);
-        }
-        Ok(())
-    }
-
-    /// The storage, which can be shared from now on.
-    pub fn finish(self) -> Storage {
-        self.0
     }
 }
 

@@ -3,7 +3,7 @@
 use std::pin::Pin;
 
 use tch::{TchError, Tensor};
-use tch_checkpoint_bridge::{self as bridge, RawTensor};
+use tch_checkpoint_bridge::{self as bridge, Contained, RawTensor};
 
 pub(crate) use self::shared::*;
 
@@ -50,11 +50,11 @@ unsafe impl Send for Backend {}
 
 type Hook = dyn Fn(&Tensor) -> Result<Tensor, TchError> + Send + Sync;
 
-pub(crate) struct BoxedHook(pub(crate) Box<Hook>);
+pub(crate) struct BoxedHook(pub(crate) Contained<Hook>);
 
 fn run_hook(hook: &BoxedHook, gradient: Pin<&mut RawTensor>) -> bridge::Result<()> {
     bridge::Error::catch(|| {
-        let result = hook.0(&gradient.to_tensor())?;
+        let result = (*hook.0)(&gradient.to_tensor())?;
         assign(gradient, RawTensor::of(&result));
         Ok(())
     })

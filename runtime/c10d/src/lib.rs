@@ -11,7 +11,7 @@ use std::time::Duration;
 
 use cxx::UniquePtr;
 use tch::{TchError, Tensor};
-use tch_checkpoint_bridge::{RawTensor, Result};
+use tch_checkpoint_bridge::{Contained, RawTensor, Result};
 
 /// Where the ranks find each other, and this one's place among them.
 #[derive(Debug)]
@@ -90,6 +90,6 @@ pub fn add_hook(
     tensor: &Tensor,
     hook: impl Fn(&Tensor) -> std::result::Result<Tensor, TchError> + Send + Sync + 'static,
 ) -> Result<()> {
-    let hook = Box::new(ffi::BoxedHook(Box::new(hook)));
+    let hook = Box::new(ffi::BoxedHook(Contained::new(Box::new(hook))));
     Ok(ffi::add_hook(RawTensor::of(tensor), hook)?)
 }

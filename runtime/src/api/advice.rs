@@ -29,7 +29,11 @@ pub(super) fn of_site(
         (Warning::NoRegion, problem)
     } else if let Some(problem) = unused_keep(policy, figures) {
         (Warning::KeepUnused, problem)
-    } else if policy.offloads() && all_offloaded == 0 && figures.has_saved && !figures.is_on_host {
+    } else if policy.offloads()
+        && all_offloaded == 0
+        && figures.has_saved
+        && !figures.cannot_offload
+    {
         let problem = "`offload` moved no byte, as all that it holds is under 16 KiB or still has \
                        another owner; drop the tensors that you no longer need, or remove the option";
         (Warning::NothingToOffload, problem.to_owned())

@@ -14,6 +14,7 @@ use crate::base::site::{SiteInfo, Warning};
 use crate::engine::hooks::Hooks;
 use crate::store::bound::make_room;
 use crate::store::ledger::{Figures, Ledger};
+use crate::store::unpin_idle_memory;
 
 thread_local!(static LAST: RefCell<Report> = RefCell::default());
 
@@ -72,6 +73,7 @@ fn end(own: &Arc<Ledger>, reached: &[Arc<Ledger>], succeeded: bool) {
         report.warnings.push(warning);
     }
     report.warn_of_retained_bytes();
+    unpin_idle_memory();
     if succeeded && switches().is_ok_and(|switches| switches.report) {
         print_now_and_then(&report);
     }

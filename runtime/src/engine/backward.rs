@@ -3,7 +3,9 @@
 use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
-use tch_checkpoint_bridge::{self as bridge, benchmarks_convolutions, current_backward_id};
+use tch_checkpoint_bridge::{
+    self as bridge, PooledStep, benchmarks_convolutions, current_backward_id,
+};
 
 use super::context::{self, Activity, Guard, activity, with_context};
 use super::forward::{Forward, State};
@@ -20,6 +22,8 @@ struct Progress {
     id: i64,
     forwards: Vec<Weak<Forward>>,
     ledgers: Vec<Arc<Ledger>>,
+    /// Forward's own may have ended already, or belong to another thread.
+    _pooled: Option<PooledStep>,
 }
 
 static UNDER_WAY: Mutex<Vec<Progress>> = Mutex::new(Vec::new());
@@ -49,6 +53,7 @@ fn note(ledger: &Arc<Ledger>, forward: Option<&Arc<Forward>>) {
     let index = known.unwrap_or_else(|| {
         under_way.push(Progress {
             id,
+            _pooled: Some(PooledStep::begin()),
             ..Progress::default()
         });
         under_way.len() - 1

@@ -105,6 +105,7 @@ impl Context {
     pub(super) fn observe_if_busy(&self) {
         let is_idle = matches!(self.activity(), None | Some(Activity::Paused));
         bridge::set_observing(!is_idle || binds_an_accelerator());
+        bridge::set_pool_may_grow(self.activity().is_some());
     }
 }
 

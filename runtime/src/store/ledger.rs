@@ -6,6 +6,7 @@ use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use parking_lot::Mutex;
+use tch_checkpoint_bridge::PooledStep;
 use tch_checkpoint_policy::Policy;
 
 use super::fingerprint::Verdicts;
@@ -60,8 +61,8 @@ pub(crate) struct Figures {
     pub(crate) kept: BTreeSet<&'static str>,
     /// What it holds is the choice of `peak`, `budget` or `keep = "all"`, its own or inherited.
     pub(crate) is_chosen: bool,
-    /// It was to move to the host what is there already.
-    pub(crate) is_on_host: bool,
+    /// What it was to offload had nowhere to go, and a warning has said why.
+    pub(crate) cannot_offload: bool,
     pub(crate) has_saved: bool,
     pub(crate) is_tiled: bool,
     /// Backward has come through a region that was checked.
@@ -83,7 +84,7 @@ pub(crate) struct Ledger {
 struct State {
     rows: Vec<Arc<Row>>,
     notes: Notes,
-    graphs: Option<Weak<()>>,
+    graphs: Option<Weak<PooledStep>>,
     phase: Phase,
 }
 
@@ -101,8 +102,9 @@ pub(crate) struct Notes {
     pub(crate) planning_time: Duration,
 }
 
-/// Held by each graph of a step for as long as backward could reach it.
-pub(crate) struct Alive(#[expect(dead_code, reason = "only its count matters")] Arc<()>);
+/// Held by each graph of a step for as long as backward could reach it. The CPU's pool serves the
+/// step from the first of these until the last goes, or until backward ends.
+pub(crate) struct Alive(#[expect(dead_code, reason = "only its count matters")] Arc<PooledStep>);
 
 impl Ledger {
     /// This ledger, or a new one once backward has come to it.
@@ -147,7 +149,8 @@ impl Ledger {
 
     pub(crate) fn alive(&self) -> Alive {
         let graphs = &mut self.state.lock().graphs;
-        let token = graphs.as_ref().and_then(Weak::upgrade).unwrap_or_default();
+        let known = graphs.as_ref().and_then(Weak::upgrade);
+        let token = known.unwrap_or_else(|| Arc::new(PooledStep::begin()));
         *graphs = Some(Arc::downgrade(&token));
         Alive(token)
     }
@@ -211,6 +214,10 @@ impl Ledger {
     pub(crate) fn end_backward(&self) -> (Vec<(&'static SiteInfo, Figures)>, Notes) {
         let state = &mut *self.state.lock();
         state.phase = Phase::Ended;
+        // A graph may outlive its backward pass.
+        if let Some(step) = state.graphs.as_ref().and_then(Weak::upgrade) {
+            step.end();
+        }
         self.read_usage(0, Stage::Outside);
         self.usage.lock().set_in_backward(false);
         let rows = state.rows.iter().map(|row| {

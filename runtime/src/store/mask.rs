@@ -5,7 +5,7 @@
 
 use std::sync::Arc;
 
-use tch_checkpoint_bridge::{Device, Layout, NewStorage, Storage};
+use tch_checkpoint_bridge::{Device, Layout, Storage};
 
 use super::ledger::Account;
 use super::stored::Stored;
@@ -31,7 +31,7 @@ impl Mask {
     pub(crate) fn pack(storage: &Storage, layout: &Layout, by: &Arc<Account>) -> Option<Self> {
         let (lanes, one) = (Lanes::new(layout.item_size()), layout.bits_of_one()?);
         let bytes = storage.bytes();
-        let mut packed = NewStorage::for_device(Device::CPU, lanes.packed_bytes(bytes)).ok()?;
+        let packed = Storage::allocate(Device::CPU, lanes.packed_bytes(bytes)).ok()?;
         let (mut chunk, mut bits) = ([0; CHUNK_BYTES], [0; CHUNK_BYTES / 8]);
         for offset in (0..bytes).step_by(CHUNK_BYTES) {
             let length = CHUNK_BYTES.min(bytes - offset);
@@ -41,7 +41,7 @@ impl Mask {
             packed.write(lanes.packed_bytes(offset), bits).ok()?;
         }
         Some(Self {
-            packed: Stored::held(packed.finish(), by),
+            packed: Stored::held(packed, by),
             bytes,
             lanes,
             number: one,
@@ -73,7 +73,7 @@ impl Mask {
 
     pub(crate) fn unpack(&self) -> Result<Storage> {
         let packed = self.packed.get()?;
-        let mut storage = NewStorage::for_device(Device::CPU, self.bytes)?;
+        let storage = Storage::allocate(Device::CPU, self.bytes)?;
         let (mut chunk, mut bits) = ([0; CHUNK_BYTES], [0; CHUNK_BYTES / 8]);
         for offset in (0..self.bytes).step_by(CHUNK_BYTES) {
             let length = CHUNK_BYTES.min(self.bytes - offset);
@@ -82,7 +82,7 @@ impl Mask {
             self.lanes.unpack(bits, self.number, &mut chunk);
             storage.write(offset, &chunk[..length])?;
         }
-        Ok(storage.finish())
+        Ok(storage)
     }
 }
 

@@ -19,4 +19,4 @@ pub(crate) mod traffic;
 pub(crate) mod usage;
 pub(crate) mod writes;
 
-pub(crate) use self::place::spill_folder;
+pub(crate) use self::place::{chosen_pin_limit, spill_folder, unpin_idle_memory};

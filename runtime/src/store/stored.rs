@@ -6,7 +6,7 @@ use parking_lot::Mutex;
 use tch_checkpoint_bridge::{Device, Storage, unobserved};
 
 use super::ledger::{Account, Charge, Column};
-use super::place::{Job, Replica, Route, Transfer};
+use super::place::{Job, Replica, Route, Transfer, warn_of_pageable_memory, warn_of_staying};
 use crate::base::fault::Result;
 
 /// Any more, and each of a hundred tiles might fetch their common input anew.
@@ -26,8 +26,7 @@ enum State {
 }
 
 struct Away {
-    /// Forward cannot return an error, so a failed move is reported when backward wants the bytes.
-    replica: Result<Box<dyn Replica>>,
+    replica: Box<dyn Replica>,
     /// The bytes on their device: not yet let go of, or fetched again.
     resident: Option<(Job<Transfer>, Charge)>,
     charge: Charge,
@@ -94,16 +93,24 @@ impl Stored {
         }
     }
 
-    /// Starts moving the storage, which must have no other owner, and says whether it was here.
+    /// Starts moving the storage, which must have no other owner, and says whether it did. One that
+    /// finds no room elsewhere stays here.
     pub(super) fn leave(&self, route: Route, account: &Arc<Account>) -> bool {
         let state = &mut *self.state.lock();
         let State::Here(storage, _) = state else {
             return false;
         };
-        let (replica, transfer) = match unobserved(|| route.send(storage)) {
-            Ok((replica, transfer)) => (Ok(replica), transfer),
-            Err(fault) => (Err(fault), None),
+        let sent = match unobserved(|| route.send(storage)) {
+            Ok(sent) => sent,
+            Err(cause) => {
+                warn_of_staying(&account.ledger, &cause);
+                account.row.figures.lock().cannot_offload = true;
+                return false;
+            }
         };
+        if let Some(shortage) = sent.shortage {
+            warn_of_pageable_memory(&account.ledger, shortage);
+        }
         let resident = |transfer| {
             (
                 Job::done(Ok(transfer)),
@@ -111,8 +118,8 @@ impl Stored {
             )
         };
         *state = State::Away(Box::new(Away {
-            replica,
-            resident: transfer.map(resident),
+            replica: sent.replica,
+            resident: sent.transfer.map(resident),
             charge: account.charge(Column::Offloaded, self.bytes),
             evictions: 0,
         }));
@@ -123,7 +130,7 @@ impl Stored {
     pub(super) fn vacate(&self) {
         if let State::Away(away) = &mut *self.state.lock() {
             (away.resident, away.evictions) = (None, 0);
-            away.replica.iter().for_each(|replica| replica.catch_up());
+            away.replica.catch_up();
         }
     }
 
@@ -166,8 +173,7 @@ impl Stored {
 
 impl Away {
     fn fetch(&self) -> Job<Transfer> {
-        let replica = self.replica.as_ref().map_err(Clone::clone);
-        let job = replica.and_then(|replica| unobserved(|| replica.fetch()));
+        let job = unobserved(|| self.replica.fetch());
         job.unwrap_or_else(|fault| Job::done(Err(fault)))
     }
 }

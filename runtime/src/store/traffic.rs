@@ -239,7 +239,7 @@ fn route(stored: &Stored, account: &Account, place: Offload) -> Option<Route> {
         account
             .ledger
             .warn(site, Warning::NothingToOffload, warning);
-        account.row.figures.lock().is_on_host = true;
+        account.row.figures.lock().cannot_offload = true;
     }
     Route::new(place, stored.device.current_stream().ok()?)
 }

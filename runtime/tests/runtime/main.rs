@@ -6,6 +6,7 @@ mod budget;
 
 mod cases;
 mod config;
+mod cpu_pool;
 mod edges;
 mod errors;
 mod every_step;

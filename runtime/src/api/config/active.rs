@@ -11,6 +11,7 @@ use super::unmatched::check_at_end_of_step;
 use super::{Config, ConfigError};
 use crate::base::mode::switches;
 use crate::base::site::SiteInfo;
+use crate::store::chosen_pin_limit;
 
 const FILE_VARIABLE: &str = "TCH_CHECKPOINT_CONFIG";
 
@@ -79,13 +80,14 @@ pub(super) fn scope<T>(config: &Config, forward: impl FnOnce() -> T) -> Result<T
     Ok(forward())
 }
 
-/// The file that the environment names, or the mistake in it or in `TCH_CHECKPOINT`.
+/// The file that the environment names, or the mistake in it or in another variable.
 fn from_environment() -> Result<Option<&'static Config>, ConfigError> {
     static FILE: LazyLock<Result<Option<Config>, ConfigError>> = LazyLock::new(|| {
         let path = std::env::var_os(FILE_VARIABLE).filter(|path| !path.is_empty());
         path.map(read).transpose()
     });
     switches().map_err(Clone::clone)?;
+    chosen_pin_limit()?;
     FILE.as_ref().map(Option::as_ref).map_err(Clone::clone)
 }
 

@@ -20,7 +20,7 @@ use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
 use tch::Kind;
-use tch_checkpoint_bridge::{Device, Event, NewStorage, Storage, Stream, unobserved};
+use tch_checkpoint_bridge::{Device, Event, Storage, Stream, unobserved};
 
 use self::sums::Grid;
 pub(crate) use self::verdicts::{Blame, Verdicts};
@@ -162,9 +162,9 @@ impl Fingerprint {
     pub(super) fn bytes(&self) -> Option<Storage> {
         match &self.digest {
             Digest::Whole(bytes) => {
-                let mut storage = NewStorage::for_device(Device::CPU, bytes.len()).ok()?;
+                let storage = Storage::allocate(Device::CPU, bytes.len()).ok()?;
                 storage.write(0, bytes).ok()?;
-                Some(storage.finish())
+                Some(storage)
             }
             // So few bytes are their own sums.
             Digest::Sums(sums) if self.bytes <= WHOLE_BYTES => sums.upload().ok()?,

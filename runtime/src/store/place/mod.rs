@@ -2,15 +2,23 @@
 
 mod disk;
 mod host;
+mod host_buffer;
+mod pin_limit;
+mod pinned;
 mod spill;
 mod transfer;
+mod warnings;
 mod worker;
 
 use tch_checkpoint_bridge::{Storage, Stream};
 use tch_checkpoint_policy::Offload;
 
+pub(crate) use self::pin_limit::chosen_pin_limit;
+use self::pinned::Shortage;
+pub(crate) use self::pinned::unpin_idle_memory;
 pub(crate) use self::spill::spill_folder;
 pub(super) use self::transfer::Transfer;
+pub(super) use self::warnings::{warn_of_pageable_memory, warn_of_staying};
 pub(super) use self::worker::Job;
 use crate::base::fault::Result;
 
@@ -23,8 +31,14 @@ pub(super) trait Replica: Send {
     fn fetch(&self) -> Result<Job<Transfer>>;
 }
 
-/// A replica, and the transfer that still reads the storage on an accelerator.
-type Sent = (Box<dyn Replica>, Option<Transfer>);
+/// A storage that has begun to leave.
+pub(super) struct Sent {
+    pub(super) replica: Box<dyn Replica>,
+    /// The copy that still reads the storage, on an accelerator.
+    pub(super) transfer: Option<Transfer>,
+    /// Why the bytes went to pageable memory, if they did.
+    pub(super) shortage: Option<Shortage>,
+}
 
 /// Where a storage is to go, with the stream that computes with it. The CPU has none.
 #[derive(Clone, Copy)]

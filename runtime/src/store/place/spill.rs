@@ -12,8 +12,9 @@ use std::sync::{Arc, Weak};
 use std::{env, io, process};
 
 use parking_lot::Mutex;
-use tch_checkpoint_bridge::{NewStorage, Storage, punch_hole};
+use tch_checkpoint_bridge::punch_hole;
 
+use super::host_buffer::HostBuffer;
 use crate::base::fault::{Fault, Result};
 
 /// A file is only appended to, and goes with its last spill.
@@ -36,12 +37,11 @@ struct SpillFile {
 }
 
 impl Spill {
-    /// Writes a storage that is on the CPU.
-    pub(super) fn write(storage: &Storage) -> Result<Self> {
-        let length = (storage.bytes() as u64).next_multiple_of(BLOCK_BYTES);
+    pub(super) fn write(source: &HostBuffer) -> Result<Self> {
+        let length = (source.bytes() as u64).next_multiple_of(BLOCK_BYTES);
         let (file, start) = reserve(length)?;
-        let checksum = in_chunks(storage.bytes(), |offset, chunk| {
-            storage.read(offset, chunk)?;
+        let checksum = in_chunks(source.bytes(), |offset, chunk| {
+            source.read(offset, chunk)?;
             let written = file.file.write_all_at(chunk, start + offset as u64);
             written.map_err(|error| cannot_write(file.folder.clone(), &error))
         })?;
@@ -53,8 +53,8 @@ impl Spill {
         })
     }
 
-    /// Fills a storage that is as large as the one that was written.
-    pub(super) fn read(&self, mut target: NewStorage) -> Result<Storage> {
+    /// Fills a buffer that is as large as the one that was written.
+    pub(super) fn read(&self, target: &mut HostBuffer) -> Result<()> {
         let damaged = |cause: String| Fault::SpillDamaged {
             folder: self.file.folder.clone(),
             cause,
@@ -62,12 +62,12 @@ impl Spill {
         let checksum = in_chunks(target.bytes(), |offset, chunk| {
             let read = (self.file.file).read_exact_at(chunk, self.start + offset as u64);
             read.map_err(|error| damaged(error.to_string()))?;
-            Ok(target.write(offset, chunk)?)
+            target.write(offset, chunk)
         })?;
         if checksum != self.checksum {
             return Err(damaged("its checksum has changed".into()));
         }
-        Ok(target.finish())
+        Ok(())
     }
 }
 

@@ -1,4 +1,4 @@
-//! Copies between a device and pinned memory, on a stream beside the one that computes.
+//! Copies between a device and the host, on a stream beside the one that computes.
 
 use std::collections::hash_map::Entry;
 use std::sync::Arc;
@@ -88,7 +88,7 @@ fn other_current_stream(known: Stream) -> Result<Option<Stream>> {
 }
 
 /// One for each device, so that an upload is queued behind the download that it reads.
-fn side_stream(device: Device) -> Result<Stream> {
+pub(super) fn side_stream(device: Device) -> Result<Stream> {
     static STREAMS: Mutex<FxHashMap<Device, Stream>> =
         Mutex::new(FxHashMap::with_hasher(FxBuildHasher));
     Ok(match STREAMS.lock().entry(device) {

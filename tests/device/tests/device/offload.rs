@@ -1,5 +1,8 @@
 //! Offload and swap on a device, where a missing wait corrupts the data.
 
+use std::process::Command;
+use std::{env, thread};
+
 use tch::Tensor;
 use tch_checkpoint::{Keep, Offload, Peak, Policy, checkpoint_with};
 use tch_checkpoint_simulated_device::{Wait, ignore};
@@ -114,6 +117,42 @@ fn swapped_attention_replays_nothing_and_its_bytes_leave() {
         assert_eq!(kept.held - run.held, attention.offloaded_bytes - last_layer);
         assert!(run.peak < kept.peak / 2);
         assert!(place == Offload::Disk || run.host_waits() == 0);
+    }
+}
+
+#[test]
+fn values_come_back_from_pinned_pieces_and_from_pageable_memory() {
+    const PIN_LIMIT: &str = "TCH_CHECKPOINT_PIN_LIMIT";
+    // The last is pinned as several slabs, across which storages then lie.
+    let limits = ["0".to_owned(), format!("{}B", 7 * BOUNDARY / 2)];
+    // A process reads the limit once.
+    if !env::var(PIN_LIMIT).is_ok_and(|limit| limits.contains(&limit)) {
+        for limit in limits {
+            let mut test = Command::new(env::current_exe().unwrap());
+            test.args(["--exact", thread::current().name().unwrap()]);
+            let output = test.env(PIN_LIMIT, limit).output().unwrap();
+            let printed = String::from_utf8_lossy(&output.stdout);
+            assert!(printed.contains("ok. 1 passed"), "{printed}");
+        }
+        return;
+    }
+    let _alone = alone();
+    for place in PLACES {
+        let policy = Policy::new().keep(Keep::All).offload(place);
+        let model = Model {
+            block: &layer_with_attention(policy.clone()),
+            backward_passes: 2,
+            ..Model::with(policy)
+        };
+        let plain = model.plain_step();
+        for _ in 0..2 {
+            let run = model.step(|| ());
+            assert!(run.results == plain.results, "{place:?}");
+            assert_eq!((run.forward.races, run.backward.races), (0, 0));
+            assert!(run.peak < plain.peak / 2);
+            let warnings = &run.report.warnings;
+            assert!(matches!(&warnings[..], [only] if only.contains("pageable memory")));
+        }
     }
 }
 

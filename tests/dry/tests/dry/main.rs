@@ -9,6 +9,7 @@ mod offload;
 mod operators;
 mod out_of_memory;
 mod peak;
+mod pinning;
 mod programs;
 mod ranks;
 mod replay;

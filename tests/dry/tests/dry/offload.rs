@@ -1,4 +1,4 @@
-//! Offload to the host: what it pins, and what the modelled clock says of its copies.
+//! Offload to the host: what the modelled clock says of its copies.
 
 use tch::{Device, Kind, Tensor};
 use tch_checkpoint::memory::Meter;
@@ -27,20 +27,6 @@ fn copies_are_hidden_behind_a_llamas_compute() {
         // Each boundary but the last goes and comes back once.
         assert_eq!([log.to_host / MIB, log.to_device / MIB], [31 * 64; 2]);
         assert!(idle < 0.05 * copying, "idle for {idle} s of {copying}");
-    });
-}
-
-#[test]
-fn little_more_is_pinned_than_moved() {
-    on_dry_cuda(|| {
-        // A boundary is then just over a power of two.
-        let log = offloaded(&llama(70_000)).log;
-        let ratio = log.pinned as f64 / log.to_host as f64;
-        println!(
-            "{} bytes pinned for {} moved: {ratio:.3}",
-            log.pinned, log.to_host
-        );
-        assert!((1.0..=1.1).contains(&ratio));
     });
 }
 

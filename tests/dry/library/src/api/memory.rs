@@ -84,7 +84,11 @@ extern "C" fn cudaHostAlloc(address: Out<'_, Address>, bytes: usize) -> Status {
     if start == libc::MAP_FAILED {
         return OUT_OF_MEMORY;
     }
-    cudaHostRegister(start as Address, bytes);
+    if cudaHostRegister(start as Address, bytes) != SUCCESS {
+        // SAFETY: these pages were mapped just above, and nothing has their address.
+        unsafe { libc::munmap(start, bytes) };
+        return OUT_OF_MEMORY;
+    }
     give(address, start as Address)
 }
 
@@ -107,8 +111,11 @@ extern "C" fn cudaFreeHost(address: *mut c_void) -> Status {
 extern "C" fn cudaHostRegister(address: Address, bytes: usize) -> Status {
     let mut machine = machine();
     machine.enter();
-    machine.memory.pinned.insert(address, bytes);
-    SUCCESS
+    if machine.memory.pin(address, bytes) {
+        SUCCESS
+    } else {
+        OUT_OF_MEMORY
+    }
 }
 
 #[unsafe(no_mangle)]

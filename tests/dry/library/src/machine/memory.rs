@@ -51,6 +51,8 @@ pub(crate) struct Memory {
     /// The parts of those that libtorch's allocator has given to tensors.
     pub(crate) tensors: Ranges,
     pub(crate) pinned: Ranges,
+    /// The most that the system lets the process pin.
+    pub(crate) pinnable: usize,
     /// The one kind of value that is followed, through copies too: how often each of cuDNN's
     /// dropout states has been drawn from, by its address.
     pub(crate) draws: BTreeMap<usize, u64>,
@@ -60,22 +62,36 @@ pub(crate) struct Memory {
 
 impl Default for Memory {
     fn default() -> Self {
-        let named = env::var("DRY_CUDA_GIB").map(|text| text.parse());
-        let gibibytes: f64 = named
-            .unwrap_or(Ok(80.0))
-            .expect("DRY_CUDA_GIB must be a number");
         Self {
-            capacity: (gibibytes * f64::from(1 << 30)) as usize,
+            capacity: bytes_from_environment("DRY_CUDA_GIB").unwrap_or(80 << 30),
             reserved: Default::default(),
             tensors: Ranges::default(),
             pinned: Ranges::default(),
+            pinnable: bytes_from_environment("DRY_CUDA_PIN_GIB").unwrap_or(usize::MAX),
             draws: BTreeMap::new(),
             used: 0,
         }
     }
 }
 
+/// The bytes of a variable that counts in GiB.
+fn bytes_from_environment(variable: &str) -> Option<usize> {
+    let Ok(gibibytes) = env::var(variable).ok()?.parse::<f64>() else {
+        panic!("{variable} must be a number");
+    };
+    Some((gibibytes * f64::from(1 << 30)) as usize)
+}
+
 impl Memory {
+    /// Says whether the system allowed it.
+    pub(crate) fn pin(&mut self, address: usize, bytes: usize) -> bool {
+        let fits = bytes <= self.pinnable.saturating_sub(self.pinned.total());
+        if fits {
+            self.pinned.insert(address, bytes);
+        }
+        fits
+    }
+
     pub(crate) fn free_bytes(&self, device: usize) -> usize {
         self.capacity.saturating_sub(self.reserved[device].total())
     }
