@@ -3,7 +3,7 @@
 use tch_checkpoint_syntax::source::{Kind, LeftOutside, Outcome, Verdict};
 
 use crate::args::Args;
-use crate::candidates::loss_heads;
+use crate::candidates::{COMMAND, loss_heads};
 use crate::report::Reporter;
 use crate::sources::{Rewritten, models};
 use crate::{present, tally};
@@ -45,7 +45,7 @@ fn describe(outside: &LeftOutside) -> String {
     if outside.is_loop {
         format!(
             "the loop over layers in {function} is left outside, since --whole found no way to it \
-             from a loss; if it trains, also run with `--function {function}`"
+             from a loss; if it trains, `{COMMAND} --function {function}` wraps it"
         )
     } else {
         format!(

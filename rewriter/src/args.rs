@@ -10,7 +10,6 @@ use tch_checkpoint_syntax::options::Options;
 use tch_checkpoint_syntax::source::{Emit, Job};
 
 use crate::check_flags::CheckFlags;
-use crate::present::Flags;
 
 const SUBCOMMAND: &str = "checkpoint-rewrite";
 const SELECTION: &str = "Selection";
@@ -90,13 +89,13 @@ pub(crate) struct Args {
     function: Vec<String>,
     /// Wrap the calls of these fields, such as attention,mlp or '*_attn', instead of the loops
     #[arg(long, value_name = "FIELDS", help_heading = SELECTION)]
-    modules: Vec<String>,
+    pub(crate) modules: Vec<String>,
     /// Make each forward method of these types one region, instead of wrapping the loops
     #[arg(long, value_name = "TYPES", help_heading = SELECTION)]
-    types: Vec<String>,
+    pub(crate) types: Vec<String>,
     /// Wrap the loops as well as --modules and --types
     #[arg(long, help_heading = SELECTION)]
-    loops: bool,
+    pub(crate) loops: bool,
     /// Make the forward pass that trains one region, which --peak then cuts
     #[arg(long, conflicts_with_all = ["modules", "types", "loops", "wrap"], help_heading = SELECTION)]
     pub(crate) whole: bool,
@@ -105,7 +104,7 @@ pub(crate) struct Args {
     pub(crate) wrap: bool,
     /// Also run the calls of these fields, such as mlp, in tiles along the tokens
     #[arg(long, value_name = "FIELDS", help_heading = SELECTION)]
-    tile_modules: Vec<String>,
+    pub(crate) tile_modules: Vec<String>,
     /// non_reentrant replays operators; reentrant runs the Rust code again [default: non_reentrant]
     #[arg(long = "impl", value_name = "SCHEME", help_heading = SELECTION)]
     scheme: Option<String>,
@@ -184,23 +183,13 @@ impl Args {
         &self.policy.0
     }
 
-    /// The flags that say what is wrapped, and how.
-    pub(crate) fn flags(&self) -> Flags {
-        let names = |lists: &[String]| {
-            let names = lists.iter().flat_map(|list| list.split(','));
-            names.map(|name| name.trim().to_owned()).collect()
-        };
+    pub(crate) fn is_reentrant(&self) -> bool {
         let mut scheme = self.scheme.iter();
-        Flags {
-            whole: self.whole,
-            types: names(&self.types),
-            modules: names(&self.modules),
-            loops: self.loops,
-            tile_modules: names(&self.tile_modules),
-            policy: self.policy.0.clone(),
-            is_reentrant: scheme.any(|name| name.trim().eq_ignore_ascii_case("reentrant")),
-            emits_attribute: matches!(self.emit, EmitFlag::Attribute),
-        }
+        scheme.any(|name| name.trim().eq_ignore_ascii_case("reentrant"))
+    }
+
+    pub(crate) fn emits_attribute(&self) -> bool {
+        matches!(self.emit, EmitFlag::Attribute)
     }
 
     /// The arguments that say which files are taken.

@@ -8,8 +8,8 @@ use tch_checkpoint_policy::{Policy, PolicyOption};
 use tch_checkpoint_syntax::source::{EarlierSite, Kind, Models};
 
 use crate::args::Args;
-use crate::report::count;
 use crate::sources::Rewritten;
+use crate::text::count;
 
 /// A warning names at most this many sites, so that it stays a line or two.
 const MOST_NAMED: usize = 3;
@@ -30,7 +30,7 @@ pub(crate) struct Flags {
 impl Flags {
     /// Those of the command line, and below them those that would keep the earlier edits.
     pub(crate) fn present(rewritten: &[Rewritten<'_>], models: &Models<'_>, args: &Args) -> Self {
-        let mut flags = args.flags();
+        let mut flags = Self::given(args);
         if !flags.whole && flags.types.is_empty() && flags.modules.is_empty() {
             flags.keep_selection(rewritten, models);
         }
@@ -45,6 +45,23 @@ impl Flags {
             flags.emits_attribute |= site.is_attribute;
         }
         flags
+    }
+
+    fn given(args: &Args) -> Self {
+        let names = |lists: &[String]| {
+            let names = lists.iter().flat_map(|list| list.split(','));
+            names.map(|name| name.trim().to_owned()).collect()
+        };
+        Self {
+            whole: args.whole,
+            types: names(&args.types),
+            modules: names(&args.modules),
+            loops: args.loops,
+            tile_modules: names(&args.tile_modules),
+            policy: args.policy_flags().to_vec(),
+            is_reentrant: args.is_reentrant(),
+            emits_attribute: args.emits_attribute(),
+        }
     }
 
     fn keep_selection(&mut self, rewritten: &[Rewritten<'_>], models: &Models<'_>) {

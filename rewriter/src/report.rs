@@ -215,8 +215,3 @@ fn finding_as_text(finding: &Finding) -> String {
         Verdict::PassedOver(why) => format!("passed over in {function}: {why}"),
     }
 }
-
-/// `1 site`, `2 sites`.
-pub(crate) fn count(number: usize, noun: &str) -> String {
-    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
-}

@@ -11,8 +11,9 @@ use crate::change::{Change, Changes};
 use crate::dependency::{Need, RUNTIME};
 use crate::layout::{Layout, lay_out};
 use crate::manifest::MANIFEST;
-use crate::report::{Reporter, count};
+use crate::report::Reporter;
 use crate::sources::{self, Rewritten, Source};
+use crate::text::count;
 use crate::{advice, dependency, doubts, files, tally, vcs, verify};
 
 pub(crate) enum Status {

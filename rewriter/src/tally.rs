@@ -8,8 +8,8 @@ use tch_checkpoint_syntax::source::{Job, Names, Outcome, Prospect};
 
 use crate::args::Args;
 use crate::candidates::{COMMAND, suggestions};
-use crate::report::count;
 use crate::sources::Rewritten;
+use crate::text::count;
 
 pub(crate) fn check_names(job: &Job, rewritten: &[Rewritten<'_>]) -> Result<()> {
     let check = |what, wanted: &[String], of_file: fn(&Names) -> &BTreeSet<String>| {

@@ -1,4 +1,4 @@
-//! Line endings and the byte order mark, which rustfmt would lose.
+//! Small jobs on text: plurals, and the line endings and byte order mark that rustfmt would lose.
 
 const BYTE_ORDER_MARK: &str = "\u{feff}";
 
@@ -13,4 +13,9 @@ pub(crate) fn as_unix_text<E>(
     let newline = if is_mostly_crlf { "\r\n" } else { "\n" };
     let changed = change(&body.replace("\r\n", "\n"))?.replace("\r\n", "\n");
     Ok(mark.to_owned() + &changed.replace('\n', newline))
+}
+
+/// `1 site`, `2 sites`.
+pub(crate) fn count(number: usize, noun: &str) -> String {
+    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
 }

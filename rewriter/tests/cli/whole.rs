@@ -284,7 +284,7 @@ fn a_layer_loop_that_is_left_outside_is_named() {
     let project = Project::with(&format!("{ENCODER}{trainer}"));
     let run = project.edit("--whole");
     let run = run.says("src/lib.rs:9: the loop over layers in Encoder::encode is left outside");
-    run.says("`--function Encoder::encode`");
+    run.says("--function Encoder::encode` wraps it");
     project
         .edit("--whole --function Encoder::encode")
         .has_no_warning();

@@ -3,8 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::body::{ANY_FIELD, CallSite, Callee, Place};
-use super::outline::{Function, Outline, Role, Words};
+use super::outline::{Function, Outline, Role};
 use super::types::Types;
+use super::words::Words;
 use crate::vocabulary::{is_backward, is_forward, is_plumbing, is_tensor_method};
 
 /// A function, as an index into [`Models::functions`].

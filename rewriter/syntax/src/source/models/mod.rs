@@ -16,9 +16,11 @@ mod outline;
 mod reader;
 mod types;
 mod whole;
+mod words;
 mod worth;
 
+pub use body::Statement;
 pub use graph::Models;
 pub use heads::HeadEdit;
-pub use outline::{Outline, Statement};
+pub use outline::Outline;
 pub use whole::{LeftOutside, WholePlan};

@@ -1,13 +1,11 @@
 //! One file's functions and types, as plain data.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
-use quote::ToTokens;
-use syn::Generics;
-
-use super::body::Body;
+use super::body::{Body, Statement};
 use super::reader::read_body;
-use crate::ast::{mentions, words_in};
+use super::words::{Words, words, words_with_bounds};
+use crate::ast::mentions;
 use crate::find::{Kind, Prospect};
 use crate::source::items::Items;
 use crate::source::parsed::Parsed;
@@ -22,25 +20,6 @@ const BUILT_MODELS: [&str; 6] = [
     "Func",
     "FuncT",
 ];
-
-/// The identifiers in a piece of code.
-pub(super) type Words = BTreeSet<String>;
-
-/// Where the value of a statement starts. One line may hold several, as a short `if` does.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Statement {
-    /// The line in the text that was given, counted from 1.
-    pub line: usize,
-    /// The offset in that text once earlier edits are taken out.
-    pub(in crate::source) offset: usize,
-}
-
-impl Statement {
-    pub(super) fn at(offset: usize, line_of: &dyn Fn(usize) -> usize) -> Self {
-        let line = line_of(offset);
-        Self { line, offset }
-    }
-}
 
 /// A file's functions and types, without its test code.
 #[derive(Debug, Default)]
@@ -182,30 +161,4 @@ fn role_of(surveyed: &Surveyed<'_, '_>) -> Role {
     } else {
         Role::Computes
     }
-}
-
-pub(super) fn words(node: &impl ToTokens) -> Words {
-    words_in(node.to_token_stream()).into_iter().collect()
-}
-
-/// The words of a type, and the traits that bound the type parameters among them.
-pub(super) fn words_with_bounds(ty: &impl ToTokens, generics: &Generics) -> Words {
-    let mut found = words(ty);
-    for parameter in generics.type_params() {
-        if found.contains(&parameter.ident.to_string()) {
-            found.extend(words(&parameter.bounds));
-        }
-    }
-    for predicate in generics
-        .where_clause
-        .iter()
-        .flat_map(|clause| &clause.predicates)
-    {
-        if let syn::WherePredicate::Type(bounded) = predicate
-            && words(&bounded.bounded_ty).is_subset(&found)
-        {
-            found.extend(words(&bounded.bounds));
-        }
-    }
-    found
 }

@@ -6,9 +6,9 @@ use syn::punctuated::Punctuated;
 use syn::visit::{self, Visit};
 use syn::{Block, Expr, FnArg, Member, Pat, Stmt, Token};
 
-use super::body::{ANY_FIELD, Body, CallSite, Callee, Place, ValueId};
+use super::body::{ANY_FIELD, Body, CallSite, Callee, Place, Statement, ValueId};
 use super::logits::{Logits, Loss, Projection};
-use super::outline::{Statement, Words, words, words_with_bounds};
+use super::words::{Words, words, words_with_bounds};
 use crate::ast::{self, address, bindings, is_self, peel, variable};
 use crate::call::{Call, can_end_region, spine};
 use crate::find::{results, value_of};

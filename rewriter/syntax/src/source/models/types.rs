@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 
 use super::body::ANY_FIELD;
-use super::outline::{Field, Outline, Words};
+use super::outline::{Field, Outline};
+use super::words::Words;
 
 /// tch's layers of one operator, around which a region frees nothing.
 const SIMPLE_LAYERS: [&str; 12] = [

@@ -2,7 +2,7 @@
 
 use super::body::Place;
 use super::graph::{FunctionId, Models};
-use super::outline::Words;
+use super::words::Words;
 use crate::source::{Candidate, Prospect};
 use crate::vocabulary::{is_forward, suggests_dropout, suggests_inference};
 
