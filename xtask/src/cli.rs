@@ -12,8 +12,8 @@ use crate::release::Release;
 use crate::setup::Setup;
 use crate::source::Source;
 use crate::{
-    acceptance, bench, compat, cuda_bundle, demo, dry, floors, install_check, lint, lock_check,
-    ranks, test,
+    acceptance, bench, bridge, compat, cuda_bundle, demo, dry, floors, install_check, lint,
+    lock_check, ranks, test,
 };
 
 /// Each task first installs what it needs into ~/.cache/tch-checkpoint, or the folder named by
@@ -34,6 +34,8 @@ enum Task {
     },
     /// Check the format, lints, types and docs of the Rust, C++ and Python
     Lint,
+    /// Generate the bridge's C++ declarations, after a change to runtime/bridge/src/ffi.rs
+    Bridge,
     /// Run the runtime's tests on other releases of tch, each with its own libtorch
     Compat {
         /// The releases [default: 0.13 0.17 0.24 0.27, and all with --doc-only]
@@ -91,6 +93,7 @@ fn run(task: Task) -> Result<()> {
         Task::Demo => demo::run(&Built::workspace(setup()?.cargo())?),
         Task::Test { arguments } => test::run(&setup()?, &arguments),
         Task::Lint => lint::run(),
+        Task::Bridge => bridge::run(),
         Task::Compat { releases, doc_only } if doc_only => compat::check(&releases),
         Task::Compat { releases, .. } => compat::test(&releases),
         Task::Acceptance => acceptance::run(),

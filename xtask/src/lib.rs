@@ -4,6 +4,7 @@
 
 mod acceptance;
 pub mod bench;
+mod bridge;
 pub mod built;
 mod cli;
 pub mod command;

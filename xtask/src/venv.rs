@@ -69,7 +69,7 @@ pub(crate) fn evaluate(python: &Path, script: &str) -> Result<String> {
     Ok(printed.trim().to_owned())
 }
 
-fn cache() -> Result<PathBuf> {
+pub(crate) fn cache() -> Result<PathBuf> {
     let named = |name| env::var_os(name).filter(|value| !value.is_empty());
     if let Some(folder) = named("TCH_CHECKPOINT_CACHE") {
         return Ok(std::path::absolute(folder)?);

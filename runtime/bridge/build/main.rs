@@ -1,8 +1,9 @@
 //! Compiles the C++ side against the libtorch that `torch-sys` found.
 
 mod libtorch;
+mod stamp;
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::{Command, ExitCode};
 use std::{env, fs};
 
@@ -20,16 +21,22 @@ fn main() -> ExitCode {
 
 fn build() -> Result<(), String> {
     println!("cargo::rerun-if-changed=cpp");
-    println!("cargo::rerun-if-changed=src/ffi.rs");
+    require_fresh_declarations()?;
     let Some(libtorch) = Libtorch::find(&ThisHost)? else {
         return Ok(());
     };
-    cxx_build::bridge("src/ffi.rs")
+    let api_headers = libtorch.headers.join(libtorch::API_HEADERS);
+    cc::Build::new()
+        .cpp(true)
+        // cxx links the standard library.
+        .cpp_link_stdlib(None)
         .file("cpp/all.cc")
-        .flag("-isystem")
-        .flag(&libtorch.headers)
-        .flag("-isystem")
-        .flag(libtorch.headers.join(libtorch::API_HEADERS))
+        .include(".")
+        .include(cxx_headers()?)
+        .flag(&format!("-isystem{}", libtorch.headers.display()))
+        .flag(&format!("-isystem{}", api_headers.display()))
+        // Debug information doubles the time that libtorch's headers take. CXXFLAGS=-g adds it.
+        .debug(false)
         .std(libtorch.standard)
         .define("_GLIBCXX_USE_CXX11_ABI", libtorch.cxx11_abi.as_str())
         .define("GLOG_USE_GLOG_EXPORT", None)
@@ -43,6 +50,33 @@ fn build() -> Result<(), String> {
     println!("cargo::metadata=cxx11_abi={}", libtorch.cxx11_abi);
     expose_to_cargo_run(&libtorch.libraries);
     Ok(())
+}
+
+fn require_fresh_declarations() -> Result<(), String> {
+    let read = |path: &str| {
+        println!("cargo::rerun-if-changed={path}");
+        fs::read_to_string(path).map_err(|error| format!("cannot read {path}: {error}"))
+    };
+    let first_line = stamp::first_line(&read(stamp::DECLARATIONS)?);
+    if !read(stamp::GENERATED)?.starts_with(&first_line) {
+        return Err(format!(
+            "{} is older than {}; run `cargo xtask bridge`.",
+            stamp::GENERATED,
+            stamp::DECLARATIONS
+        ));
+    }
+    Ok(())
+}
+
+/// A folder in which cxx's header has its usual name, `rust/cxx.h`.
+fn cxx_headers() -> Result<PathBuf, String> {
+    let variable = |name: &str| env::var_os(name).ok_or(format!("cargo did not set {name}."));
+    let original = variable("DEP_CXXBRIDGE1_HEADER")?;
+    let folder = Path::new(&variable("OUT_DIR")?).join("include");
+    fs::create_dir_all(folder.join("rust"))
+        .and_then(|()| fs::copy(original, folder.join("rust/cxx.h")))
+        .map_err(|error| format!("cannot copy cxx's header: {error}"))?;
+    Ok(folder)
 }
 
 struct ThisHost;

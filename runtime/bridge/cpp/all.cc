@@ -1,5 +1,5 @@
 // One translation unit, because parsing libtorch's headers is most of the compile time.
-#include "tch-checkpoint-bridge/src/ffi.rs.h"
+#include "generated/ffi.inc"
 
 #include "allocator.cc"
 #include "call.cc"

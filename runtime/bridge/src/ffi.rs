@@ -1,4 +1,6 @@
 //! The declarations that Rust and C++ share. A function that may throw returns a `Result`.
+//!
+//! After a change here, run `cargo xtask bridge`.
 
 use crate::allocator::{empty_pool, give_block, note_allocation, take_block};
 use crate::observer::{
@@ -84,7 +86,7 @@ mod shared {
     // SAFETY: these match cpp/tensor.h. None throws on the dense tensors and non-null handles that
     // the wrappers in this crate pass, and those wrappers check every offset and layout.
     unsafe extern "C++" {
-        include!("tch-checkpoint-bridge/cpp/tensor.h");
+        include!("cpp/tensor.h");
 
         /// A tensor that libtorch lends for the length of a call.
         type RawTensor;
@@ -144,8 +146,8 @@ mod shared {
 
     // SAFETY: these match cpp/device.h and cpp/allocator.h, and libtorch checks their arguments.
     unsafe extern "C++" {
-        include!("tch-checkpoint-bridge/cpp/allocator.h");
-        include!("tch-checkpoint-bridge/cpp/device.h");
+        include!("cpp/allocator.h");
+        include!("cpp/device.h");
 
         type Event;
 
@@ -177,7 +179,7 @@ mod shared {
     // SAFETY: these match cpp/call.h. The wrappers in call.rs check every index, run a call at most
     // once, and read its arguments only before that.
     unsafe extern "C++" {
-        include!("tch-checkpoint-bridge/cpp/call.h");
+        include!("cpp/call.h");
 
         type Call;
         type Captured;
@@ -225,9 +227,9 @@ mod shared {
 
     // SAFETY: these match their headers, and touch only thread-local or locked state.
     unsafe extern "C++" {
-        include!("tch-checkpoint-bridge/cpp/dispatch.h");
-        include!("tch-checkpoint-bridge/cpp/engine.h");
-        include!("tch-checkpoint-bridge/cpp/rerun.h");
+        include!("cpp/dispatch.h");
+        include!("cpp/engine.h");
+        include!("cpp/rerun.h");
 
         fn schemas() -> Vec<Schema>;
         fn register_new_operators() -> Result<()>;
@@ -261,7 +263,7 @@ mod shared {
     // SAFETY: these match cpp/edge.h. The wrappers in edge.rs pass only edges that lead to a node,
     // check every index, and change an edge only while passes.rs shows that nothing else reads it.
     unsafe extern "C++" {
-        include!("tch-checkpoint-bridge/cpp/edge.h");
+        include!("cpp/edge.h");
 
         type Edge;
 
