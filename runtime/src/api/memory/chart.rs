@@ -80,6 +80,7 @@ fn draw(points: &[(f64, f64)]) -> Result<String, Box<dyn std::error::Error>> {
         AreaSeries::new(points.iter().copied(), 0.0, BLUE.mix(0.2)).border_style(BLUE),
     )?;
     area.present()?;
-    drop((chart, area));
+    drop(chart);
+    drop(area);
     Ok(svg)
 }
