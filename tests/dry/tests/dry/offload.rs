@@ -6,6 +6,7 @@ use tch_checkpoint::{Config, Offload, Policy, checkpoint_with};
 use tch_checkpoint_dry_bench::{Figures, Llama};
 
 use crate::llama::llama;
+use crate::pinning::moved;
 use crate::stream::Stream;
 use crate::support::{GPU, MIB, leaf, on_dry_cuda};
 
@@ -25,7 +26,8 @@ fn copies_are_hidden_behind_a_llamas_compute() {
         let copying = (log.to_host + log.to_device) as f64 / 50e9;
         let idle = log.modelled_seconds - log.modelled_kernel_seconds;
         // Each boundary but the last goes and comes back once.
-        assert_eq!([log.to_host / MIB, log.to_device / MIB], [31 * 64; 2]);
+        assert_eq!([moved() / MIB, log.to_device / MIB], [31 * 64; 2]);
+        assert!((log.to_host - moved()) * 1000 < moved(), "{}", log.to_host);
         assert!(idle < 0.05 * copying, "idle for {idle} s of {copying}");
     });
 }
@@ -96,7 +98,7 @@ fn offload_on_the_second_gpu_opens_no_context_on_the_first() {
             let layer = |hidden: Tensor, _| checkpoint_with(&policy, || hidden.sin().cos());
             let log =
                 Figures::of_training(device, || (0..4).fold(input.exp(), layer).sum(None)).log;
-            assert_eq!(log.to_host > 0, policy.offload.is_some());
+            assert_eq!(moved() > 0, policy.offload.is_some());
             assert_eq!(log.has_context, [false, true], "{policy:?}");
         }
     });

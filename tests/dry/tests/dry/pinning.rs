@@ -30,7 +30,7 @@ fn chain_step(policy: &Policy, bytes: usize) -> Log {
 }
 
 /// What the last step offloaded. The log also counts the copies of checksums.
-fn moved() -> usize {
+pub(crate) fn moved() -> usize {
     let sites = last_step().sites;
     sites.iter().map(|site| site.offloaded_bytes).sum()
 }

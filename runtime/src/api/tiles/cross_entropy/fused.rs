@@ -1,7 +1,7 @@
 //! The head's loss and gradients in one pass, in which each tile's logits turn into their gradient.
 
 use tch::{Kind, Reduction, TchError, Tensor};
-use tch_checkpoint_bridge::{RawTensor, gradients_of, is_grad_enabled};
+use tch_checkpoint_bridge::{PooledStep, RawTensor, gradients_of, is_grad_enabled};
 
 use super::{Head, kind_of_loss};
 use crate::api::tiles::ahead::{self, Again};
@@ -44,6 +44,8 @@ pub(super) fn loss(
     };
     let (loss, Totals(totals)) = {
         let (_no_graph, _unrecorded) = (tch::no_grad_guard(), pause());
+        // No region opens here, and each tile should still reuse the pages of the one before.
+        let _pooled = PooledStep::begin();
         let mut totals = Totals::new(&inputs, is_wanted, kind, tiling.count())?;
         let head = head.cast(kind)?;
         let mut losses = Vec::new();
