@@ -1,6 +1,6 @@
 //! What the checks of every step add to the benchmark's models, with every layer checkpointed.
 //!
-//! `cargo bench --workspace --bench checks -- [PART_OF_A_NAME] [SECONDS_FOR_EACH_MODEL]`
+//! `cargo bench --workspace --bench checks -- [START_OF_A_NAME] [SECONDS_FOR_EACH_MODEL]`
 
 use std::fs;
 use std::time::Instant;
@@ -62,7 +62,7 @@ fn main() -> Result<()> {
     }
     println!("model                rounds   added time   added CPU time");
     for (name, shape) in shapes() {
-        if name.contains(&part) {
+        if name.starts_with(&part) {
             let model = Model::new(&serde_json::from_value(shape)?, Device::Cpu);
             measure(name, &model, seconds)?;
         }

@@ -20,6 +20,9 @@ impl<T> Waiting<T> {
 
     /// Looks at the newest items, and at a few of the others in turn.
     pub(crate) fn poll(&mut self, mut is_done: impl FnMut(&T) -> bool) {
+        if self.newest.is_empty() && self.older.is_empty() {
+            return;
+        }
         let turns = self.older.len().min(OLDER_IN_A_POLL);
         work::count(self.newest.len() + turns);
         for _ in 0..turns {
@@ -27,8 +30,9 @@ impl<T> Waiting<T> {
             self.older.extend(item);
         }
         self.newest.retain(|item| !is_done(item));
-        let surplus = self.newest.len().saturating_sub(NEWEST);
-        self.older.extend(self.newest.drain(..surplus));
+        while self.newest.len() > NEWEST {
+            self.older.extend(self.newest.pop_front());
+        }
     }
 
     pub(crate) fn drain(&mut self) -> impl Iterator<Item = T> {

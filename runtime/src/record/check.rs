@@ -172,10 +172,13 @@ impl Tape {
     /// Forward is done with a saved value, whose bytes are now those that the plain run would use.
     fn take_fingerprint(&mut self, watched: &WatchedValue) -> Result<()> {
         let value = watched.value;
-        watched.moment.buffer.verify()?;
-        let made = &self.graph.values[value];
+        // A full check has taken its checksum already, and can still mend a write.
         let has_checksum = matches!(self.expected.get(&value), Some(Expected::Full(_)));
-        if made.saved == 0 || has_checksum || !self.is_comparable(value) {
+        if has_checksum || !self.is_comparable(value) {
+            return watched.moment.buffer.verify();
+        }
+        let made = &self.graph.values[value];
+        if made.saved == 0 {
             return Ok(());
         }
         // If it has been written, its saved tensors stand for the new value or get the storage.

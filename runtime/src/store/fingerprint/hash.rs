@@ -13,74 +13,55 @@ use super::Tolerance;
 use super::sums::{Grid, storage_of};
 use crate::base::fault::Result;
 
-/// How many words are added side by side. Their four sums each fit the 16 registers of SSE2.
-const LANES: usize = 4;
-const ROW_BYTES: usize = 8 * LANES;
-/// Bytes are read in chunks that stay in the first-level cache.
+/// Bytes are read in chunks that stay in the first-level cache, together with their keys.
 const CHUNK_BYTES: usize = 4096;
+const CHUNK_WORDS: usize = CHUNK_BYTES / 8;
+
+/// A number for each position in a chunk, from a linear congruential generator.
+static KEYS: [u64; CHUNK_WORDS] = {
+    let (mut keys, mut state, mut index) = ([0; CHUNK_WORDS], 1_u64, 0);
+    while index < CHUNK_WORDS {
+        state = state
+            .wrapping_mul(6_364_136_223_846_793_005)
+            .wrapping_add(1);
+        // The generator's low bits have short periods.
+        keys[index] = state ^ (state >> 29);
+        index += 1;
+    }
+    keys
+};
 
 pub(super) fn of(storage: &Storage) -> Result<u64> {
     let grid = Grid::new(storage.bytes(), Tolerance::Exact);
-    let mut checksum = Checksum::default();
+    let mut hasher = FxHasher::default();
     if grid.block_bytes() > 0 {
         let folded = unobserved(|| storage_of(&grid.fold_blocks(storage)?))?;
-        checksum.add_storage(&folded, 0)?;
+        add_storage(&mut hasher, &folded, 0)?;
     }
-    checksum.add_storage(storage, grid.block_bytes())?;
-    Ok(checksum.finish())
+    add_storage(&mut hasher, storage, grid.block_bytes())?;
+    Ok(hasher.finish())
 }
 
-/// Fletcher's checksum: a running sum, and the sum of its values, which weighs each word by its
-/// position. The words' upper halves get a second pair of sums, since top bits overflow the first.
-#[derive(Default)]
-struct Checksum {
-    words: [u64; LANES],
-    weighted_words: [u64; LANES],
-    halves: [u64; LANES],
-    weighted_halves: [u64; LANES],
+/// Adds the bytes from `start` on, with zeros to fill the last word.
+fn add_storage(hasher: &mut FxHasher, storage: &Storage, start: usize) -> Result<()> {
+    let (mut chunk, end) = ([0; CHUNK_BYTES], storage.bytes());
+    for offset in (start..end).step_by(CHUNK_BYTES) {
+        let length = CHUNK_BYTES.min(end - offset);
+        let padded = length.next_multiple_of(8);
+        storage.read(offset, &mut chunk[..length])?;
+        chunk[length..padded].fill(0);
+        hasher.write_u64(hash_of_chunk(&chunk[..padded]));
+    }
+    Ok(())
 }
 
-impl Checksum {
-    /// Adds the bytes from `start` on, with zeros to fill the last row.
-    fn add_storage(&mut self, storage: &Storage, start: usize) -> Result<()> {
-        let (mut chunk, end) = ([0; CHUNK_BYTES], storage.bytes());
-        for offset in (start..end).step_by(CHUNK_BYTES) {
-            let length = CHUNK_BYTES.min(end - offset);
-            let padded = length.next_multiple_of(ROW_BYTES);
-            storage.read(offset, &mut chunk[..length])?;
-            chunk[length..padded].fill(0);
-            self.add_rows(&chunk[..padded]);
-        }
-        Ok(())
+/// Mixes each word with its position's key, multiplies its halves, and adds up the products. That is
+/// the NH hash of UMAC, which the compiler turns into vector instructions.
+fn hash_of_chunk(bytes: &[u8]) -> u64 {
+    let mut sum = 0_u64;
+    for (word, key) in bytes.as_chunks().0.iter().zip(&KEYS) {
+        let keyed = u64::from_le_bytes(*word) ^ key;
+        sum = sum.wrapping_add((keyed & 0xffff_ffff).wrapping_mul(keyed >> 32));
     }
-
-    fn add_rows(&mut self, bytes: &[u8]) {
-        for row in bytes.as_chunks::<ROW_BYTES>().0 {
-            for (lane, word) in row.as_chunks().0.iter().enumerate() {
-                let word = u64::from_le_bytes(*word);
-                let words = self.words[lane].wrapping_add(word);
-                let halves = self.halves[lane].wrapping_add(word >> 32);
-                (self.words[lane], self.halves[lane]) = (words, halves);
-                self.weighted_words[lane] = self.weighted_words[lane].wrapping_add(words);
-                self.weighted_halves[lane] = self.weighted_halves[lane].wrapping_add(halves);
-            }
-        }
-    }
-
-    fn finish(&self) -> u64 {
-        let mut hasher = FxHasher::default();
-        let sums = [
-            self.words,
-            self.weighted_words,
-            self.halves,
-            self.weighted_halves,
-        ];
-        // As bytes, which this hasher mixes well. It would only add and multiply numbers.
-        hasher.write(
-            sums.map(|lanes| lanes.map(u64::to_le_bytes))
-                .as_flattened()
-                .as_flattened(),
-        );
-        hasher.finish()
-    }
+    sum
 }
