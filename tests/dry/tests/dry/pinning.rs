@@ -6,7 +6,7 @@ use std::process::Command;
 use tch::{Kind, Tensor};
 use tch_checkpoint::{Config, Offload, Policy, checkpoint_with, last_step};
 use tch_checkpoint_dry_bench::Figures;
-use tch_checkpoint_dry_cuda::{Log, set_capacity};
+use tch_checkpoint_dry_cuda::{Log, set_capacity, take_log};
 
 use crate::llama::llama;
 use crate::support::{GIB, GPU, MIB, in_new_process, leaf, on_dry_cuda, use_dry_cuda};
@@ -33,6 +33,13 @@ fn chain_step(policy: &Policy, bytes: usize) -> Log {
 pub(crate) fn moved() -> usize {
     let sites = last_step().sites;
     sites.iter().map(|site| site.offloaded_bytes).sum()
+}
+
+/// Runs enough backward passes without offload for all of its memory to be unpinned.
+pub(crate) fn idle_until_unpinned() {
+    for _ in 0..=20 {
+        Tensor::from(1.0).set_requires_grad(true).backward();
+    }
 }
 
 /// Runs `body` on dry CUDA with one more variable, and returns the warnings that it printed.
@@ -94,6 +101,10 @@ fn what_recent_steps_have_not_needed_is_unpinned() {
         let log = later.last().unwrap();
         assert!(log.pinned * 10 <= moved() * 11, "{}", log.pinned);
         assert_eq!(log.waits, ["cudaDeviceSynchronize"]);
+
+        idle_until_unpinned();
+        // The checks may keep a little of their own.
+        assert!(take_log().pinned < MIB);
     });
 }
 

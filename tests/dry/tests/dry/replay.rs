@@ -6,6 +6,7 @@ use tch_checkpoint_cuda_check::{CASES, Case, Scheme};
 use tch_checkpoint_dry_cuda::{Kernel, set_capacity, set_convolution_workspace, take_log};
 
 use crate::checksum::remove_checksums;
+use crate::pinning::idle_until_unpinned;
 use crate::stack::{DEPTH, Stack, Step, beyond};
 use crate::stream::Stream;
 use crate::support::{GIB, GPU, leaf, on_dry_cuda};
@@ -158,6 +159,10 @@ fn check(case: &'static Case, devices: &'static [Device]) -> Step {
         let (step, next) = (steps.next().unwrap(), steps.next().unwrap());
         assert_eq!(step.memory.left, next.memory.left, "memory grows");
         check_flat(&scheme, &step, &next);
+        if scheme.offload().is_some() {
+            // The one wait that unpinning takes would else fall into a step of a later scheme.
+            idle_until_unpinned();
+        }
     }
     plain.remove(0)
 }
