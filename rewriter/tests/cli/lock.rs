@@ -9,7 +9,11 @@ use crate::project::{LIB, MANIFEST, MODEL, ON_TCH, Project, RUNTIME, Run, VERSIO
 const MARK: &str = " # added by checkpoint-rewrite";
 /// `pinning` is to `pinned` what serde is to serde_derive.
 const NEEDS: &str = "[dependencies]\nold = '1.1'\npinned = '1.1'\nenough = '1'\n";
-const WITH_LOSS: &str = "pub fn loss(x: u8) -> u8 {\n    tch_checkpoint::cross_entropy!(x)\n}\n";
+const LOSS: &str = "
+pub fn loss(logits: &Tensor, targets: &Tensor) -> Tensor {
+    logits.cross_entropy_for_logits(targets)
+}
+";
 
 /// Puts a crate into the project's registry. `id` is its name and its version.
 fn publish(project: &Project, id: &str, rest: &str, library: &str) {
@@ -228,18 +232,24 @@ fn an_older_runtime_is_upgraded_only_when_the_sources_need_it() {
         project.run("--no-verify --every 2").exits(0);
         assert_eq!(locked_version(&project, "tch-checkpoint"), "0.1.0");
         let run = project.run("--no-verify --peak auto").exits(0);
-        run.has_no_warning().says("or later");
+        run.says("Requiring tch-checkpoint 0.3.0 or later");
         assert_eq!(locked_version(&project, "tch-checkpoint"), VERSION);
         project.run("--check --peak auto").exits(0);
     }
 }
 
 #[test]
-fn a_wrapped_loss_needs_the_newer_runtime_though_no_source_changes() {
+fn a_wrapped_loss_needs_the_newer_runtime_even_if_no_source_changes() {
     let project = on_old_runtime("'0.1'");
-    project.write(LIB, &(project.read(LIB) + WITH_LOSS));
+    project.write(LIB, &(project.read(LIB) + LOSS));
     project.commit();
-    project.run("--check").exits(1).says("Cargo.toml");
+    project.run("--no-verify").exits(0).has_no_warning();
+    assert!(project.read(LIB).contains("cross_entropy!"));
+    assert_eq!(locked_version(&project, "tch-checkpoint"), VERSION);
+
+    project.git("checkout Cargo.toml Cargo.lock");
+    let check = project.run("--check").exits(1).says("Cargo.toml");
+    assert!(!check.stderr.contains(LIB), "{}", check.stderr);
 }
 
 #[test]
