@@ -210,7 +210,7 @@ impl Tape {
         for (index, tensor) in call.results().filter_map(RawTensor::dense).enumerate() {
             if self.see_result(tensor) {
                 let (storage, layout) = (tensor.storage(), tensor.layout());
-                let has_gaps = !operator.may_leave_gaps && !layout.covers(storage.bytes())
+                let has_gaps = !layout.covers(storage.bytes())
                     || index > 0 && operator.is_partly_uninitialised;
                 outputs.push(Output {
                     storage,
