@@ -7,6 +7,7 @@ use tch_checkpoint::{Config, cross_entropy};
 use tch_checkpoint_cuda_check::switches::Autocast;
 use tch_checkpoint_dry_bench::Figures;
 
+use crate::checksum::remove_checksums;
 use crate::llama::llama;
 use crate::support::{GIB, GPU, leaf, on_dry_cuda};
 
@@ -39,7 +40,7 @@ fn llamas_plain_loss_peaks_at_seven_and_a_half_gibibytes_or_less() {
 }
 
 /// The kernels whose order of additions decides a row's bits. A sum comes with the number of blocks
-/// that share one of its rows.
+/// that share one of its rows. The one row that tries the arguments has no part in the result.
 fn adding_kernels(figures: &Figures) -> BTreeSet<(String, u32)> {
     let mut kernels = BTreeSet::new();
     for kernel in &figures.log.kernels {
@@ -72,15 +73,12 @@ fn each_chunk_runs_the_plain_calls_kernels() {
                 None => call(),
             };
             let plain = Figures::of_training(GPU, || Config::off().scope(loss).unwrap());
-            let chunked = Figures::of_training(GPU, loss);
+            let mut chunked = Figures::of_training(GPU, loss);
+            remove_checksums(&mut chunked.log);
             assert!(chunked.peak < plain.peak);
             let expected = adding_kernels(&plain);
             assert_eq!(expected.len(), 3, "a softmax, its backward and a sum");
-            // The checks have sums of their own, and the row that tries the arguments is alone.
-            let found = adding_kernels(&chunked);
-            let is_plain = |name: &String| expected.iter().any(|(plain, _)| plain == name);
-            let found = BTreeSet::from_iter(found.into_iter().filter(|(name, _)| is_plain(name)));
-            assert_eq!(found, expected, "{classes} classes");
+            assert_eq!(adding_kernels(&chunked), expected, "{classes} classes");
         }
     });
 }
