@@ -43,17 +43,17 @@ pub use crate::api::foreign::foreign_write;
 #[cfg(feature = "meter")]
 pub use crate::api::memory;
 pub use crate::api::ranks::{replicated_write, set_tensor_parallel_group};
-pub use crate::api::reentrant::{Shared, Tensors, is_recomputing, reentrant};
+pub use crate::reentrant::{Shared, Tensors, is_recomputing, reentrant};
 pub use crate::api::report::{PeakReport, Report, SiteReport};
 pub use crate::api::sequential::SequentialExt;
 pub use crate::api::step::last_step;
 pub use crate::api::survey::{BudgetCost, BudgetCosts, budget_costs};
-pub use crate::api::tiles::{
+pub use crate::tiles::{
     f_linear_cross_entropy, f_tiled, f_tiled_sum, linear_cross_entropy, tiled, tiled_sum,
 };
-pub use crate::base::fault::ConfigError;
+pub use crate::base::error::ConfigError;
 pub use crate::base::mode::{Mode, mode, set_mode};
-pub use crate::store::ranks::TensorParallelGroup;
+pub use crate::storage::ranks::TensorParallelGroup;
 
 /// What generated code calls. It is not an API for users.
 #[doc(hidden)]
@@ -61,11 +61,11 @@ pub mod __private {
     pub use tch::Tensor;
 
     pub use crate::api::inherit::{WithoutAttribute, check_reentrant};
-    pub use crate::api::loss::Loss;
-    pub use crate::api::reentrant::{call_twice, own, share};
-    pub use crate::api::site::{Adding, Counter, Layers, Options, Site, Turn, each_round};
+    pub use crate::loss::Loss;
+    pub use crate::reentrant::{call_twice, own, share};
+    pub use crate::site::{Adding, Counter, Layers, Options, Site, Turn, each_round};
     pub use crate::api::tiled_call::{TileInput, call_in_tiles, same_for_each_tile};
-    pub use crate::api::tiles::or_panic;
+    pub use crate::tiles::or_panic;
     pub use crate::base::site::without_routine_checks;
     pub use crate::base::work::work;
     pub use crate::engine::context::Guard;

@@ -1,6 +1,6 @@
 //! What every layer needs: errors, the mode, a site's identity, and what each operator does.
 
-pub(crate) mod fault;
+pub(crate) mod error;
 pub(crate) mod host;
 pub(crate) mod mode;
 mod names;

@@ -3,7 +3,7 @@
 use std::sync::LazyLock;
 use std::sync::atomic::{AtomicU8, Ordering};
 
-use super::fault::ConfigError;
+use super::error::ConfigError;
 
 /// Whether regions are checkpointed, and how closely replay is checked.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

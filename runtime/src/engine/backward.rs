@@ -10,8 +10,8 @@ use tch_checkpoint_bridge::{
 use super::context::{self, Activity, Guard, activity, with_context};
 use super::forward::{Forward, State};
 use super::settle;
-use crate::store::ledger::Ledger;
-use crate::store::usage::Stage;
+use crate::storage::account::Ledger;
+use crate::storage::usage::Stage;
 
 /// Gets the calling thread's ledger, the ledgers that backward reached, and whether it succeeded.
 pub(crate) type StepEnd = fn(&Arc<Ledger>, &[Arc<Ledger>], bool);

@@ -8,14 +8,14 @@ use tch_checkpoint_bridge::{self as bridge, Call, Dense, RawTensor, Saved, Stora
 use tch_checkpoint_policy::{Budget, Policy};
 
 use super::forward::Forward;
-use crate::base::fault::{Fault, Result};
-use crate::base::operator::Operator;
+use crate::base::error::{Error, Result};
+use crate::op::Operator;
 use crate::base::site::Check;
-use crate::plan::placement::{Part, Position, inherit};
-use crate::store::bound::binds_an_accelerator;
-use crate::store::ledger::{Account, Ledger, Row};
-use crate::store::pool::Pool;
-use crate::store::ranks::{Ranks, TensorParallelGroup};
+use crate::graph::placement::{Part, Position, inherit};
+use crate::storage::bound::binds_an_accelerator;
+use crate::storage::account::{Account, Ledger, Row};
+use crate::storage::pool::Pool;
+use crate::storage::ranks::{Ranks, TensorParallelGroup};
 
 /// A budget that changes on every step must not leave its plans behind for ever.
 const MOST_IDLE_POOLS: usize = 16;
@@ -168,7 +168,7 @@ pub(crate) fn ranks() -> Result<Ranks> {
     let refusal = "`distribute_saved_activations` is set, but this thread has no tensor-parallel \
                    group; call `set_tensor_parallel_group` on it before forward";
     (with_context(|context| context.ranks.clone()).flatten())
-        .unwrap_or_else(|| Err(Fault::Refused(refusal.into())))
+        .unwrap_or_else(|| Err(Error::Refused(refusal.into())))
 }
 
 /// Lets the open region, if any, split a collective's result.
@@ -177,7 +177,7 @@ pub(crate) fn split_replicated(tensor: Dense<'_>) -> bridge::Result<()> {
         return Ok(());
     };
     let tape = &mut forward.state.lock().tape;
-    (tape.split_replicated(tensor)).map_err(|fault| fault.at(tape.place()))
+    (tape.split_replicated(tensor)).map_err(|error| error.at(tape.place()))
 }
 
 /// Begins recording a region.

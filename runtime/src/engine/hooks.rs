@@ -6,11 +6,11 @@ use super::backward::{Backward, StepEnd};
 use super::context::{Activity, activity, with_context};
 use super::foresight::make_room_for;
 use super::{saved, settle};
-use crate::base::fault::Fault;
-use crate::base::operator::{Operator, Role};
+use crate::base::error::Error;
+use crate::op::{Operator, Role};
 use crate::record::Outcome;
-use crate::store::buffer::Buffer;
-use crate::store::writes::protect;
+use crate::storage::tracked::TrackedStorage;
+use crate::storage::writes::protect;
 
 /// The process's observer, with what it calls at the end of each step.
 pub(crate) struct Hooks(pub(crate) StepEnd);
@@ -43,7 +43,7 @@ impl bridge::Observer for Hooks {
     fn before_set_data(&self, tensor: &RawTensor) {
         if let Some(buffer) = tensor
             .dense()
-            .and_then(|dense| Buffer::find(dense.storage_id()))
+            .and_then(|dense| TrackedStorage::find(dense.storage_id()))
         {
             buffer.before_set_data(tensor.to_tensor());
         }
@@ -70,7 +70,7 @@ impl Kernel for Operator {
         }
         outcome
             .map(drop)
-            .map_err(|fault| fault.at(state.tape.place()))
+            .map_err(|error| error.at(state.tape.place()))
     }
 
     fn sees_writes(&self) -> bool {
@@ -79,7 +79,7 @@ impl Kernel for Operator {
 
     fn observe_write(&self, call: &Call<'_>) -> bridge::Result<()> {
         settle::before_write(self, call);
-        let describe = |fault: Fault| fault.at(&format!("a tensor that `{}` writes", self.name));
+        let describe = |error: Error| error.at(&format!("a tensor that `{}` writes", self.name));
         protect(self, call, |_| false).map(drop).map_err(describe)
     }
 }

@@ -14,11 +14,11 @@ use tch_checkpoint_bridge::{
 use super::backward;
 use super::context::with_context;
 use super::forward::{Forward, State};
-use crate::base::fault::{Fault, Result};
+use crate::base::error::{Error, Result};
 use crate::graph::{SavedId, SpanId};
-use crate::store::bound::get_within_bounds;
-use crate::store::buffer::Saver;
-use crate::store::ranks::Gather;
+use crate::storage::bound::get_within_bounds;
+use crate::storage::tracked::Saver;
+use crate::storage::ranks::Gather;
 
 /// A version counter, and its count when autograd saved the tensor.
 pub(crate) struct SavedVersion {
@@ -42,7 +42,7 @@ impl SavedVersion {
     pub(crate) fn check(&self, shape: &[i64]) -> Result<()> {
         match self.counter.current() {
             now if now == self.saved => Ok(()),
-            now => Err(Fault::SavedChanged {
+            now => Err(Error::SavedChanged {
                 shape: shape.to_vec(),
                 node: current_node_name(),
                 saved: self.saved,
@@ -64,7 +64,7 @@ pub(super) fn pack(forward: Arc<Forward>, tensor: &RawTensor) -> bridge::Result<
             version,
         }));
     };
-    let (id, saver) = state.tape.save(dense).map_err(|fault| fault.at(place))?;
+    let (id, saver) = state.tape.save(dense).map_err(|error| error.at(place))?;
     let gather = state.tape.gather();
     drop(state);
     with_context(|context| context.saved.as_mut().map(|all| all.push(dense.storage())));
@@ -144,7 +144,7 @@ impl SavedValue {
 
 impl Saved for SavedValue {
     fn unpack(&self) -> bridge::Result<Tensor> {
-        unobserved(|| self.rebuild()).map_err(|fault| fault.at(self.place))
+        unobserved(|| self.rebuild()).map_err(|error| error.at(self.place))
     }
 }
 
@@ -167,7 +167,7 @@ impl Saved for SavedAlias {
     fn unpack(&self) -> bridge::Result<Tensor> {
         let tensor = self.tensor.lock();
         let shape = RawTensor::of(&tensor).shape();
-        (self.version.check(&shape)).map_err(|fault| fault.at(self.place))?;
+        (self.version.check(&shape)).map_err(|error| error.at(self.place))?;
         Ok(tensor.shallow_clone())
     }
 }

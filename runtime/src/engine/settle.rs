@@ -21,18 +21,18 @@ use tch_checkpoint_bridge::{Call, Device, unobserved};
 
 use super::exposure::Exposure;
 use super::forward::{Forward, State};
-use crate::base::fault::Result;
-use crate::base::operator::{Access, Operator};
+use crate::base::error::Result;
+use crate::op::{Access, Operator};
 use crate::graph::{SavedId, SpanId, ValueId};
 use crate::record::tape::{Source, Tape};
-use crate::store::buffer::Buffer;
-use crate::store::stored::Stored;
-use crate::store::writes::written;
+use crate::storage::tracked::TrackedStorage;
+use crate::storage::owned::OwnedStorage;
+use crate::storage::writes::written;
 
 /// Settles the tapes for which a call outside any region would copy too much.
 pub(super) fn before_write(operator: &Operator, call: &Call<'_>) {
     for (access, tensor) in written(operator, call) {
-        let Some(buffer) = Buffer::find(tensor.storage_id()) else {
+        let Some(buffer) = TrackedStorage::find(tensor.storage_id()) else {
             continue;
         };
         // A smaller write, as to one row of a cache, takes a patch and no copy.
@@ -57,7 +57,7 @@ pub(super) fn after_backward(forward: &Forward, state: &mut State) {
     }
 }
 
-fn review(forward: &Forward, state: &mut State, written: Option<&Arc<Buffer>>) {
+fn review(forward: &Forward, state: &mut State, written: Option<&Arc<TrackedStorage>>) {
     let tape = &state.tape;
     if tape.is_recording() || state.backward.is_some() {
         return;
@@ -89,7 +89,7 @@ fn settle(state: &mut State) -> Result<()> {
         return Ok(());
     }
     tape.close(|| ());
-    let mut replayed = FxHashMap::<ValueId, Arc<Stored>>::default();
+    let mut replayed = FxHashMap::<ValueId, Arc<OwnedStorage>>::default();
     for (span, saved) in saved_from_last_to_first(tape) {
         let Some(value) = tape.graph.saved[saved] else {
             continue;
@@ -98,7 +98,7 @@ fn settle(state: &mut State) -> Result<()> {
             if !replayed.contains_key(&value)
                 && let Some(storage) = replayer.unpack(tape, (span, saved), Device::CPU, true)?
             {
-                replayed.insert(value, Stored::held(storage, &tape.regions[&span].account));
+                replayed.insert(value, OwnedStorage::held(storage, &tape.regions[&span].account));
             }
             settled.extend(replayed.get(&value).map(|stored| (saved, stored.clone())));
         }

@@ -1,0 +1,85 @@
+//! A file, which an accelerator's bytes reach through the host's memory.
+
+use tch_checkpoint_bridge::{Device, Storage, Stream};
+
+use super::host_buffer::HostBuffer;
+use super::spill::Spill;
+use super::transfer::side_stream;
+use super::{Job, Replica, Sent, Transfer};
+use crate::base::error::Result;
+
+struct OnDisk {
+    spill: Job<Spill>,
+    stream: Option<Stream>,
+    bytes: usize,
+}
+
+pub(super) fn send(storage: &Storage, stream: Option<Stream>) -> Result<Sent> {
+    let bytes = storage.bytes();
+    let (buffer, transfer, shortage) = match stream {
+        None => (HostBuffer::pageable(storage.clone()), None, None),
+        Some(stream) => {
+            let (buffer, shortage) = HostBuffer::reserve(stream.device, bytes)?;
+            let transfer = buffer.download(storage, stream)?;
+            (buffer, Some(transfer), shortage)
+        }
+    };
+    let arrival = transfer.as_ref().and_then(Transfer::end);
+    let spill = Job::start(move || {
+        arrival.map_or(Ok(()), |arrival| arrival.synchronize())?;
+        Spill::write(&buffer)
+    });
+    let replica = Box::new(OnDisk {
+        spill,
+        stream,
+        bytes,
+    });
+    Ok(Sent {
+        replica,
+        transfer,
+        shortage,
+    })
+}
+
+impl Replica for OnDisk {
+    fn catch_up(&self) {
+        // Its error is for whoever wants the bytes.
+        self.spill.wait().ok();
+    }
+
+    /// Memory is allocated here and not on the worker, so that the peak does not depend on time.
+    fn fetch(&self) -> Result<Job<Transfer>> {
+        match self.stream {
+            None => self.fetch_to_cpu(),
+            Some(stream) => self.fetch_to_accelerator(stream),
+        }
+    }
+}
+
+impl OnDisk {
+    fn fetch_to_cpu(&self) -> Result<Job<Transfer>> {
+        let target = Storage::allocate(Device::CPU, self.bytes)?;
+        let spill = self.spill.clone();
+        Ok(Job::start(move || {
+            let mut buffer = HostBuffer::pageable(target.clone());
+            spill.wait()?.read(&mut buffer)?;
+            Ok(Transfer::finished(target))
+        }))
+    }
+
+    fn fetch_to_accelerator(&self, stream: Stream) -> Result<Job<Transfer>> {
+        let target = stream.scope(|| Storage::allocate(stream.device, self.bytes))??;
+        let mut buffer = match HostBuffer::pinned(stream.device, self.bytes) {
+            Ok(buffer) => buffer,
+            Err(_) => HostBuffer::pageable(Storage::allocate(Device::CPU, self.bytes)?),
+        };
+        // The copies of the buffer's last owner may still be queued.
+        let earlier_copies = side_stream(stream.device)?.record()?;
+        let spill = self.spill.clone();
+        Ok(Job::start(move || {
+            earlier_copies.synchronize()?;
+            spill.wait()?.read(&mut buffer)?;
+            buffer.upload(&target, stream)
+        }))
+    }
+}

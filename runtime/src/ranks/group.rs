@@ -1,0 +1,74 @@
+//! The trainer's communicator.
+
+use std::sync::Arc;
+
+use tch::{TchError, Tensor};
+
+use crate::base::error::{Error, Result};
+
+/// The ranks over which a model's layers are split, whether they are threads or processes.
+///
+/// [`set_tensor_parallel_group`](crate::set_tensor_parallel_group) gives one to a thread.
+pub trait TensorParallelGroup: Send + Sync {
+    /// This rank's number, from 0.
+    fn rank(&self) -> usize;
+
+    /// How many ranks there are.
+    fn size(&self) -> usize;
+
+    /// Fills `whole` with every rank's `shard`, in the order of the ranks.
+    ///
+    /// Both are flat `Uint8` tensors on one device, and `whole` is [`size`](Self::size) times as
+    /// long. The call is ordered on the current stream. It should fail if a rank does not answer
+    /// in time, and backward then returns that error.
+    fn all_gather(&self, whole: &Tensor, shard: &Tensor) -> std::result::Result<(), TchError>;
+}
+
+impl<G: TensorParallelGroup + ?Sized> TensorParallelGroup for Arc<G> {
+    fn rank(&self) -> usize {
+        G::rank(self)
+    }
+
+    fn size(&self) -> usize {
+        G::size(self)
+    }
+
+    fn all_gather(&self, whole: &Tensor, shard: &Tensor) -> std::result::Result<(), TchError> {
+        G::all_gather(self, whole, shard)
+    }
+}
+
+/// A group, with this rank's place in it.
+#[derive(Clone)]
+pub(crate) struct Ranks {
+    group: Arc<dyn TensorParallelGroup>,
+    pub(crate) rank: usize,
+    pub(crate) size: usize,
+}
+
+impl Ranks {
+    pub(crate) fn new(group: Arc<dyn TensorParallelGroup>) -> Result<Self> {
+        let (rank, size) = (group.rank(), group.size());
+        if rank >= size {
+            return Err(Error::Refused(format!(
+                "the tensor-parallel group says that this is rank {rank} of {size}; number the \
+                 ranks from 0"
+            )));
+        }
+        Ok(Self { group, rank, size })
+    }
+
+    pub(crate) fn is(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.group, &other.group)
+    }
+
+    pub(super) fn all_gather(&self, whole: &Tensor, shard: &Tensor) -> Result<()> {
+        self.group.all_gather(whole, shard).map_err(|error| {
+            Error::Refused(format!(
+                "rank {} could not gather the region's inputs, so another rank has died, hangs or \
+                 has left its backward; see what that one reported ({error})",
+                self.rank
+            ))
+        })
+    }
+}

@@ -1,0 +1,230 @@
+//! A layer's second run, which finds all as the first did, and leaves all as it found it.
+
+use std::collections::hash_map::Entry;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use rustc_hash::{FxHashMap, FxHashSet};
+use tch_checkpoint_bridge::{
+    self as bridge, Call, Device, RawTensor, Saved, Storage, StorageId, WeakStorage, unobserved,
+};
+
+use super::first::{Log, draws_on_cpu, zero_gaps};
+use super::trace::Trace;
+use crate::base::error::{Error, Result};
+use crate::op::{Access, Draws, Operator};
+use crate::engine::context::{self, Interceptor};
+use crate::tape::random::lend_default_generators;
+use crate::storage::writes::{overwrite, written};
+
+struct SecondRun(Mutex<State>);
+
+#[derive(Default)]
+struct State {
+    first: Log,
+    trace: Trace,
+    /// Each storage that the run made or wrote to, with its old bytes if it is older than the run.
+    storages: FxHashMap<StorageId, (WeakStorage, Option<Storage>)>,
+    /// Whether a gradient goes to each storage that both runs read.
+    is_trained: FxHashMap<StorageId, bool>,
+    draws_on_cpu: usize,
+    draws_elsewhere: FxHashMap<Device, usize>,
+}
+
+/// What a second run gives.
+pub(super) struct Outcome<T> {
+    pub(super) result: T,
+    pub(super) trace: Trace,
+    pub(super) shared_buffers: Writes,
+}
+
+/// Writes that are yet to be taken back: each storage, with its old bytes.
+#[derive(Default)]
+pub(super) struct Writes(Vec<(Storage, Storage)>);
+
+impl Writes {
+    pub(super) fn take_back(self) -> Result<()> {
+        for (storage, old) in self.0 {
+            overwrite(&storage, &old)?;
+        }
+        Ok(())
+    }
+}
+
+/// Calls `layer`, and takes back all that it wrote, except to the buffers that it shares with other
+/// layers. Its backward reads those, so the caller takes them back after that.
+pub(super) fn run<T>(
+    first: &mut Log,
+    trace: Trace,
+    layer: impl FnOnce() -> Result<T>,
+) -> Result<Outcome<T>> {
+    let shared = shared_buffers(first)?;
+    let devices = (first.generators.iter()).map(|generator| generator.start.device());
+    let states = devices.chain([Device::CPU]).map(Device::random_state);
+    let states: Vec<_> = states.collect::<bridge::Result<_>>()?;
+    let run = Arc::new(SecondRun(Mutex::new(State {
+        first: std::mem::take(first),
+        trace,
+        ..State::default()
+    })));
+    let mut result = run.call(layer);
+    let state = std::mem::take(&mut *run.0.lock());
+    *first = state.first;
+    for saved in &mut first.saved {
+        saved.version.renew();
+    }
+    let is_same = |(id, is_trained): (&StorageId, &bool)| first.read[id].1 == *is_trained;
+    if result.is_ok() && !state.is_trained.iter().all(is_same) {
+        result = Err(Error::RerunDiffers);
+    }
+
+    let (mut now, mut shared_buffers) = (Writes::default(), Writes::default());
+    for (id, (storage, old)) in state.storages {
+        let write = storage.upgrade().zip(old);
+        if result.is_ok() && shared.contains(&id) {
+            shared_buffers.0.extend(write);
+        } else {
+            now.0.extend(write);
+        }
+    }
+    now.take_back()?;
+    // Only `manual_seed` in the layer leaves a generator so.
+    for state in states {
+        if state.device().is_freshly_seeded()? && state.device().random_state()? != state {
+            state.restore()?;
+        }
+    }
+    Ok(Outcome {
+        result: result?,
+        trace: state.trace,
+        shared_buffers,
+    })
+}
+
+/// The saved storages that the layer fills, and that something else has written since. Any other
+/// saved tensor that has changed is an error, as it is in the plain run.
+fn shared_buffers(first: &Log) -> Result<FxHashSet<StorageId>> {
+    let mut shared = FxHashSet::default();
+    for saved in &first.saved {
+        if let Err(changed) = saved.version.check(&saved.shape) {
+            shared.insert(saved.scratch.ok_or(changed)?);
+        }
+    }
+    Ok(shared)
+}
+
+impl SecondRun {
+    fn call<T>(self: &Arc<Self>, layer: impl FnOnce() -> Result<T>) -> Result<T> {
+        let mut state = self.0.lock();
+        state.rewind()?;
+        let moved = (state.first.generators.iter()).filter(|it| it.start != it.end);
+        let starts = Vec::from_iter(moved.map(|generator| generator.start.clone()));
+        drop(state);
+        lend_default_generators(&starts, || {
+            let outputs = context::intercept(self.clone()).end(layer())?;
+            let state = self.0.lock();
+            for generator in (state.first.generators.iter()).filter(|it| it.start != it.end) {
+                let device = generator.start.device();
+                if state.draws_elsewhere.get(&device) == Some(&generator.draws)
+                    && device.random_state()? != generator.end
+                {
+                    let operator = "the layer";
+                    return Err(Error::GeneratorShared { operator });
+                }
+            }
+            Ok(outputs)
+        })
+    }
+
+    fn repeat(&self, operator: &'static Operator, call: &mut Call<'_>) -> Result<()> {
+        let device = call.device().unwrap_or(Device::CPU);
+        if operator.hides_draws_on(device) {
+            call.look_inside();
+            return Ok(());
+        }
+        let state = &mut *self.0.lock();
+        for (argument, tensor) in call.operands() {
+            if let Some(tensor) = tensor
+                .dense()
+                .filter(|_| operator.access(argument) != Access::Shape)
+                && state.first.read.contains_key(&tensor.storage_id())
+            {
+                *state.is_trained.entry(tensor.storage_id()).or_default() |= tensor.is_parameter();
+            }
+        }
+        for (_, tensor) in written(operator, call) {
+            state.back_up(&tensor.storage())?;
+        }
+        let origin = state.trace.before(operator, call, device)?;
+        zero_gaps(operator, call);
+        if device.is_cpu() && draws_on_cpu(operator) != Draws::Never {
+            state.draw(operator, call)?;
+        } else if operator.draws != Draws::Never {
+            *state.draws_elsewhere.entry(device).or_default() += 1;
+        }
+        call.run();
+        state.trace.after(operator, call, origin);
+        for tensor in call.results().filter_map(RawTensor::dense) {
+            let made = || (tensor.storage().downgrade(), None);
+            if !state.first.read.contains_key(&tensor.storage_id()) {
+                state
+                    .storages
+                    .entry(tensor.storage_id())
+                    .or_insert_with(made);
+            }
+        }
+        Ok(())
+    }
+}
+
+impl State {
+    /// Gives each storage that has changed since the first run read it its old bytes.
+    fn rewind(&mut self) -> Result<()> {
+        let changed = self
+            .first
+            .read
+            .values()
+            .filter(|(hold, _)| !hold.moment.is_current());
+        let changed = changed.filter_map(|(hold, _)| Some((hold.moment.buffer.storage()?, hold)));
+        let changed = changed.map(|(storage, hold)| Ok((storage, unobserved(|| hold.read())?)));
+        for (storage, old) in changed.collect::<Result<Vec<_>>>()? {
+            self.back_up(&storage)?;
+            overwrite(&storage, &old.ok_or(Error::RerunDiffers)?)?;
+        }
+        Ok(())
+    }
+
+    fn back_up(&mut self, storage: &Storage) -> Result<()> {
+        if let Entry::Vacant(vacant) = self.storages.entry(storage.id()) {
+            vacant.insert((storage.downgrade(), Some(storage.duplicate()?)));
+        }
+        Ok(())
+    }
+
+    /// Runs a call with the draws of the first run's next call of its operator.
+    fn draw(&mut self, operator: &'static Operator, call: &mut Call<'_>) -> Result<()> {
+        let rest = &self.first.draws[self.draws_on_cpu..];
+        let skipped = rest.iter().position(|(name, _)| *name == operator.name);
+        let skipped = skipped.ok_or(Error::RerunDiffers)?;
+        self.draws_on_cpu += skipped + 1;
+        rest[skipped].1.replay(operator.name, |generator| {
+            generator.map_or(Ok(()), |generator| call.draw_from(generator))?;
+            call.run();
+            Ok(())
+        })
+    }
+}
+
+impl Interceptor for SecondRun {
+    fn observe(&self, operator: &'static Operator, call: &mut Call<'_>) -> bridge::Result<()> {
+        (self.repeat(operator, call)).map_err(|error| bridge::Error(error.to_string()))
+    }
+
+    fn is_packing(&self) -> bool {
+        false
+    }
+
+    fn pack(&self, _: &RawTensor) -> bridge::Result<Box<dyn Saved>> {
+        Err(bridge::Error("a second run saves its own tensors".into()))
+    }
+}

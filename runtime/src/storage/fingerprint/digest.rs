@@ -1,0 +1,255 @@
+//! Fingerprints of storages, which show the changes that libtorch does not track.
+//!
+//! Two runs of the same code are compared without keeping the first run's bytes. A fingerprint is
+//! taken of those, and is later compared with the second run's. What it can tell depends on its
+//! [`Tolerance`]:
+//!
+//! | Tolerance | It is made of | It tells |
+//! | --- | --- | --- |
+//! | `Exact` | Sums of 64-bit words | Same or different |
+//! | `Rounding` | Sums of the numbers themselves | Same, different by rounding, or different |
+//!
+//! Either takes one pass over the storage. A fingerprint lives on the host, where it costs a device
+//! no memory. [`Verdicts`] compares two of them once a device has sent both.
+
+mod hash;
+mod sums;
+mod verdicts;
+
+use std::hash::{Hash, Hasher};
+use std::sync::Arc;
+
+use tch::Kind;
+use tch_checkpoint_bridge::{Device, Event, Storage, Stream, unobserved};
+
+use self::sums::Grid;
+pub(crate) use self::verdicts::{Blame, Verdicts};
+use crate::base::error::Result;
+use crate::op::precision::Precision;
+
+/// The exact fingerprint of a storage up to this size can be the storage's own bytes. That covers
+/// biases and norms' scales of usual widths.
+const WHOLE_BYTES: usize = 4096;
+
+/// How far two runs may differ.
+#[derive(Clone, Copy)]
+pub(crate) enum Tolerance {
+    Exact,
+    Rounding {
+        /// The type of the storage's numbers, from `Layout::float_kind`. Integers have none.
+        kind: Option<Kind>,
+        /// The coarsest precision that they were computed in.
+        precision: Precision,
+    },
+}
+
+/// What a comparison has found, from the best to the worst.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Likeness {
+    Same,
+    /// They differ by no more than the tolerance.
+    Rounding,
+    Different,
+}
+
+#[derive(Clone)]
+pub(crate) struct Fingerprint {
+    /// The size of the storage that it was taken of.
+    bytes: usize,
+    tolerance: Tolerance,
+    digest: Digest,
+}
+
+#[derive(Clone)]
+enum Digest {
+    /// The exact fingerprint of a storage on the CPU.
+    Hash(u64),
+    /// The same, for a small storage whose bytes may be wanted back.
+    Whole(Arc<[u8]>),
+    Sums(Arc<Sums>),
+}
+
+struct Sums {
+    host: Storage,
+    /// Set if an accelerator sends them.
+    delivery: Option<Delivery>,
+}
+
+struct Delivery {
+    stream: Stream,
+    arrival: Event,
+}
+
+impl Fingerprint {
+    /// On an accelerator, the host waits for it. A small storage can be [restored](Self::bytes)
+    /// from an exact one.
+    pub(crate) fn of(storage: &Storage, tolerance: Tolerance) -> Result<Self> {
+        let is_small = storage.bytes() <= WHOLE_BYTES;
+        if is_small && storage.device().is_cpu() && matches!(tolerance, Tolerance::Exact) {
+            return Ok(Self {
+                bytes: storage.bytes(),
+                tolerance,
+                digest: Digest::Whole(read_all(storage)?.into()),
+            });
+        }
+        Self::new(storage, tolerance, download)
+    }
+
+    /// An accelerator takes it on its current stream, and sends it when it gets there.
+    pub(crate) fn without_waiting(storage: &Storage, tolerance: Tolerance) -> Result<Self> {
+        Self::new(storage, tolerance, queue_download)
+    }
+
+    fn new(
+        storage: &Storage,
+        tolerance: Tolerance,
+        to_host: fn(&Storage) -> Result<Storage>,
+    ) -> Result<Self> {
+        let fold = || Grid::new(storage.bytes(), tolerance).fold(storage);
+        let digest = match (storage.device().current_stream()?, tolerance) {
+            (None, Tolerance::Exact) => Digest::Hash(hash::of(storage)?),
+            (None, Tolerance::Rounding { .. }) => Digest::Sums(Arc::new(Sums {
+                // A small storage is its own sums, which must not change with it.
+                host: unobserved(|| download(&fold()?))?,
+                delivery: None,
+            })),
+            (Some(stream), _) => {
+                let host = unobserved(|| to_host(&fold()?))?;
+                let arrival = stream.record()?;
+                let delivery = Some(Delivery { stream, arrival });
+                Digest::Sums(Arc::new(Sums { host, delivery }))
+            }
+        };
+        Ok(Self {
+            bytes: storage.bytes(),
+            tolerance,
+            digest,
+        })
+    }
+
+    /// How `storage` compares with the one that this was taken of. The host waits for that.
+    pub(crate) fn compare(&self, storage: &Storage) -> Result<Likeness> {
+        let other = match self.digest {
+            Digest::Hash(_) => Self::without_waiting(storage, self.tolerance)?,
+            Digest::Whole(_) | Digest::Sums(_) => Self::of(storage, self.tolerance)?,
+        };
+        self.likeness(&other)
+    }
+
+    /// Whether the storage that it was taken of is unchanged. A resized one counts as that.
+    pub(super) fn is_still_that_of(&self, storage: &Storage) -> Result<bool> {
+        if self.bytes != storage.bytes() {
+            return Ok(true);
+        }
+        let likeness = match self.delivery() {
+            Some(delivery) => delivery.stream.scope(|| self.compare(storage))?,
+            None => self.compare(storage),
+        };
+        Ok(likeness? == Likeness::Same)
+    }
+
+    /// Adds it to a hash that another process can compare. On an accelerator, the host waits for it.
+    pub(super) fn hash(&self, hasher: &mut impl Hasher) -> Result<()> {
+        match &self.digest {
+            Digest::Hash(hash) => hash.hash(hasher),
+            Digest::Whole(bytes) => bytes.hash(hasher),
+            Digest::Sums(sums) => sums.read()?.hash(hasher),
+        }
+        Ok(())
+    }
+
+    /// The bytes that it was taken of, if they were few.
+    pub(super) fn bytes(&self) -> Option<Storage> {
+        match &self.digest {
+            Digest::Whole(bytes) => {
+                let storage = Storage::allocate(Device::CPU, bytes.len()).ok()?;
+                storage.write(0, bytes).ok()?;
+                Some(storage)
+            }
+            // So few bytes are their own sums.
+            Digest::Sums(sums) if self.bytes <= WHOLE_BYTES => sums.upload().ok()?,
+            Digest::Hash(_) | Digest::Sums(_) => None,
+        }
+    }
+
+    fn delivery(&self) -> Option<&Delivery> {
+        match &self.digest {
+            Digest::Sums(sums) => sums.delivery.as_ref(),
+            Digest::Hash(_) | Digest::Whole(_) => None,
+        }
+    }
+
+    /// Whether the host can read it without waiting. If the device has failed, reading says why.
+    fn has_arrived(&self) -> bool {
+        self.delivery()
+            .is_none_or(|delivery| delivery.arrival.is_reached().unwrap_or(true))
+    }
+
+    /// `other` must have been taken with the same tolerance. The host waits for both.
+    fn likeness(&self, other: &Self) -> Result<Likeness> {
+        let is_same = match (&self.digest, &other.digest) {
+            _ if self.bytes != other.bytes => return Ok(Likeness::Different),
+            (Digest::Hash(one), Digest::Hash(other)) => one == other,
+            (Digest::Whole(one), Digest::Whole(other)) => one == other,
+            (Digest::Sums(one), Digest::Sums(other)) => one.read()? == other.read()?,
+            _ => false,
+        };
+        if is_same {
+            return Ok(Likeness::Same);
+        }
+        if let Tolerance::Rounding { precision, .. } = self.tolerance
+            && let (Digest::Sums(one), Digest::Sums(other)) = (&self.digest, &other.digest)
+        {
+            let grid = Grid::new(self.bytes, self.tolerance);
+            if unobserved(|| grid.are_close(&one.host, &other.host, precision))? {
+                return Ok(Likeness::Rounding);
+            }
+        }
+        Ok(Likeness::Different)
+    }
+}
+
+impl Sums {
+    fn read(&self) -> Result<Vec<u8>> {
+        if let Some(Delivery { arrival, .. }) = &self.delivery
+            && !arrival.is_reached()?
+        {
+            arrival.synchronize()?;
+        }
+        read_all(&self.host)
+    }
+
+    /// A copy on the accelerator that they came from.
+    fn upload(&self) -> Result<Option<Storage>> {
+        let Some(Delivery { stream, arrival }) = &self.delivery else {
+            return Ok(None);
+        };
+        if let Some(current) = stream.device.current_stream()? {
+            arrival.hold_back(current)?;
+        }
+        let target = Storage::allocate(stream.device, self.host.bytes())?;
+        target.queue_copy_from(0, &self.host, 0..self.host.bytes())?;
+        Ok(Some(target))
+    }
+}
+
+fn read_all(storage: &Storage) -> Result<Vec<u8>> {
+    let mut bytes = vec![0; storage.bytes()];
+    storage.read(0, &mut bytes)?;
+    Ok(bytes)
+}
+
+fn download(storage: &Storage) -> Result<Storage> {
+    let host = Storage::allocate(Device::CPU, storage.bytes())?;
+    host.byte_view()?.f_copy_(&storage.byte_view()?)?;
+    Ok(host)
+}
+
+/// Only pinned memory can be filled without a wait. If none is left, a wait is better than no check.
+fn queue_download(storage: &Storage) -> Result<Storage> {
+    let Ok(host) = Storage::allocate_pinned(storage.device(), storage.bytes()) else {
+        return download(storage);
+    };
+    host.queue_copy_from(0, storage, 0..storage.bytes())?;
+    Ok(host)
+}
