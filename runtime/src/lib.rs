@@ -18,14 +18,26 @@
 
 #![forbid(unsafe_code)]
 
-mod api;
+// The core. `docs/architecture.md` is the map.
 mod base;
 mod engine;
 mod graph;
-mod plan;
-mod record;
-mod replay;
-mod store;
+mod keep;
+mod op;
+mod report;
+mod site;
+mod step;
+mod storage;
+mod tape;
+
+// The add-ons, which use the core. The core never names them.
+mod add_ons;
+mod loss;
+mod offload;
+mod ranks;
+mod reentrant;
+mod sequential;
+mod tiles;
 
 pub use tch_checkpoint_macros::{
     Tensors, add_layers, checkpoint, counter, cross_entropy, each_round, layers, recompute, rerun,
@@ -33,42 +45,42 @@ pub use tch_checkpoint_macros::{
 };
 pub use tch_checkpoint_policy::{Budget, Group, Keep, Offload, Peak, Policy, PolicyError};
 
+pub use crate::base::error::ConfigError;
+pub use crate::base::mode::{Mode, mode, set_mode};
+pub use crate::engine::cuda::load_cuda;
+pub use crate::engine::recomputing::is_recomputing;
+pub use crate::engine::step_end::last_step;
 #[cfg(feature = "c10d")]
-pub use crate::api::c10d::ProcessGroup;
-#[cfg(feature = "clap")]
-pub use crate::api::config::CheckpointArgs;
-pub use crate::api::config::{Config, Rule};
-pub use crate::api::cuda::load_cuda;
-pub use crate::api::foreign::foreign_write;
+pub use crate::ranks::ProcessGroup;
+pub use crate::ranks::{TensorParallelGroup, replicated_write, set_tensor_parallel_group};
+pub use crate::reentrant::{Shared, Tensors, reentrant};
 #[cfg(feature = "meter")]
-pub use crate::api::memory;
-pub use crate::api::ranks::{replicated_write, set_tensor_parallel_group};
-pub use crate::reentrant::{Shared, Tensors, is_recomputing, reentrant};
-pub use crate::api::report::{PeakReport, Report, SiteReport};
-pub use crate::api::sequential::SequentialExt;
-pub use crate::api::step::last_step;
-pub use crate::api::survey::{BudgetCost, BudgetCosts, budget_costs};
+pub use crate::report::memory;
+pub use crate::report::{PeakReport, Report, SiteReport, Warning, WarningKind, set_warning_sink};
+pub use crate::sequential::SequentialExt;
+#[cfg(feature = "clap")]
+pub use crate::site::config::CheckpointArgs;
+pub use crate::site::config::{Config, Rule};
+pub use crate::site::survey::{BudgetCost, BudgetCosts, budget_costs};
+pub use crate::storage::writes::foreign_write;
 pub use crate::tiles::{
     f_linear_cross_entropy, f_tiled, f_tiled_sum, linear_cross_entropy, tiled, tiled_sum,
 };
-pub use crate::base::error::ConfigError;
-pub use crate::base::mode::{Mode, mode, set_mode};
-pub use crate::storage::ranks::TensorParallelGroup;
 
 /// What generated code calls. It is not an API for users.
 #[doc(hidden)]
 pub mod __private {
     pub use tch::Tensor;
 
-    pub use crate::api::inherit::{WithoutAttribute, check_reentrant};
+    pub use crate::base::site::check::without_routine_checks;
+    pub use crate::base::work::work;
+    pub use crate::engine::guard::Guard;
     pub use crate::loss::Loss;
     pub use crate::reentrant::{call_twice, own, share};
-    pub use crate::site::{Adding, Counter, Layers, Options, Site, Turn, each_round};
-    pub use crate::api::tiled_call::{TileInput, call_in_tiles, same_for_each_tile};
-    pub use crate::tiles::or_panic;
-    pub use crate::base::site::without_routine_checks;
-    pub use crate::base::work::work;
-    pub use crate::engine::context::Guard;
+    pub use crate::site::adding::Adding;
+    pub use crate::site::inherit::{WithoutAttribute, check_reentrant};
+    pub use crate::site::{Counter, Layers, Options, Site, Turn, each_round};
+    pub use crate::tiles::{TileInput, call_in_tiles, or_panic, same_for_each_tile};
 }
 
 /// Runs `region` once, and frees the activations that autograd would have saved in it.
@@ -78,7 +90,7 @@ pub mod __private {
 /// checkpointing switched off, this only calls it.
 #[track_caller]
 pub fn checkpoint<T>(region: impl FnOnce() -> T) -> T {
-    let site = api::site::Site::new(std::any::type_name_of_val(&region), "", &[]);
+    let site = site::Site::new(std::any::type_name_of_val(&region), "", &[]);
     site.lone().begin().end(region())
 }
 
@@ -97,6 +109,6 @@ pub fn checkpoint<T>(region: impl FnOnce() -> T) -> T {
 /// ```
 #[track_caller]
 pub fn checkpoint_with<T>(policy: &Policy, region: impl FnOnce() -> T) -> T {
-    let site = api::site::Site::new(std::any::type_name_of_val(&region), "", &[]);
+    let site = site::Site::new(std::any::type_name_of_val(&region), "", &[]);
     site.whole().begin_with(policy).end(region())
 }

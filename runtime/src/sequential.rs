@@ -2,9 +2,11 @@
 
 use std::any::type_name;
 
+use tch::Tensor;
 use tch::nn::{Module, ModuleT, Sequential, SequentialT};
 
 use crate::reentrant::{Shared, call_twice};
+use crate::site::adding::Sequence;
 use crate::site::{Site, Turn};
 
 /// Adds checkpointed layers of the type `M` to a [`Sequential`] or a [`SequentialT`].
@@ -51,31 +53,33 @@ pub trait SequentialExt<M>: Sized {
 
 impl<M: Module + 'static> SequentialExt<M> for Sequential {
     fn add_in_turn(self, turn: Turn, layer: M) -> Self {
-        let turn = turn.of_type(type_name::<M>());
-        self.add_fn(move |x| turn.begin().end(layer.forward(x)))
+        self.add_region(turn.of_type(type_name::<M>()), move |x, _| layer.forward(x))
     }
 
     fn add_reentrant_in_turn(self, turn: Turn, layer: M) -> Self {
-        let layer = Shared::new(layer);
-        self.add_fn(move |x| {
-            call_twice(turn, layer.clone(), x.shallow_clone(), |layer, x| {
-                layer.forward(&x)
-            })
-        })
+        add_reentrant(self, turn, layer, |layer, x, _| layer.forward(x))
     }
 }
 
 impl<M: ModuleT + 'static> SequentialExt<M> for SequentialT {
     fn add_in_turn(self, turn: Turn, layer: M) -> Self {
-        let turn = turn.of_type(type_name::<M>());
-        self.add_fn_t(move |x, train| turn.begin().end(layer.forward_t(x, train)))
+        self.add_region(turn.of_type(type_name::<M>()), move |x, train| layer.forward_t(x, train))
     }
 
     fn add_reentrant_in_turn(self, turn: Turn, layer: M) -> Self {
-        let layer = Shared::new(layer);
-        self.add_fn_t(move |x, train| {
-            let forward = move |layer: &M, x| layer.forward_t(&x, train);
-            call_twice(turn, layer.clone(), x.shallow_clone(), forward)
-        })
+        add_reentrant(self, turn, layer, M::forward_t)
     }
+}
+
+fn add_reentrant<S: Sequence, M: Send + 'static>(
+    sequence: S,
+    turn: Turn,
+    layer: M,
+    forward: fn(&M, &Tensor, bool) -> Tensor,
+) -> S {
+    let layer = Shared::new(layer);
+    sequence.add_entry(move |x, train| {
+        let forward = move |layer: &M, x: Tensor| forward(layer, &x, train);
+        call_twice(turn, layer.clone(), x.shallow_clone(), forward)
+    })
 }

@@ -1,7 +1,7 @@
-//! Why a region cannot give the plain run's gradients, and the way out.
+//! Why a region cannot give the plain run's gradients. Each message ends with the way out.
 
+use std::borrow::Cow;
 use std::fmt::Display;
-use std::path::PathBuf;
 
 use tch_checkpoint_bridge as bridge;
 
@@ -34,71 +34,40 @@ pub(crate) enum Error {
          `foreign_write` after such a write, add the operator to `keep`, or use \
          `impl = \"reentrant\"`"
     )]
-    Differs { operator: &'static str },
+    ReplayDiffers { operator: &'static str },
     #[error(
         "another thread drew from the device's generator while `{operator}` ran; draw those \
          numbers on the CPU, or add the operator to `keep`"
     )]
     GeneratorShared { operator: &'static str },
-    #[error(
-        "a reentrant layer supports only plain `backward`, not `run_backward` or a graph of \
-         gradients; use `impl = \"non_reentrant\"`"
-    )]
-    NeedsPlainBackward,
-    #[error(
-        "backward reached a tensor that was made inside a reentrant layer and is not among its \
-         outputs; return that tensor, detach it, or use `impl = \"non_reentrant\"`"
-    )]
-    NotAnOutput,
-    #[error(
-        "running the layer again gave other outputs than forward, so it or its state changed in \
-         between; keep it as it is until after backward, or use `impl = \"non_reentrant\"`"
-    )]
-    RerunDiffers,
-    #[error(
-        "running the layer again called other operators than forward, or passed them other \
-         numbers, so its Rust state changed in between; keep it as it is until after backward, or \
-         use `impl = \"non_reentrant\"`"
-    )]
-    RerunCallsDiffer,
     #[error("backward came through a second time, after the first freed the graph; keep the graph")]
     GraphFreed,
-    #[error(
-        "cannot offload to {} ({cause}); make room there, or set TCH_CHECKPOINT_SPILL_DIR to a \
-         folder that you can write to",
-        folder.display()
-    )]
-    SpillFailed { folder: PathBuf, cause: String },
-    #[error(
-        "what was offloaded to {} is damaged ({cause}); check that disk, or set \
-         TCH_CHECKPOINT_SPILL_DIR to another",
-        folder.display()
-    )]
-    SpillDamaged { folder: PathBuf, cause: String },
-    #[error(
-        "the tensor-parallel group's `all_gather` gave other bytes than the ranks sent; it must fill \
-         `whole` in the order of the ranks, on the current stream"
-    )]
-    BadGather,
-    #[error("{0}")]
-    Refused(String),
     #[error(
         "libtorch failed ({first_line}); set TCH_CHECKPOINT=off to see whether the plain run does too{rest}"
     )]
     Torch { first_line: String, rest: String },
+    /// An error whose message is written where it happens, as those of the add-ons are.
+    #[error("{0}")]
+    Other(Cow<'static, str>),
 }
 
 impl Error {
-    /// The error that the user sees, which starts with the region's place in the source.
+    pub(crate) fn other(message: impl Into<Cow<'static, str>>) -> Self {
+        Self::Other(message.into())
+    }
+
+    /// The error as the user sees it, which starts with the region's place in the source.
     pub(crate) fn at(&self, place: &str) -> bridge::Error {
         bridge::Error(format!("checkpoint at {place}: {self}"))
     }
 }
 
 impl<E: Into<bridge::Error>> From<E> for Error {
+    /// libtorch's messages end with a backtrace, so our advice goes after their first line.
     fn from(error: E) -> Self {
         let bridge::Error(mut first_line) = error.into();
-        let rest = first_line.split_off(first_line.find('\n').unwrap_or(first_line.len()));
+        let end_of_line = first_line.find('\n').unwrap_or(first_line.len());
+        let rest = first_line.split_off(end_of_line);
         Self::Torch { first_line, rest }
     }
 }
@@ -118,19 +87,4 @@ impl ConfigError {
             problem: problem.to_string(),
         }
     }
-}
-
-/// Bytes as people read them.
-pub(crate) fn size(bytes: usize) -> String {
-    let units = [(30, "GiB"), (20, "MiB"), (10, "KiB")];
-    match units.into_iter().find(|(shift, _)| bytes >> shift > 0) {
-        Some((shift, unit)) => format!("{:.1} {unit}", bytes as f64 / f64::from(1 << shift)),
-        None => format!("{bytes} B"),
-    }
-}
-
-pub(crate) fn warn(message: &str) {
-    use std::io::Write;
-    // `eprintln!` would panic on a closed pipe.
-    writeln!(std::io::stderr(), "tch-checkpoint: {message}").ok();
 }

@@ -3,39 +3,62 @@
 use std::fs;
 use std::path::Path;
 
-/// Each version's folder, and its files for the limit and the use.
-const CGROUPS: [[&str; 3]; 2] = [
-    ["sys/fs/cgroup", "memory.max", "memory.current"],
-    [
-        "sys/fs/cgroup/memory",
-        "memory.limit_in_bytes",
-        "memory.usage_in_bytes",
-    ],
-];
+/// Where one version of Linux's control groups keeps a group's figures.
+struct CgroupFiles {
+    folder: &'static str,
+    limit: &'static str,
+    usage: &'static str,
+}
 
-/// What the machine has available, and each cgroup around the process. Only Linux says.
+const CGROUP_V1: CgroupFiles = CgroupFiles {
+    folder: "sys/fs/cgroup/memory",
+    limit: "memory.limit_in_bytes",
+    usage: "memory.usage_in_bytes",
+};
+const CGROUP_V2: CgroupFiles = CgroupFiles {
+    folder: "sys/fs/cgroup",
+    limit: "memory.max",
+    usage: "memory.current",
+};
+
+/// The least that the machine or any control group around the process has free. Only Linux says.
+///
+/// `root` is the root of the file system, which a test replaces.
 pub(crate) fn free_bytes(root: &Path) -> Option<usize> {
-    let read = |file: &Path| fs::read_to_string(file).unwrap_or_default();
-    let mut free = 1024 * field(&read(&root.join("proc/meminfo")), "MemAvailable:")?;
+    let available_kib = field(&read(&root.join("proc/meminfo")), "MemAvailable:")?;
+    let mut free = 1024 * available_kib;
+    // Each line is `number:controllers:/group`, and version 2 names no controllers.
     for line in read(&root.join("proc/self/cgroup")).lines() {
-        let [folder, limit, usage] = match line.split(':').nth(1) {
-            Some("") => CGROUPS[0],
-            Some(controllers) if controllers.contains("memory") => CGROUPS[1],
+        let files = match line.split(':').nth(1) {
+            Some("") => CGROUP_V2,
+            Some(controllers) if controllers.contains("memory") => CGROUP_V1,
             _ => continue,
         };
-        for group in Path::new(line.split_once(":/")?.1).ancestors() {
-            let read = |file| read(&root.join(folder).join(group).join(file));
-            let number = |file| read(file).trim().parse::<usize>().ok();
-            // The system gives up its cache of files before it kills.
-            let cache = field(&read("memory.stat"), "inactive_file").unwrap_or(0);
-            if let Some((limit, usage)) = number(limit).zip(number(usage)) {
-                free = free.min(limit.saturating_sub(usage.saturating_sub(cache)));
+        let (_, own_group) = line.split_once(":/")?;
+        for group in Path::new(own_group).ancestors() {
+            let folder = root.join(files.folder).join(group);
+            if let Some(free_in_group) = free_in_group(&folder, &files) {
+                free = free.min(free_in_group);
             }
         }
     }
     Some(free)
 }
 
+/// What a control group has left, if it has a limit.
+fn free_in_group(folder: &Path, files: &CgroupFiles) -> Option<usize> {
+    let number_in = |file| read(&folder.join(file)).trim().parse::<usize>().ok();
+    let (limit, usage) = (number_in(files.limit)?, number_in(files.usage)?);
+    // The system gives up its cache of files before it kills a process.
+    let file_cache = field(&read(&folder.join("memory.stat")), "inactive_file").unwrap_or(0);
+    Some(limit.saturating_sub(usage.saturating_sub(file_cache)))
+}
+
+fn read(file: &Path) -> String {
+    fs::read_to_string(file).unwrap_or_default()
+}
+
+/// The number on the line that starts with `name`.
 fn field(text: &str, name: &str) -> Option<usize> {
     let rest = text.lines().find_map(|line| line.strip_prefix(name))?;
     rest.split_whitespace().next()?.parse().ok()

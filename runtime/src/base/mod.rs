@@ -1,11 +1,11 @@
-//! What every layer needs: errors, the mode, a site's identity, and what each operator does.
+//! What every other folder needs: errors, the mode, locks, and what is known of each site.
 
 pub(crate) mod error;
 pub(crate) mod host;
+pub(crate) mod lock;
 pub(crate) mod mode;
-mod names;
-pub(crate) mod operator;
-pub(crate) mod precision;
+pub(crate) mod poll_list;
 pub(crate) mod site;
-pub(crate) mod waiting;
+pub(crate) mod size;
+pub(crate) mod trace;
 pub(crate) mod work;

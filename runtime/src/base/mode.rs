@@ -1,9 +1,11 @@
-//! The process-wide switch, and the environment variable that sets it.
+//! The process-wide mode, and the environment variable that sets it.
 
 use std::sync::LazyLock;
 use std::sync::atomic::{AtomicU8, Ordering};
 
 use super::error::ConfigError;
+
+const VARIABLE: &str = "TCH_CHECKPOINT";
 
 /// Whether regions are checkpointed, and how closely replay is checked.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -19,55 +21,78 @@ pub enum Mode {
 }
 
 const MODES: [Mode; 3] = [Mode::Off, Mode::On, Mode::Verify];
-const FROM_ENVIRONMENT: u8 = u8::MAX;
-static CHOSEN: AtomicU8 = AtomicU8::new(FROM_ENVIRONMENT);
+
+/// The index in `MODES` of the mode that `set_mode` chose. Before that call it is out of range.
+static CHOSEN_MODE: AtomicU8 = AtomicU8::new(u8::MAX);
 
 /// Sets the mode for every thread, over `TCH_CHECKPOINT`. Regions that have begun are not affected.
 pub fn set_mode(mode: Mode) {
-    CHOSEN.store(mode as u8, Ordering::Relaxed);
+    CHOSEN_MODE.store(mode as u8, Ordering::Relaxed);
 }
 
 /// The mode from [`set_mode`], or else from `TCH_CHECKPOINT`.
 pub fn mode() -> Mode {
-    let chosen = MODES.get(usize::from(CHOSEN.load(Ordering::Relaxed)));
-    let from_environment = || switches().map_or(Mode::On, |switches| switches.mode);
-    chosen.copied().unwrap_or_else(from_environment)
+    let index = usize::from(CHOSEN_MODE.load(Ordering::Relaxed));
+    match MODES.get(index) {
+        Some(chosen) => *chosen,
+        None => switches().mode,
+    }
 }
 
 /// What `TCH_CHECKPOINT` asks for.
+#[derive(Clone, Copy, Default)]
 pub(crate) struct Switches {
     mode: Mode,
+    /// Print the report of some steps.
     pub(crate) report: bool,
-    /// Whether the CPU's large blocks come from a pool.
-    pub(crate) pool: bool,
+    /// Print each tape, and what is kept, evicted and replayed.
+    pub(crate) trace: bool,
+    /// Leave the CPU's large tensors to libtorch's own allocator.
+    pub(crate) no_pool: bool,
 }
 
-pub(crate) fn switches() -> Result<&'static Switches, &'static ConfigError> {
-    static SWITCHES: LazyLock<Result<Switches, ConfigError>> = LazyLock::new(|| {
-        let text = std::env::var_os("TCH_CHECKPOINT").unwrap_or_default();
-        parse(&text.to_string_lossy())
-    });
-    SWITCHES.as_ref()
+static SWITCHES: LazyLock<Result<Switches, ConfigError>> = LazyLock::new(|| {
+    let text = std::env::var_os(VARIABLE).unwrap_or_default();
+    parse(&text.to_string_lossy())
+});
+
+/// The switches. If the variable has a mistake they are all off, and [`check_switches`] says why.
+pub(crate) fn switches() -> Switches {
+    SWITCHES.as_ref().copied().unwrap_or_default()
+}
+
+pub(crate) fn check_switches() -> Result<(), ConfigError> {
+    match &*SWITCHES {
+        Ok(_) => Ok(()),
+        Err(error) => Err(error.clone()),
+    }
 }
 
 fn parse(text: &str) -> Result<Switches, ConfigError> {
-    let words: Vec<_> = text
-        .split(',')
-        .map(|word| word.trim().to_lowercase())
-        .collect();
-    let mut words: Vec<_> = words.iter().map(String::as_str).collect();
-    let report = words.contains(&"report");
-    let pool = !words.contains(&"no_pool");
-    words.retain(|word| !matches!(*word, "" | "report" | "no_pool"));
-    let mode = match words[..] {
+    let lowercase = text.to_lowercase();
+    let mut switches = Switches::default();
+    let mut modes = Vec::new();
+    for word in lowercase.split(',').map(str::trim) {
+        match word {
+            "" => {}
+            "report" => switches.report = true,
+            "trace" => switches.trace = true,
+            "no_pool" => switches.no_pool = true,
+            other => modes.push(other),
+        }
+    }
+    switches.mode = match modes[..] {
         [] | ["on"] => Mode::On,
-        ["off"] if !report => Mode::Off,
+        // Nothing would be printed with checkpointing off.
+        ["off"] if !switches.report && !switches.trace => Mode::Off,
         ["verify"] => Mode::Verify,
         _ => {
-            let advice = "write `off`, `on`, `verify`, `report` or `verify,report`, and add `no_pool` to any";
-            let problem = format!("`{text}` is not a mode; {advice}");
-            return Err(ConfigError::new("TCH_CHECKPOINT", problem));
+            let problem = format!(
+                "`{text}` is not a mode; write `off`, `on` or `verify`, add `report` or `trace` to \
+                 the last two, as in `verify,report`, and add `no_pool` to any"
+            );
+            return Err(ConfigError::new(VARIABLE, problem));
         }
     };
-    Ok(Switches { mode, report, pool })
+    Ok(switches)
 }

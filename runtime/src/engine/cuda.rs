@@ -1,11 +1,9 @@
 //! Loading libtorch's CUDA library.
 
-use std::sync::Once;
-
 use tch::Cuda;
 use tch_checkpoint_bridge::load_library_beside_libtorch;
 
-use crate::base::error::warn;
+use crate::report::{Warning, WarningKind};
 
 /// Loads libtorch's CUDA library if it is installed, and says whether a GPU can be used.
 ///
@@ -13,7 +11,6 @@ use crate::base::error::warn;
 /// reports no GPU. Call this first in `main`. If the library is there and no GPU can be used, one
 /// warning says why.
 pub fn load_cuda() -> bool {
-    static WARNING: Once = Once::new();
     let cause = match load_library_beside_libtorch("libtorch_cuda.so") {
         _ if Cuda::is_available() => return true,
         Ok(false) => return false,
@@ -24,6 +21,7 @@ pub fn load_cuda() -> bool {
         }
         Ok(true) => "CUDA finds no GPU; check `nvidia-smi` and CUDA_VISIBLE_DEVICES".to_owned(),
     };
-    WARNING.call_once(|| warn(&format!("no GPU can be used, because {cause}")));
+    let message = format!("no GPU can be used, because {cause}");
+    Warning::of_process(WarningKind::NoGpu, message).send();
     false
 }

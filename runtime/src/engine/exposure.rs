@@ -4,11 +4,12 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use tch_checkpoint_bridge::StorageId;
 
 use crate::base::work;
-use crate::record::tape::{Source, Tape};
+use crate::storage::tracked::TrackedStorage;
+use crate::tape::{Source, Tape};
 
 /// A tape's balance at one time, which is carried on through the writes that follow.
 pub(super) struct Exposure {
-    /// The tape's `saved_and_dropped` at that time.
+    /// The tape's [`changes`] at that time.
     counted_at: usize,
     /// The saved values that the plain run would have in memory, and that replay makes instead.
     plain_bytes: usize,
@@ -22,10 +23,15 @@ pub(super) struct Exposure {
     trained_bytes: usize,
 }
 
+/// A count that grows whenever autograd saves a tensor on the tape, or lets go of one.
+fn changes(tape: &Tape) -> usize {
+    tape.graph.saved.len() + tape.dropped_saved
+}
+
 impl Exposure {
     pub(super) fn of(tape: &Tape) -> Self {
         let mut exposure = Self {
-            counted_at: tape.saved_and_dropped(),
+            counted_at: changes(tape),
             plain_bytes: 0,
             input_bytes: 0,
             copied_bytes: 0,
@@ -36,24 +42,24 @@ impl Exposure {
         // Each region has a value of its own for a storage that several of them hold.
         let mut counted = FxHashSet::default();
         for (source, value) in tape.sources.iter().zip(&tape.graph.values) {
-            let Source::Held(hold) = source else {
-                if value.saved > 0 {
+            let Source::Held(held) = source else {
+                if value.saved_count > 0 {
                     exposure.plain_bytes += value.bytes;
                 }
                 continue;
             };
-            if !counted.insert(hold.state_id()) {
+            if !counted.insert(held.identity()) {
                 continue;
             }
-            let buffer = &hold.moment.buffer;
-            if !hold.moment.is_current() {
-                exposure.copied_bytes += hold.copied_bytes();
-            } else if !buffer.is_activation() {
-                exposure.unwritten.insert(buffer.id(), value.bytes);
-                if buffer.is_trained {
+            let tracked = &held.version.tracked;
+            if !held.version.is_current() {
+                exposure.copied_bytes += held.copied_bytes();
+            } else if !tracked.is_activation() {
+                exposure.unwritten.insert(tracked.id, value.bytes);
+                if tracked.is_trained {
                     exposure.trained_bytes += value.bytes;
                 }
-            } else if !buffer.is_saved() {
+            } else if !tracked.has_savers() {
                 exposure.input_bytes += value.bytes;
             }
         }
@@ -64,11 +70,11 @@ impl Exposure {
     ///
     /// A forward under way changes it with each region. Waiting until it has doubled keeps the time
     /// linear where a weight is written between every two regions.
-    pub(super) fn is_outdated(&self, tape: &Tape) -> bool {
-        if tape.is_closed() {
-            tape.saved_and_dropped() > self.counted_at
+    pub(super) fn is_outdated(&self, tape: &Tape, is_in_forward: bool) -> bool {
+        if is_in_forward {
+            changes(tape) > 2 * self.counted_at
         } else {
-            tape.saved_and_dropped() > 2 * self.counted_at
+            changes(tape) > self.counted_at
         }
     }
 
@@ -80,11 +86,14 @@ impl Exposure {
     ///
     /// An optimiser that writes one trained weight is about to write them all. They are counted
     /// together, so that none is copied for a tape that the last would settle.
-    pub(super) fn count_copy(&mut self, storage: StorageId, is_trained: bool) {
-        match self.unwritten.remove(&storage) {
-            Some(_) if is_trained => self.copied_bytes += std::mem::take(&mut self.trained_bytes),
-            Some(bytes) => self.copied_bytes += bytes,
-            None => {}
+    pub(super) fn count_copy(&mut self, written: &TrackedStorage) {
+        let Some(bytes) = self.unwritten.remove(&written.id) else {
+            return;
+        };
+        if written.is_trained {
+            self.copied_bytes += std::mem::take(&mut self.trained_bytes);
+        } else {
+            self.copied_bytes += bytes;
         }
     }
 

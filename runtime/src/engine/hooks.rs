@@ -1,19 +1,41 @@
 //! Routes libtorch's callbacks into the runtime.
+//!
+//! | The bridge installs | To hear of |
+//! | --- | --- |
+//! | A subclass of autograd's engine | Each saved tensor, and the start and end of backward |
+//! | A kernel for each operator on the `Python` dispatch key, below autograd and autocast | A region's operators. A thread has that key on only in a region, or under a `peak` on an accelerator. Views fall through |
+//! | A kernel for each writing operator on `BackendSelect`, and one for `set_data` | Writes to tracked storages, on any thread |
+//! | A wrapper around the CPU's allocator | Each allocation, before it happens |
 
-use tch_checkpoint_bridge::{self as bridge, Call, Kernel, RawTensor, Saved, Schema};
+use std::sync::Once;
 
-use super::backward::{Backward, StepEnd};
+use tch_checkpoint_bridge::{self as bridge, Call, Device, Kernel, RawTensor, Saved, Schema};
+
+use super::backward::Backward;
 use super::context::{Activity, activity, with_context};
-use super::foresight::make_room_for;
+use super::setup::{self, Setup};
+use super::shared::SharedTape;
 use super::{saved, settle};
-use crate::base::error::Error;
+use crate::base::mode::switches;
+use crate::keep::peak::make_room;
+use crate::keep::reserve::reserve_for_call;
 use crate::op::{Operator, Role};
-use crate::record::Outcome;
 use crate::storage::tracked::TrackedStorage;
 use crate::storage::writes::protect;
+use crate::tape::record::{Outcome, note_skipped, record_call};
 
-/// The process's observer, with what it calls at the end of each step.
-pub(crate) struct Hooks(pub(crate) StepEnd);
+/// Hooks into libtorch the first time, and after that into any operator that is new.
+pub(crate) fn install(setup: &'static Setup) -> bridge::Result<()> {
+    static FIRST_TIME: Once = Once::new();
+    FIRST_TIME.call_once(|| {
+        setup::set(setup);
+        let before_allocation = |bytes| make_room(Device::CPU, bytes);
+        bridge::manage_cpu_allocations(before_allocation, !switches().no_pool);
+    });
+    bridge::install(&Hooks)
+}
+
+struct Hooks;
 
 impl bridge::Observer for Hooks {
     fn kernel(&self, schema: &Schema) -> Option<&'static dyn Kernel> {
@@ -21,31 +43,31 @@ impl bridge::Observer for Hooks {
     }
 
     fn is_packing(&self) -> bool {
-        match activity() {
+        let is_packing = with_context(|context| match context.activity() {
             Some(Activity::Recording(_)) => true,
             Some(Activity::Intercepted(interceptor)) => interceptor.is_packing(),
             Some(Activity::Paused) | None => false,
-        }
+        });
+        is_packing.unwrap_or(false)
     }
 
     fn pack(&self, tensor: &RawTensor) -> bridge::Result<Box<dyn Saved>> {
         match activity() {
-            Some(Activity::Recording(forward)) => saved::pack(forward, tensor),
+            Some(Activity::Recording(shared)) => saved::pack(shared, tensor),
             Some(Activity::Intercepted(interceptor)) => interceptor.pack(tensor),
             Some(Activity::Paused) | None => Err(bridge::Error("no region is open".into())),
         }
     }
 
     fn begin_backward(&self, creates_graph: bool) -> Box<dyn bridge::Backward> {
-        Box::new(Backward::begin(creates_graph, self.0))
+        Box::new(Backward::begin(creates_graph))
     }
 
     fn before_set_data(&self, tensor: &RawTensor) {
-        if let Some(buffer) = tensor
-            .dense()
-            .and_then(|dense| TrackedStorage::find(dense.storage_id()))
+        if let Some(dense) = tensor.dense()
+            && let Some(tracked) = TrackedStorage::find(dense.storage_id())
         {
-            buffer.before_set_data(tensor.to_tensor());
+            tracked.before_set_data(tensor.to_tensor());
         }
     }
 }
@@ -55,22 +77,13 @@ impl Kernel for Operator {
         if self.role == Role::Convolves && !call.device()?.is_cpu() {
             with_context(|context| context.has_convolved = true);
         }
-        make_room_for(self, call);
-        let forward = match activity() {
-            Some(Activity::Recording(forward)) => forward,
-            Some(Activity::Intercepted(interceptor)) => return interceptor.observe(self, call),
-            // Threads of libtorch's own inherit the dispatch key.
-            Some(Activity::Paused) | None => return self.observe_write(call),
-        };
-        let mut state = forward.state.lock();
-        let mut outcome = state.tape.record(self, call);
-        if let Ok(Outcome::Skipped) = outcome {
-            parking_lot::MutexGuard::unlocked(&mut state, || call.run());
-            outcome = state.tape.skip(self, call).and(outcome);
+        reserve_for_call(self, call);
+        match activity() {
+            Some(Activity::Recording(shared)) => record(&shared, self, call),
+            Some(Activity::Intercepted(interceptor)) => interceptor.observe(self, call),
+            // libtorch's own threads inherit the dispatch key, although they record nothing.
+            Some(Activity::Paused) | None => self.observe_write(call),
         }
-        outcome
-            .map(drop)
-            .map_err(|error| error.at(state.tape.place()))
     }
 
     fn sees_writes(&self) -> bool {
@@ -79,7 +92,23 @@ impl Kernel for Operator {
 
     fn observe_write(&self, call: &Call<'_>) -> bridge::Result<()> {
         settle::before_write(self, call);
-        let describe = |error: Error| error.at(&format!("a tensor that `{}` writes", self.name));
-        protect(self, call, |_| false).map(drop).map_err(describe)
+        match protect(self, call, |_| false) {
+            Ok(_copies) => Ok(()),
+            Err(error) => Err(error.at(&format!("a tensor that `{}` writes", self.name))),
+        }
     }
+}
+
+fn record(shared: &SharedTape, operator: &'static Operator, call: &mut Call<'_>) -> bridge::Result<()> {
+    let mut state = shared.state.lock();
+    let (recorder, tape) = state.recording();
+    let outcome = record_call(recorder, tape, operator, call);
+    if outcome.map_err(|error| error.at(state.place()))? == Outcome::Done {
+        return Ok(());
+    }
+    drop(state);
+    call.run();
+    let mut state = shared.state.lock();
+    let (recorder, tape) = state.recording();
+    note_skipped(recorder, tape, operator, call).map_err(|error| error.at(state.place()))
 }

@@ -1,26 +1,23 @@
 //! What autograd holds in place of a saved tensor.
 //!
-//! libtorch skips its own check for in-place changes once hooks are set, so it is made here.
+//! libtorch skips its own check for in-place changes once hooks are set, so that check is made here.
 
 use std::sync::Arc;
 
 use parking_lot::Mutex;
 use tch::Tensor;
 use tch_checkpoint_bridge::{
-    self as bridge, Layout, RawTensor, Saved, StorageId, Version, WeakTensor, current_backward_id,
-    current_node_name, unobserved,
+    self as bridge, Layout, RawTensor, Saved, StorageId, Version, WeakTensor, current_node_name, unobserved,
 };
 
 use super::backward;
 use super::context::with_context;
-use super::forward::{Forward, State};
+use super::shared::{SharedTape, TapeState};
 use crate::base::error::{Error, Result};
-use crate::graph::{SavedId, SpanId};
-use crate::storage::bound::get_within_bounds;
-use crate::storage::tracked::Saver;
-use crate::storage::ranks::Gather;
+use crate::tape::record::{self, Save};
+use crate::tape::{SavedAt, Unpacking};
 
-/// A version counter, and its count when autograd saved the tensor.
+/// A tensor's version counter, and its count when autograd saved the tensor.
 pub(crate) struct SavedVersion {
     counter: Version,
     saved: u32,
@@ -39,23 +36,25 @@ impl SavedVersion {
         self.saved = self.counter.current();
     }
 
+    /// Fails as the plain run would if the tensor, which has this shape, has been changed in place.
     pub(crate) fn check(&self, shape: &[i64]) -> Result<()> {
-        match self.counter.current() {
-            now if now == self.saved => Ok(()),
-            now => Err(Error::SavedChanged {
-                shape: shape.to_vec(),
-                node: current_node_name(),
-                saved: self.saved,
-                now,
-            }),
+        let now = self.counter.current();
+        if now == self.saved {
+            return Ok(());
         }
+        Err(Error::SavedChanged {
+            shape: shape.to_vec(),
+            node: current_node_name(),
+            saved: self.saved,
+            now,
+        })
     }
 }
 
-pub(super) fn pack(forward: Arc<Forward>, tensor: &RawTensor) -> bridge::Result<Box<dyn Saved>> {
+pub(super) fn pack(shared: Arc<SharedTape>, tensor: &RawTensor) -> bridge::Result<Box<dyn Saved>> {
     let version = SavedVersion::new(tensor.version());
-    let mut state = forward.state.lock();
-    let place = state.tape.place();
+    let mut state = shared.state.lock();
+    let place = state.place();
     let Some(dense) = tensor.dense() else {
         let tensor = Mutex::new(unobserved(|| tensor.without_history())?);
         return Ok(Box::new(SavedAlias {
@@ -64,81 +63,121 @@ pub(super) fn pack(forward: Arc<Forward>, tensor: &RawTensor) -> bridge::Result<
             version,
         }));
     };
-    let (id, saver) = state.tape.save(dense).map_err(|error| error.at(place))?;
-    let gather = state.tape.gather();
+    let (recorder, tape) = state.recording();
+    let save = record::save(recorder, tape, dense).map_err(|error| error.at(place))?;
     drop(state);
-    with_context(|context| context.saved.as_mut().map(|all| all.push(dense.storage())));
+    with_context(|context| {
+        if let Some(storages) = &mut context.saved_storages {
+            storages.push(dense.storage());
+        }
+    });
+    let mut input = None;
+    if !tensor.is_saved_as_result() {
+        input = Some(SavedInput {
+            tensor: tensor.downgrade(),
+            storage: dense.storage_id(),
+        });
+    }
     Ok(Box::new(SavedValue {
-        forward,
-        id,
+        shared,
+        save,
         place,
         layout: dense.layout(),
         version,
-        input: (!tensor.is_saved_as_result()).then(|| (tensor.downgrade(), dense.storage_id())),
-        saver,
-        gather,
+        input,
     }))
 }
 
-/// A dense tensor: a view of one of the tape's values.
+/// A dense tensor, which is a view of one of the tape's values.
 struct SavedValue {
-    forward: Arc<Forward>,
-    id: (SpanId, SavedId),
+    shared: Arc<SharedTape>,
+    save: Save,
     place: &'static str,
     layout: Layout,
     version: SavedVersion,
-    /// The plain run saves an operator's input itself, and so follows it through `set_data`.
-    input: Option<(WeakTensor, StorageId)>,
-    saver: Saver,
-    gather: Option<Arc<Gather>>,
+    input: Option<SavedInput>,
+}
+
+/// The plain run saves an operator's input itself, and so follows that tensor through `set_data`.
+struct SavedInput {
+    tensor: WeakTensor,
+    /// The storage that the tensor was on when it was saved.
+    storage: StorageId,
 }
 
 impl SavedValue {
     fn rebuild(&self) -> Result<Tensor> {
-        backward::reach(&self.forward, &mut self.forward.state.lock());
-        // Before any error of this rank's own, which would leave the others waiting.
-        (self.forward.entered.lock()).reach(self.gather.as_ref(), current_backward_id())?;
-        self.version.check(self.layout.sizes())?;
-        let moved = self.moved();
-        let State {
-            tape,
-            replayer,
-            settled,
-            ..
-        } = &mut *self.forward.state.lock();
-        let around = tape.graph.spans.ancestry(self.id.0);
-        for region in around.filter_map(|span| tape.regions.get(&span).filter(|it| it.is_checked)) {
-            region.account.row.figures.lock().is_compared = true;
+        let mut state = self.shared.state.lock();
+        backward::reach_tape(&self.shared, &mut state);
+        drop(state);
+        // These may wait for other processes, so they come before any error of this one's own.
+        for hook in &self.save.before_unpack {
+            hook.run()?;
         }
-        let held = self.saver.0.held_for_savers();
-        let held = held.or_else(|| settled.get(&self.id.1).cloned());
-        let is_replayed = held.is_none() && moved.is_none();
-        let replayed = replayer.unpack(tape, self.id, self.layout.device(), is_replayed)?;
-        let tensor = match (&moved, held, replayed) {
-            (Some(moved), ..) => return Ok(RawTensor::of(moved).without_history()?),
-            (None, Some(held), _) => get_within_bounds(&held)?.view(&self.layout)?,
-            (None, None, replayed) => {
-                let storage = replayed.expect("a saved tensor is held or has a value");
-                let tensor = storage.view(&self.layout)?;
-                let value = tape.graph.saved[self.id.1].filter(|_| tape.is_recording());
-                if let Some((dense, value)) = RawTensor::of(&tensor).dense().zip(value) {
-                    tape.adopt(dense, value)?;
-                }
-                tensor
-            }
+        self.version.check(self.layout.sizes())?;
+        let moved = self.moved_input();
+
+        let state = &mut *self.shared.state.lock();
+        self.note_full_checks(state);
+        let mut held = self.save.saver.0.held_for_savers();
+        if held.is_none() {
+            held = state.settled.get(&self.save.id).cloned();
+        }
+        let unpacking = Unpacking {
+            saved: SavedAt {
+                span: self.save.span,
+                id: self.save.id,
+            },
+            device: self.layout.device(),
+            needs_value: held.is_none() && moved.is_none(),
+            is_inside_region: state.is_in_region(),
         };
+        let replayed = state.replayer.unpack(&mut state.tape, unpacking)?;
+        if let Some(moved) = &moved {
+            return Ok(RawTensor::of(moved).without_history()?);
+        }
+        let storage = match held {
+            Some(held) => held.get()?,
+            None => replayed.expect("a saved tensor is held or has a value"),
+        };
+        let tensor = storage.view(&self.layout)?;
+        if unpacking.needs_value
+            && unpacking.is_inside_region
+            && let Some(value) = state.tape.graph.saved[self.save.id]
+            && let Some(dense) = RawTensor::of(&tensor).dense()
+        {
+            let (recorder, tape) = state.recording();
+            record::adopt(recorder, tape, dense, value)?;
+        }
         self.version.counter.share_with(&tensor)?;
         Ok(tensor)
     }
 
-    /// The tensor, if `set_data` has given it other elements.
-    fn moved(&self) -> Option<Tensor> {
-        let (input, storage) = self.input.as_ref()?;
-        let input = Some(input.upgrade()).filter(Tensor::defined)?;
-        let is_in_place = (RawTensor::of(&input).dense()).is_some_and(|now| {
-            now.storage_id() == *storage && now.layout().reads_like(&self.layout)
-        });
-        (!is_in_place).then_some(input)
+    /// Backward goes through the regions around this tensor, so their full checks take place.
+    fn note_full_checks(&self, state: &TapeState) {
+        for span in state.tape.graph.spans.ancestry(self.save.span) {
+            if let Some(region) = state.tape.regions.get(&span)
+                && region.check.is_full()
+            {
+                region.site_in_step.note_checked_in_full();
+            }
+        }
+    }
+
+    /// The saved tensor itself, if `set_data` has given it other elements.
+    fn moved_input(&self) -> Option<Tensor> {
+        let input = self.input.as_ref()?;
+        let tensor = input.tensor.upgrade();
+        if !tensor.defined() {
+            return None;
+        }
+        if let Some(now) = RawTensor::of(&tensor).dense()
+            && now.storage_id() == input.storage
+            && now.layout().reads_like(&self.layout)
+        {
+            return None;
+        }
+        Some(tensor)
     }
 }
 
@@ -150,15 +189,16 @@ impl Saved for SavedValue {
 
 impl Drop for SavedValue {
     fn drop(&mut self) {
-        let state = &mut *self.forward.state.lock();
-        state.replayer.drop_saved(&mut state.tape, self.id);
-        state.settled.remove(&self.id.1);
+        let state = &mut *self.shared.state.lock();
+        state.replayer.drop_saved(&mut state.tape, self.save.id);
+        state.settled.remove(&self.save.id);
     }
 }
 
-/// Any other tensor, held as the plain run would hold it.
+/// Any other tensor, such as a sparse one, which is held as the plain run would hold it.
 struct SavedAlias {
     place: &'static str,
+    /// A `Tensor` is not `Sync`, and autograd may unpack on any thread.
     tensor: Mutex<Tensor>,
     version: SavedVersion,
 }
@@ -167,7 +207,7 @@ impl Saved for SavedAlias {
     fn unpack(&self) -> bridge::Result<Tensor> {
         let tensor = self.tensor.lock();
         let shape = RawTensor::of(&tensor).shape();
-        (self.version.check(&shape)).map_err(|error| error.at(self.place))?;
+        self.version.check(&shape).map_err(|error| error.at(self.place))?;
         Ok(tensor.shallow_clone())
     }
 }

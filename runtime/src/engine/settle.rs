@@ -20,113 +20,117 @@ use rustc_hash::FxHashMap;
 use tch_checkpoint_bridge::{Call, Device, unobserved};
 
 use super::exposure::Exposure;
-use super::forward::{Forward, State};
+use super::shared::{SharedTape, TapeState};
 use crate::base::error::Result;
+use crate::graph::ValueId;
 use crate::op::{Access, Operator};
-use crate::graph::{SavedId, SpanId, ValueId};
-use crate::record::tape::{Source, Tape};
-use crate::storage::tracked::TrackedStorage;
 use crate::storage::owned::OwnedStorage;
+use crate::storage::tracked::TrackedStorage;
 use crate::storage::writes::written;
+use crate::tape::{SavedAt, Source, Tape, Unpacking};
 
 /// Settles the tapes for which a call outside any region would copy too much.
 pub(super) fn before_write(operator: &Operator, call: &Call<'_>) {
     for (access, tensor) in written(operator, call) {
-        let Some(buffer) = TrackedStorage::find(tensor.storage_id()) else {
+        let Some(tracked) = TrackedStorage::find(tensor.storage_id()) else {
             continue;
         };
         // A smaller write, as to one row of a cache, takes a patch and no copy.
         let takes_a_copy = matches!(access, Access::Update | Access::Fill | Access::Out)
             && 2 * tensor.layout().bytes() >= tensor.storage().bytes();
-        if !takes_a_copy || !buffer.is_held() || buffer.is_activation() {
+        if !takes_a_copy || tracked.is_activation() || !tracked.is_held() {
             continue;
         }
-        for forward in Forward::unsettled() {
+        for shared in SharedTape::all_unsettled() {
             // A tape that is locked is recording or replaying, perhaps on this very thread.
-            if let Some(mut state) = forward.state.try_lock() {
-                review(&forward, &mut state, Some(&buffer));
+            if let Some(mut state) = shared.state.try_lock() {
+                settle_if_exposed(&shared, &mut state, Some(&tracked));
             }
         }
     }
 }
 
 /// Settles a tape that has copies already, if backward has left too little of it to justify them.
-pub(super) fn after_backward(forward: &Forward, state: &mut State) {
+pub(super) fn after_backward(shared: &SharedTape, state: &mut TapeState) {
     if state.exposure.as_ref().is_some_and(Exposure::has_copies) {
-        review(forward, state, None);
+        settle_if_exposed(shared, state, None);
     }
 }
 
-fn review(forward: &Forward, state: &mut State, written: Option<&Arc<TrackedStorage>>) {
-    let tape = &state.tape;
-    if tape.is_recording() || state.backward.is_some() {
+fn settle_if_exposed(shared: &SharedTape, state: &mut TapeState, written: Option<&TrackedStorage>) {
+    if state.is_in_region() || state.backward.is_some() {
         return;
     }
-    state.exposure.take_if(|known| known.is_outdated(tape));
+    let (tape, is_in_forward) = (&state.tape, state.recorder.is_some());
+    state.exposure.take_if(|known| known.is_outdated(tape, is_in_forward));
     let exposure = state.exposure.get_or_insert_with(|| Exposure::of(tape));
-    if let Some(buffer) = written {
-        exposure.count_copy(buffer.id(), buffer.is_trained);
+    if let Some(written) = written {
+        exposure.count_copy(written);
     }
     if !exposure.exceeds_plain() {
         return;
     }
     // If the replay fails, the copies are made after all, and a backward meets the same error.
     unobserved(|| settle(state)).ok();
-    state.replayer.end(&mut state.tape);
+    state.replayer.end(&mut state.tape, false);
     state.exposure = None;
-    forward.note_settled();
+    shared.note_settled();
 }
 
-fn settle(state: &mut State) -> Result<()> {
-    let State {
-        tape,
-        replayer,
-        settled,
-        ..
-    } = state;
-    // Gathering an input is a collective call, which the other ranks are not making now.
-    if tape.sources.iter().any(|it| matches!(it, Source::Split(_))) {
+fn settle(state: &mut TapeState) -> Result<()> {
+    // An add-on has promised such a value only for backward.
+    let is_deposited = |source: &Source| matches!(source, Source::Deposited(_));
+    if state.tape.sources.iter().any(is_deposited) {
         return Ok(());
     }
-    tape.close(|| ());
+    state.end_forward();
+    let (tape, replayer) = (&mut state.tape, &mut state.replayer);
     let mut replayed = FxHashMap::<ValueId, Arc<OwnedStorage>>::default();
-    for (span, saved) in saved_from_last_to_first(tape) {
-        let Some(value) = tape.graph.saved[saved] else {
+    for saved in saved_from_last_to_first(tape) {
+        let Some(value) = tape.graph.saved[saved.id] else {
             continue;
         };
         if !hold_if_alive(tape, value) {
+            let unpacking = Unpacking {
+                saved,
+                device: Device::CPU,
+                needs_value: true,
+                is_inside_region: false,
+            };
             if !replayed.contains_key(&value)
-                && let Some(storage) = replayer.unpack(tape, (span, saved), Device::CPU, true)?
+                && let Some(storage) = replayer.unpack(tape, unpacking)?
             {
-                replayed.insert(value, OwnedStorage::held(storage, &tape.regions[&span].account));
+                let account = &tape.regions[&saved.span].account;
+                replayed.insert(value, OwnedStorage::held(storage, account));
             }
-            settled.extend(replayed.get(&value).map(|stored| (saved, stored.clone())));
+            if let Some(owned) = replayed.get(&value) {
+                state.settled.insert(saved.id, owned.clone());
+            }
         }
-        replayer.drop_saved(tape, (span, saved));
+        replayer.drop_saved(tape, saved.id);
     }
     Ok(())
 }
 
 /// The saved tensors that stand for a replay, in the order in which backward would ask for them.
-fn saved_from_last_to_first(tape: &Tape) -> Vec<(SpanId, SavedId)> {
+fn saved_from_last_to_first(tape: &Tape) -> Vec<SavedAt> {
     let mut all = Vec::new();
-    for span in tape.regions.keys() {
-        for saved in &tape.graph.spans[*span].saved {
-            if tape.graph.saved[*saved].is_some() {
-                all.push((*span, *saved));
+    for &span in tape.regions.keys() {
+        for &id in &tape.graph.spans[span].saved {
+            if tape.graph.saved[id].is_some() {
+                all.push(SavedAt { span, id });
             }
         }
     }
-    all.sort_unstable_by_key(|(_, saved)| std::cmp::Reverse(*saved));
+    all.sort_unstable_by_key(|saved| std::cmp::Reverse(saved.id));
     all
 }
 
 /// Gives a value's saved tensors its storage, as the plain run does, if something still owns that.
-fn hold_if_alive(tape: &mut Tape, value: ValueId) -> bool {
-    let moment = tape.replayable(value).and_then(|it| it.moment.as_ref());
-    moment.is_some_and(|moment| {
-        let buffer = &moment.buffer;
-        buffer.held_for_savers().is_some()
-            || (moment.is_current() && buffer.hold_for_savers(None).is_some())
-    })
+fn hold_if_alive(tape: &Tape, value: ValueId) -> bool {
+    let Some(version) = tape.sources[value].live_version() else {
+        return false;
+    };
+    version.tracked.held_for_savers().is_some()
+        || (version.is_current() && version.tracked.hold_for_savers(None).is_some())
 }

@@ -6,17 +6,18 @@
 
 use rustc_hash::FxHashMap;
 
-use crate::op::Flow;
+use super::dataflow::{Fate, Graph};
+use super::ids::{OpId, ValueId};
 use crate::base::work;
-use crate::graph::{Fate, Graph, OpId, ValueId};
+use crate::op::Flow;
 
 /// An operator of a replay.
 #[derive(Clone, Copy)]
 pub(crate) struct Link {
     pub(crate) op: OpId,
-    /// Its chief output, as opposed to a mask or a statistic.
+    /// The operator's chief output, as opposed to a mask or a statistic.
     pub(crate) result: ValueId,
-    /// How a difference in an operand reaches that.
+    /// How a difference in an operand reaches that output.
     pub(crate) flow: Flow,
 }
 
@@ -29,7 +30,9 @@ enum Cover {
     All,
 }
 
-/// The values to compare, of those that are `comparable`, if `links` are replayed in this order.
+/// The values to compare, of those that can be, if `links` are replayed in this order.
+///
+/// It walks backwards, and passes on to each operand how much of it a later comparison covers.
 pub(crate) fn last_values<'a>(
     graph: &Graph,
     links: impl DoubleEndedIterator<Item = &'a Link>,
@@ -69,12 +72,12 @@ pub(crate) fn last_values<'a>(
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::graph::Kind;
+    use crate::graph::spans::SpanKind;
 
     /// A chain of operators, whose results are all saved. Returns the positions of the last ones.
     fn last_of_chain(flows: &[Flow], is_replayed: impl Fn(usize) -> bool) -> Vec<usize> {
         let mut graph = Graph::default();
-        let span = graph.begin_span(None, Kind::Region);
+        let span = graph.begin_span(None, SpanKind::Region);
         let mut result = graph.add_value(span, 4);
         let mut links = Vec::new();
         for &flow in flows {

@@ -1,84 +1,85 @@
 //! The operators that one forward ran, the values between them, and which of those are still needed.
-
-mod spans;
+//!
+//! Values are counted by reference. A saved tensor refers to its value, and an operator refers to
+//! its operands for as long as one of its outputs is referred to. So when autograd drops a saved
+//! tensor, everything that only that tensor depended on becomes unneeded at once.
 
 use std::ops::Range;
 
-use index_vec::{IndexVec, define_index_type};
+use index_vec::IndexVec;
 use smallvec::SmallVec;
 
-pub(crate) use self::spans::{Import, Kind, SpanId, Spans};
+use super::ids::{OpId, SavedId, SpanId, ValueId};
+use super::spans::{Import, SpanKind, Spans};
 use crate::base::work;
 
-define_index_type!(pub(crate) struct ValueId = u32;);
-define_index_type!(pub(crate) struct OpId = u32;);
-define_index_type!(
-    /// A tensor that autograd saved. Backward asks for them from the last to the first.
-    pub(crate) struct SavedId = u32;
-);
-
-/// One state of one storage.
+/// One version of one storage.
 pub(crate) struct Value {
     pub(crate) bytes: usize,
     pub(crate) span: SpanId,
-    /// Without one, the value comes from the store.
+    /// The operator that makes the value. Without one, the value cannot be replayed.
     pub(crate) producer: Option<OpId>,
     pub(crate) fate: Fate,
-    /// The first output of the last operator that read it.
+    /// Where in forward the value was last read, as the id of that reader's first output.
     pub(crate) last_read: ValueId,
-    /// How many saved tensors stand for it.
-    pub(crate) saved: u32,
-    /// How many saved tensors, needed operators and other holders of its id depend on it.
-    needs: u32,
+    /// How many saved tensors stand for the value.
+    pub(crate) saved_count: u32,
+    /// How many saved tensors, needed operators and other holders of its id refer to the value.
+    ref_count: u32,
 }
 
-/// What forward went on to do with a value. Each includes those before it.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+/// What forward went on to do with a value. A later variant overrides an earlier one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Fate {
     Unread,
     Read,
-    /// Another region read it, and will have it replayed.
+    /// Another region read the value, and will have it replayed.
     Exported,
-    /// Its storage went on to another state, so it cannot be kept.
+    /// The value's storage was written again, so the value cannot be kept.
     Overwritten,
 }
 
 pub(crate) struct Op {
     pub(crate) span: SpanId,
-    /// Its modelled time.
+    /// The modelled time. It is zero unless the operator's outputs may be kept.
     pub(crate) nanoseconds: u64,
+    /// A range of `Graph::operands`.
     operands: Range<usize>,
+    /// A range of `Graph::values`.
     outputs: Range<usize>,
     needed_outputs: u32,
 }
 
-/// What nothing needs any more.
+/// Something that nothing refers to any more.
+#[derive(Debug, PartialEq, Eq)]
 pub(crate) enum Unneeded {
     Value(ValueId),
     Op(OpId),
 }
 
-/// Operators in the order that they ran. Each reads only values made before it.
+/// Operators in the order in which they ran. Each reads only values that were made before it.
 #[derive(Default)]
 pub(crate) struct Graph {
     pub(crate) values: IndexVec<ValueId, Value>,
     pub(crate) ops: IndexVec<OpId, Op>,
     pub(crate) spans: Spans,
-    /// The value of each saved tensor that autograd still has, unless its storage is held for it.
+    /// The value that each saved tensor stands for. There is none once autograd has dropped the
+    /// tensor, or if the tensor's storage is held for it.
     pub(crate) saved: IndexVec<SavedId, Option<ValueId>>,
-    /// The first value that was made after each was saved.
+    /// For each saved tensor, the first value that was made after it was saved.
     pub(crate) made_after: IndexVec<SavedId, ValueId>,
-    /// For the owner of the values' bytes to drain.
+    /// The graph only lists what has become unneeded. The tape drains this list, and frees the bytes.
     pub(crate) unneeded: Vec<Unneeded>,
+    /// The operands of all operators, one after another.
     operands: Vec<ValueId>,
 }
 
 impl Graph {
-    pub(crate) fn begin_span(&mut self, parent: Option<SpanId>, kind: Kind) -> SpanId {
+    pub(crate) fn begin_span(&mut self, parent: Option<SpanId>, kind: SpanKind) -> SpanId {
         self.spans.begin(parent, kind, self.saved.next_idx())
     }
 
-    /// Adds a value that no operator makes. It is needed until it is [released](Self::release).
+    /// Adds a value that no operator makes. The caller gets one reference to it.
     pub(crate) fn add_value(&mut self, span: SpanId, bytes: usize) -> ValueId {
         self.values.push(Value {
             bytes,
@@ -86,20 +87,21 @@ impl Graph {
             producer: None,
             fate: Fate::Unread,
             last_read: self.values.next_idx(),
-            saved: 0,
-            needs: 1,
+            saved_count: 0,
+            ref_count: 1,
         })
     }
 
-    /// Adds an operator with outputs of these sizes, each of which is needed until it is released.
+    /// Adds an operator with outputs of these sizes. The caller gets one reference to each output.
     pub(crate) fn add_op(
         &mut self,
         span: SpanId,
         nanoseconds: u64,
         operands: &[ValueId],
-        outputs: impl Iterator<Item = usize>,
+        output_bytes: impl Iterator<Item = usize>,
     ) -> OpId {
-        let (id, first_operand) = (self.ops.next_idx(), self.operands.len());
+        let id = self.ops.next_idx();
+        let first_operand = self.operands.len();
         for &operand in operands {
             self.retain(operand);
             self.note(operand, Fate::Read);
@@ -107,17 +109,19 @@ impl Graph {
             self.operands.push(operand);
         }
         let first_output = self.values.len();
-        for bytes in outputs {
+        for bytes in output_bytes {
             let output = self.add_value(span, bytes);
             self.values[output].producer = Some(id);
         }
+        let outputs = first_output..self.values.len();
+        debug_assert!(!outputs.is_empty(), "only its outputs release an operator");
         self.spans[span].ops.push(id);
         self.ops.push(Op {
             span,
             nanoseconds,
             operands: first_operand..self.operands.len(),
-            outputs: first_output..self.values.len(),
-            needed_outputs: (self.values.len() - first_output) as u32,
+            needed_outputs: outputs.len() as u32,
+            outputs,
         })
     }
 
@@ -133,23 +137,24 @@ impl Graph {
     pub(crate) fn set_saved(&mut self, saved: SavedId, value: Option<ValueId>) {
         if let Some(value) = value {
             self.retain(value);
-            self.values[value].saved += 1;
+            self.values[value].saved_count += 1;
         }
         if let Some(old) = std::mem::replace(&mut self.saved[saved], value) {
-            self.values[old].saved -= 1;
+            self.values[old].saved_count -= 1;
             self.release(old);
         }
     }
 
-    /// `reader` has read a value of another region, which is to be replayed within `scope`.
+    /// Notes that `reader` has read a value of another region, which is replayed within `scope`.
     pub(crate) fn add_import(&mut self, scope: SpanId, value: ValueId, reader: SpanId) {
+        debug_assert!(self.spans.contains(scope, reader));
         self.note(value, Fate::Exported);
         self.spans[scope].imports.push(Import { value, reader });
     }
 
     pub(crate) fn note(&mut self, value: ValueId, fate: Fate) {
-        let known = &mut self.values[value].fate;
-        *known = fate.max(*known);
+        let value = &mut self.values[value];
+        value.fate = value.fate.max(fate);
     }
 
     pub(crate) fn operands_of(&self, op: OpId) -> &[ValueId] {
@@ -164,31 +169,40 @@ impl Graph {
         ValueId::new(self.ops[op].outputs.start)
     }
 
-    pub(crate) fn needs(&self, value: ValueId) -> u32 {
-        self.values[value].needs
+    pub(crate) fn ref_count(&self, value: ValueId) -> u32 {
+        self.values[value].ref_count
     }
 
     pub(crate) fn is_needed(&self, value: ValueId) -> bool {
-        self.values[value].needs > 0
+        self.values[value].ref_count > 0
     }
 
     pub(crate) fn is_op_needed(&self, op: OpId) -> bool {
         self.ops[op].needed_outputs > 0
     }
 
-    /// Adds a need for a value that is still needed.
-    pub(crate) fn retain(&mut self, value: ValueId) {
-        self.values[value].needs += 1;
+    /// Whether backward will ask for the value, for a saved tensor or for another region's replay.
+    pub(crate) fn is_asked_for(&self, id: ValueId) -> bool {
+        let value = &self.values[id];
+        value.saved_count > 0 || (value.fate == Fate::Exported && self.is_needed(id))
     }
 
-    /// Takes one need away, and lists all that nothing needs from then on.
+    /// Adds a reference to a value.
+    pub(crate) fn retain(&mut self, value: ValueId) {
+        debug_assert!(self.is_needed(value), "{value} has been freed already");
+        self.values[value].ref_count += 1;
+    }
+
+    /// Takes one reference away, and lists all that becomes unneeded by that.
     pub(crate) fn release(&mut self, value: ValueId) {
+        // A loop and not recursion, because a chain of operators can be deeper than the stack.
         let mut pending = SmallVec::<[_; 8]>::from_slice(&[value]);
         while let Some(id) = pending.pop() {
             work::count(1);
             let value = &mut self.values[id];
-            value.needs -= 1;
-            if value.needs > 0 {
+            value.ref_count -= 1;
+            debug_assert!(value.ref_count >= value.saved_count);
+            if value.ref_count > 0 {
                 continue;
             }
             self.unneeded.push(Unneeded::Value(id));
@@ -201,3 +215,6 @@ impl Graph {
         }
     }
 }
+
+#[cfg(test)]
+mod tests;

@@ -2,57 +2,79 @@
 
 use tch_checkpoint_policy::{Group, Keep, Policy};
 
+use super::ids::SpanId;
+use super::spans::Spans;
 use crate::base::site::SiteId;
-use crate::graph::{Kind, SpanId, Spans};
 
 /// One series of turns.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Run {
-    /// One execution of a loop.
+    /// One execution of a loop, by a number that no other has.
     Loop(u64),
-    /// A whole method's calls since the last backward.
+    /// The calls of a whole method since the last backward.
     Calls(SiteId),
-    /// All the regions of a forward that have a `peak`.
-    Bounded,
-    /// The tiles of one call.
-    Tiles,
+    /// All the regions of one forward that have a `peak`.
+    UnderPeak,
+    /// The pieces into which one call is cut, such as its tiles.
+    Pieces,
 }
 
-/// A layer's place in a run.
+/// A turn's place in its run.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Position {
     pub(crate) run: Run,
     pub(crate) index: usize,
+    /// How many turns the run has, if that is known.
     pub(crate) depth: Option<usize>,
 }
 
-/// One of several stretches of code that make one region, such as the layers of a builder's round.
+/// One of several stretches of code that make up one region, such as the layers that a builder adds
+/// to a `Sequential` in one round of its loop.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Part {
-    /// The run, and the region's number in it.
-    pub(crate) of: (Run, usize),
-    /// It grows from each part to the next.
+    pub(crate) run: Run,
+    /// The region's index in the run.
+    pub(crate) region: usize,
+    /// A number that grows from each part of the region to the next.
     pub(crate) order: usize,
 }
 
 impl Part {
     pub(crate) fn follows(self, last: Self) -> bool {
-        self.of == last.of && self.order > last.order
+        self.run == last.run && self.region == last.region && self.order > last.order
     }
 }
 
+/// Regions that follow each other and have the same id make one group.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct GroupId(Run, usize);
+pub(crate) struct GroupId {
+    run: Run,
+    number: usize,
+}
 
 impl GroupId {
-    /// A `peak` chooses its own cuts, so it holds no boundary unless that is to be moved or split.
+    /// A `peak` chooses its own cuts, so its regions make one group and hold no value between them.
+    /// But a value must be held to be offloaded or split, so those options leave the regions apart.
     pub(crate) fn of_peak(policy: &Policy) -> Option<Self> {
-        (policy.peak.is_some() && !policy.offloads() && !policy.distributes())
-            .then_some(Self(Run::Bounded, 0))
+        if policy.peak.is_none() || policy.offloads() || policy.distributes() {
+            return None;
+        }
+        Some(Self {
+            run: Run::UnderPeak,
+            number: 0,
+        })
     }
 }
 
 impl Position {
+    /// The position of each piece of a call. `every`, `first` and `group` do not count pieces.
+    pub(crate) const PIECE: Self = Self {
+        run: Run::Pieces,
+        index: 0,
+        depth: None,
+    };
+
+    /// Whether `every` and `first` make this turn a region.
     pub(crate) fn is_picked_by(self, policy: &Policy) -> bool {
         let number = self.index + 1;
         number.is_multiple_of(policy.every.unwrap_or(1))
@@ -60,19 +82,28 @@ impl Position {
     }
 
     pub(crate) fn group(self, policy: &Policy) -> Option<GroupId> {
-        let index = match (policy.group.filter(|_| policy.groups())?, self.depth) {
+        if !policy.groups() {
+            return None;
+        }
+        let number = match (policy.group?, self.depth) {
             (Group::Layers(size), _) => self.index / size,
             (_, Some(depth)) => {
-                self.index / depth.min(policy.first.unwrap_or(depth)).isqrt().max(1)
+                let regions = depth.min(policy.first.unwrap_or(depth));
+                self.index / regions.isqrt().max(1)
             }
-            // Groups of 1, 3, 5, ... layers need no depth, and there are as many.
+            // Groups of 1, 3, 5, ... layers need no depth, and their count is its square root too.
             (_, None) => self.index.isqrt(),
         };
-        Some(GroupId(self.run, index))
+        Some(GroupId {
+            run: self.run,
+            number,
+        })
     }
 }
 
-/// A nested region takes the outer one's options that count no layers, unless it has its own.
+/// The policy of a region inside another, unless that is just its `own`.
+///
+/// It takes the outer region's options that count no layers, wherever it has none of its own.
 pub(crate) fn inherit(outer: &Policy, own: &Policy) -> Option<Policy> {
     let mut inherited = Policy::new();
     inherited.keep.clone_from(&outer.keep);
@@ -81,47 +112,59 @@ pub(crate) fn inherit(outer: &Policy, own: &Policy) -> Option<Policy> {
     inherited.peak = outer.peak;
     inherited.tile = outer.tile;
     inherited.distribute_saved_activations = outer.distribute_saved_activations;
-    (inherited != Policy::new()).then(|| inherited.overridden_by(own))
+    if inherited == Policy::new() {
+        return None;
+    }
+    Some(inherited.overridden_by(own))
 }
 
-/// How a region gets back a value that another one made.
+/// How a region gets a value back that another region made.
 #[derive(Debug, PartialEq, Eq)]
 pub(crate) enum Crossing {
     Hold,
-    /// Once replayed, it stays for its reader for as long as backward is within this span.
+    /// The value is replayed, and stays for its reader for as long as backward is within this span.
     Replay(SpanId),
 }
 
-/// An outer region's value is replayed once in any case, and a group asks for a second replay.
-/// Everywhere else, a replay would be one more than the policy asked for.
+/// Decides that for a value which `maker` made and `reader`, whose policy is given, reads.
+///
+/// The rule is that no operator is replayed twice unless an option asks for it.
 pub(crate) fn crossing(spans: &Spans, maker: SpanId, reader: SpanId, policy: &Policy) -> Crossing {
-    let scope = match spans.around(maker, reader) {
-        _ if policy.keep == Some(Keep::All) => None,
-        Some(outer) if outer == maker => Some(outer),
-        // A `peak` keeps it while there is room. Held, tiles' results would be offloaded too.
-        Some(outer) if outer == reader && policy.peak.is_some() && !policy.distributes() => {
-            Some(outer)
-        }
-        Some(outer) => (spans.ancestry(outer)).find(|span| spans[*span].kind == Kind::Group),
-        None => None,
+    if policy.keep == Some(Keep::All) {
+        return Crossing::Hold;
+    }
+    let Some(ancestor) = spans.common_ancestor(maker, reader) else {
+        return Crossing::Hold;
     };
-    scope.map_or(Crossing::Hold, Crossing::Replay)
+    // An outer region's value is replayed once in any case.
+    if ancestor == maker {
+        return Crossing::Replay(ancestor);
+    }
+    // A `peak` keeps an inner region's result while there is room, which is better than holding it.
+    if ancestor == reader && policy.peak.is_some() && !policy.distributes() {
+        return Crossing::Replay(ancestor);
+    }
+    match spans.groups_around(ancestor).next() {
+        Some(group) => Crossing::Replay(group),
+        None => Crossing::Hold,
+    }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::graph::Graph;
+    use crate::graph::dataflow::Graph;
+    use crate::graph::spans::SpanKind;
 
     #[test]
     fn only_an_outer_region_or_a_group_replays_what_crosses() {
         let mut graph = Graph::default();
-        let outer = graph.begin_span(None, Kind::Region);
-        let [first, second] = [(); 2].map(|()| graph.begin_span(Some(outer), Kind::Region));
-        let group = graph.begin_span(Some(outer), Kind::Group);
-        let [third, fourth] = [(); 2].map(|()| graph.begin_span(Some(group), Kind::Region));
-        let part = graph.begin_span(Some(fourth), Kind::Region);
-        let next = graph.begin_span(None, Kind::Region);
+        let outer = graph.begin_span(None, SpanKind::Region);
+        let [first, second] = [(); 2].map(|()| graph.begin_span(Some(outer), SpanKind::Region));
+        let group = graph.begin_span(Some(outer), SpanKind::Group);
+        let [third, fourth] = [(); 2].map(|()| graph.begin_span(Some(group), SpanKind::Region));
+        let part = graph.begin_span(Some(fourth), SpanKind::Region);
+        let next = graph.begin_span(None, SpanKind::Region);
         for (maker, reader, expected) in [
             (outer, first, Crossing::Replay(outer)),
             (outer, part, Crossing::Replay(outer)),
@@ -141,8 +184,8 @@ mod tests {
     #[test]
     fn a_peak_may_replay_an_inner_regions_result() {
         let mut graph = Graph::default();
-        let outer = graph.begin_span(None, Kind::Region);
-        let tile = graph.begin_span(Some(outer), Kind::Region);
+        let outer = graph.begin_span(None, SpanKind::Region);
+        let tile = graph.begin_span(Some(outer), SpanKind::Region);
         let policy = Policy::new().peak(tch_checkpoint_policy::Peak::Auto);
         let crossing = crossing(&graph.spans, tile, outer, &policy);
         assert_eq!(crossing, Crossing::Replay(outer));
@@ -153,7 +196,7 @@ mod tests {
         let policy = Policy::new().group(Group::Sqrt);
         let group = |index| {
             let (run, depth) = (Run::Loop(0), None);
-            Position { run, index, depth }.group(&policy).unwrap().1
+            Position { run, index, depth }.group(&policy).unwrap().number
         };
         assert_eq!(
             Vec::from_iter((0..9).map(group)),

@@ -1,32 +1,28 @@
-//! The regions and groups of a graph, which nest as a tree.
+//! The regions and groups of a graph, which nest as a tree. A span is either of the two.
 
 use std::ops::{Index, IndexMut};
 
-use index_vec::{IndexVec, define_index_type};
+use index_vec::IndexVec;
 
-use super::{OpId, SavedId, ValueId};
-
-define_index_type!(
-    /// Spans are numbered as they begin, so a parent comes before its children.
-    pub(crate) struct SpanId = u32;
-);
+use super::ids::{OpId, SavedId, SpanId, ValueId};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Kind {
+pub(crate) enum SpanKind {
     Region,
-    /// A run of regions, with no operators of its own.
+    /// A run of regions, which has no operators of its own.
     Group,
 }
 
 pub(crate) struct Span {
     pub(crate) parent: Option<SpanId>,
-    pub(crate) kind: Kind,
-    /// What autograd saved before this belongs to earlier spans.
-    pub(crate) start: SavedId,
-    /// Its own, without those of its children.
+    pub(crate) kind: SpanKind,
+    /// The tensors that autograd saved before this one belong to earlier spans.
+    pub(crate) first_saved: SavedId,
+    /// The span's own operators, without those of the spans inside it.
     pub(crate) ops: Vec<OpId>,
+    /// The span's own saved tensors, likewise.
     pub(crate) saved: Vec<SavedId>,
-    /// The replayed values that pass from one region to another within it.
+    /// The replayed values that pass from one region to another within this span.
     pub(crate) imports: Vec<Import>,
 }
 
@@ -40,20 +36,31 @@ pub(crate) struct Import {
 pub(crate) struct Spans(IndexVec<SpanId, Span>);
 
 impl Spans {
-    pub(super) fn begin(&mut self, parent: Option<SpanId>, kind: Kind, start: SavedId) -> SpanId {
+    pub(super) fn begin(
+        &mut self,
+        parent: Option<SpanId>,
+        kind: SpanKind,
+        first_saved: SavedId,
+    ) -> SpanId {
         self.0.push(Span {
             parent,
             kind,
-            start,
+            first_saved,
             ops: Vec::new(),
             saved: Vec::new(),
             imports: Vec::new(),
         })
     }
 
-    /// The span, and then those around it.
+    /// The span itself, and then the spans around it from the inside out.
     pub(crate) fn ancestry(&self, span: SpanId) -> impl Iterator<Item = SpanId> {
         std::iter::successors(Some(span), |span| self[*span].parent)
+    }
+
+    /// The groups in the span's [ancestry](Self::ancestry).
+    pub(crate) fn groups_around(&self, span: SpanId) -> impl Iterator<Item = SpanId> {
+        self.ancestry(span)
+            .filter(|span| self[*span].kind == SpanKind::Group)
     }
 
     /// Whether `inner` is `outer`, or lies within it.
@@ -62,10 +69,14 @@ impl Spans {
     }
 
     /// The innermost span that contains both.
-    pub(crate) fn around(&self, mut one: SpanId, mut other: SpanId) -> Option<SpanId> {
+    pub(crate) fn common_ancestor(&self, mut one: SpanId, mut other: SpanId) -> Option<SpanId> {
+        // A parent has a lower id than its children, so the higher id cannot be the ancestor.
         while one != other {
-            let later = if one > other { &mut one } else { &mut other };
-            *later = self[*later].parent?;
+            if one > other {
+                one = self[one].parent?;
+            } else {
+                other = self[other].parent?;
+            }
         }
         Some(one)
     }
@@ -83,4 +94,22 @@ impl IndexMut<SpanId> for Spans {
     fn index_mut(&mut self, span: SpanId) -> &mut Span {
         &mut self.0[span]
     }
+}
+
+#[test]
+fn spans_nest_as_a_tree() {
+    let mut spans = Spans::default();
+    let mut begin = |parent, kind| spans.begin(parent, kind, SavedId::new(0));
+    let group = begin(None, SpanKind::Group);
+    let first = begin(Some(group), SpanKind::Region);
+    let inner = begin(Some(first), SpanKind::Region);
+    let second = begin(Some(group), SpanKind::Region);
+    let apart = begin(None, SpanKind::Region);
+
+    assert_eq!(Vec::from_iter(spans.ancestry(inner)), [inner, first, group]);
+    assert_eq!(Vec::from_iter(spans.groups_around(inner)), [group]);
+    assert!(spans.contains(group, inner) && !spans.contains(second, inner));
+    assert_eq!(spans.common_ancestor(inner, second), Some(group));
+    assert_eq!(spans.common_ancestor(first, inner), Some(first));
+    assert_eq!(spans.common_ancestor(inner, apart), None);
 }

@@ -10,49 +10,67 @@ use crate::base::host;
 const MARGIN_SHARE: usize = 12;
 
 #[derive(Clone)]
-pub(crate) struct Gauge {
-    pub(crate) device: Device,
+pub(super) struct Gauge {
+    pub(super) device: Device,
+    /// The bytes that were in use when the step began.
     start: usize,
     /// The allocator's own peak at the last reading.
-    peak: usize,
+    allocator_peak: usize,
+}
+
+/// Bytes that a step has added.
+#[derive(Clone, Copy)]
+pub(super) struct Added {
+    pub(super) now: usize,
+    /// The most since the last reading.
+    pub(super) highest: usize,
 }
 
 impl Gauge {
-    pub(super) fn start(device: Device, added: usize) -> bridge::Result<Self> {
+    /// Starts a gauge for a step that has added `added_bytes` already.
+    pub(super) fn start(device: Device, added_bytes: usize) -> bridge::Result<Self> {
         if device.is_cpu() {
             take_recent_cpu_peak();
         }
         let usage = device.usage()?;
         Ok(Self {
             device,
-            start: usage.current.saturating_sub(added),
-            peak: usage.peak,
+            start: usage.current.saturating_sub(added_bytes),
+            allocator_peak: usage.peak,
         })
     }
 
-    /// What the step will have added after `coming` more bytes.
-    pub(super) fn added(&self, coming: usize) -> usize {
+    /// What the step will have added after `coming_bytes` more.
+    pub(super) fn added(&self, coming_bytes: usize) -> usize {
         let current = self.device.usage().unwrap_or_default().current;
-        current.saturating_add(coming).saturating_sub(self.start)
+        current.saturating_add(coming_bytes).saturating_sub(self.start)
     }
 
-    /// The most that it had added since the last reading. An accelerator shows what came and went
-    /// in between only if that was a new peak.
-    pub(super) fn read(&mut self) -> usize {
-        if self.device.is_cpu() {
-            return take_recent_cpu_peak().saturating_sub(self.start);
-        }
+    /// An accelerator shows what came and went since the last reading only if that was a new peak,
+    /// because resetting its peak would spoil the user's own figures.
+    pub(super) fn read(&mut self) -> Added {
         let usage = self.device.usage().unwrap_or_default();
-        let is_new = std::mem::replace(&mut self.peak, usage.peak) < usage.peak;
-        (if is_new { usage.peak } else { usage.current }).saturating_sub(self.start)
+        let highest = if self.device.is_cpu() {
+            take_recent_cpu_peak()
+        } else if usage.peak > self.allocator_peak {
+            usage.peak
+        } else {
+            usage.current
+        };
+        self.allocator_peak = usage.peak;
+        Added {
+            now: usage.current.saturating_sub(self.start),
+            highest: highest.saturating_sub(self.start),
+        }
     }
 
     /// The most that the step can safely add in all.
     pub(super) fn available(&self) -> bridge::Result<usize> {
-        let unknown = || bridge::Error("the system does not say how much memory is free".into());
-        let free = match self.device.is_cpu() {
-            true => host::free_bytes(Path::new("/")).ok_or_else(unknown)? + pooled_cpu_bytes(),
-            false => self.device.free_bytes()?,
+        let free = if self.device.is_cpu() {
+            let unknown = || bridge::Error("the system does not say how much memory is free".into());
+            host::free_bytes(Path::new("/")).ok_or_else(unknown)? + pooled_cpu_bytes()
+        } else {
+            self.device.free_bytes()?
         };
         let available = free + self.added(0);
         Ok(available - available / MARGIN_SHARE)

@@ -1,268 +1,297 @@
-//! Keeps values in a cache and cuts the tape, under `peak` and in a region that is most of a step.
+//! All that one tape keeps. The recorder and the replayer call this file, and no other in the folder.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
-use parking_lot::Mutex;
+use rustc_hash::FxHashSet;
+use smallvec::SmallVec;
 use tch_checkpoint_bridge::{Call, Device, Storage};
-use tch_checkpoint_policy::Peak;
+use tch_checkpoint_policy::{Keep, Peak, Policy};
 
-use super::tape::{Region, Source, Tape};
-use crate::base::site::Warning;
-use crate::graph::{Fate, OpId, SavedId, ValueId};
-use crate::plan::peak::{Class, Window};
-use crate::storage::bound::{BoundInUse, new_cache};
-use crate::storage::tracked::StorageVersion;
-use crate::storage::cache::{Cache, Maker};
-use crate::storage::account::Column;
-use crate::storage::owned::OwnedStorage;
+use super::budget::BudgetLimit;
+use super::budgeted::{Budgeted, BudgetedRegion};
+use super::cache::SharedCache;
+use super::cutter::{Cutter, LARGE_BYTES};
+use super::forward::Forward;
+use super::plan::RegionKey;
+use super::step_memory::StepMemory;
+use crate::graph::placement::{Position, Run};
+use crate::graph::{Graph, OpId, SavedId, SpanId, ValueId};
+use crate::report::WarningKind;
+use crate::storage::account::{Account, Column};
+use crate::storage::writes::dense_operands;
 
-/// A segment makes this share of the bound. Eviction joins segments, but cannot split one.
-const SEGMENTS_IN_A_BOUND: usize = 12;
-/// A region with no option is cut only once it has saved this much, and no finer than this.
-const LARGE_BYTES: usize = 8 << 20;
-/// With no bound to evict it, a cut must be this much smaller than its segment.
-const NARROWNESS: usize = 4;
-/// After this many times its operators, a tape's replay takes more memory.
-const MOST_REPLAYS: usize = 4;
+/// One node of autograd's graph asks for its saved tensors in any order. Attention's node has the
+/// most, which is eight.
+const MOST_SAVED_BY_A_NODE: usize = 8;
 
-const SAVED_BY_A_NODE: usize = 8;
-
-/// A tape's cuts and kept values on one device.
-pub(crate) struct Cutter {
-    device: Device,
-    peak: Option<Peak>,
-    pub(crate) cache: Arc<Mutex<Cache>>,
-    bound: Option<BoundInUse>,
-    window: Window,
-    ops_replayed: usize,
+/// A tape has one keeper, with one cache, for each limit that its regions are under.
+#[derive(Default)]
+pub(crate) struct Keepers {
+    cutters: SmallVec<[Cutter; 1]>,
+    budgets: Vec<Budgeted>,
+    /// The regions that are replayed one segment at a time.
+    cut_regions: FxHashSet<SpanId>,
 }
 
-impl Region {
-    /// Whether it has no option, and one replay of it would peak like the plain run.
-    fn is_most_of_a_step(&self) -> bool {
+/// A region that begins.
+pub(crate) struct RegionStart<'a> {
+    pub(crate) span: SpanId,
+    pub(crate) policy: &'a Policy,
+    pub(crate) position: Option<Position>,
+    /// How many regions its site had before it in this step.
+    pub(crate) turn: usize,
+    pub(crate) account: Arc<Account>,
+    pub(crate) memory: Arc<StepMemory>,
+    pub(crate) budget: Option<Arc<BudgetLimit>>,
+}
+
+/// How an open region keeps its values.
+pub(crate) struct RegionKeeping {
+    span: SpanId,
+    account: Arc<Account>,
+    memory: Arc<StepMemory>,
+    /// The device of the region's last operator.
+    device: Option<Device>,
+    limit: Limit,
+    /// The index of the cutter for that device, if the region is cut.
+    cutter: Option<usize>,
+}
+
+enum Limit {
+    /// The number is an index into `Keepers::budgets`.
+    Budget(usize, BudgetedRegion),
+    Peak(Peak),
+    /// The region has no option, and is cut if it proves to be most of the step.
+    OnlyIfLarge,
+    None,
+}
+
+impl RegionKeeping {
+    /// Whether the region's values are ranked, for which its operators need a modelled time.
+    pub(crate) fn ranks_values(&self) -> bool {
+        self.cutter.is_some() || matches!(self.limit, Limit::Budget(..))
+    }
+
+    fn is_most_of_the_step(&self) -> bool {
         let saved = self.account.bytes.of(Column::Saved);
-        self.may_be_cut
-            && saved >= LARGE_BYTES
-            && 2 * saved > self.account.ledger.bytes.of(Column::Saved)
-            && !self.account.site().is_a_small_part.load(Ordering::Relaxed)
+        let hints = &self.account.site().hints;
+        saved >= LARGE_BYTES
+            && 2 * saved > self.account.step_bytes().of(Column::Saved)
+            && !hints.is_a_small_part.load(Ordering::Relaxed)
     }
 }
 
-impl Tape {
-    /// The innermost region is about to run an operator on `device`.
-    pub(super) fn see_device(&mut self, device: Device, call: &Call<'_>) {
-        let region = self.region();
-        if region.device.replace(device) != Some(device) {
-            let operands = call.operands().filter_map(|(_, tensor)| tensor.dense());
-            let inputs = operands.filter(|it| it.has_history() && it.device() == device);
-            let inputs = inputs
-                .map(|input| input.storage().bytes())
-                .max()
-                .unwrap_or(0);
-            // A device that keeps no figures has no peak in the report.
-            region
-                .account
-                .ledger
-                .usage
-                .lock()
-                .gauge(device, inputs)
-                .ok();
-            // A bound holds from the first operator on.
-            self.cutter(device);
+/// The calls of forward.
+impl Keepers {
+    pub(crate) fn begin_region(&mut self, graph: &Graph, start: RegionStart<'_>) -> RegionKeeping {
+        let policy = start.policy;
+        if start.budget.is_some() || policy.peak.is_some() || policy.keep == Some(Keep::All) {
+            start.account.row().note_holding_by_choice();
         }
-    }
-
-    /// The cutter for the innermost region's operators on `device`, if it is to be cut.
-    pub(super) fn cutter(&mut self, device: Device) -> Option<usize> {
-        let region = self.open.last()?;
-        if region.policy.peak.is_none() && !region.is_most_of_a_step() {
-            return None;
-        }
-        self.regions.get_mut(&region.span)?.is_cut = true;
-        let is_its = |it: &Cutter| it.device == device && it.peak == region.policy.peak;
-        self.cutters.iter().position(is_its).or_else(|| {
-            let (ledger, site) = (&region.account.ledger, region.account.site());
-            let bound =
-                (region.policy.peak).map(|peak| ledger.usage.lock().bound(device, peak, site));
-            let bound = bound.transpose().unwrap_or_else(|error| {
-                let warning = format!("`peak` at {} bounds nothing, as {error}", site.place);
-                ledger.warn(site, Warning::PeakUnknown, warning);
-                None
-            });
-            self.cutters.push(Cutter {
-                device,
-                peak: region.policy.peak,
-                cache: bound
-                    .as_ref()
-                    .map_or_else(Arc::default, |_| new_cache(device)),
-                bound: bound.map(BoundInUse::new),
-                window: Window::default(),
-                ops_replayed: 0,
-            });
-            Some(self.cutters.len() - 1)
-        })
-    }
-
-    /// Keeps an operator's outputs, and those of its operands that it reads across a cut.
-    pub(super) fn add_to_window(&mut self, cutter: usize, op: OpId, bytes: usize) {
-        let account = self.region().account.clone();
-        let (graph, cutter) = (&self.graph, &mut self.cutters[cutter]);
-        let stored = |value: ValueId| {
-            let moment = self.sources[value].moment()?;
-            let storage = moment.storage().filter(|it| it.device() == cutter.device)?;
-            Some((
-                moment.buffer.own(&storage, &account, Column::Kept),
-                Maker::Forward,
-            ))
+        let is_one_of_many = |position: Position| matches!(position.run, Run::Loop(_) | Run::Pieces);
+        let stands_alone =
+            graph.spans[start.span].parent.is_none() && !start.position.is_some_and(is_one_of_many);
+        let limit = if let Some(budget) = start.budget {
+            let key = RegionKey {
+                site: start.account.site().id,
+                turn: start.turn,
+            };
+            let index = self.index_of_budget(budget, key);
+            Limit::Budget(index, self.budgets[index].begin_region(key))
+        } else if let Some(peak) = policy.peak {
+            Limit::Peak(peak)
+        } else if stands_alone && !policy.offloads() {
+            Limit::OnlyIfLarge
+        } else {
+            Limit::None
         };
-        for value in graph
-            .operands_of(op)
-            .iter()
-            .copied()
-            .chain(graph.outputs_of(op))
-        {
-            let Some(stored) = stored(value) else {
-                continue;
-            };
-            let cache = &mut *cutter.cache.lock();
-            let crossed = cache.ranking.crossed(value, graph.values[value].last_read);
-            let class = match (cache.ranking.class(value), crossed) {
-                (Some(Class::Cut(place)), _) | (_, Some(place)) => Class::Cut(place),
-                (Some(Class::Working), None) => Class::Working,
-                (known, None) => {
-                    if graph.values[value].producer != Some(op)
-                        && cutter.window.starts_after(graph, value)
-                    {
-                        cutter.window.add_stray(value);
-                    }
-                    known.unwrap_or(Class::Working)
+        RegionKeeping {
+            span: start.span,
+            account: start.account,
+            memory: start.memory,
+            device: None,
+            limit,
+            cutter: None,
+        }
+    }
+
+    fn index_of_budget(&mut self, limit: Arc<BudgetLimit>, region: RegionKey) -> usize {
+        let is_same = |known: &Budgeted| Arc::ptr_eq(&known.limit, &limit);
+        if let Some(index) = self.budgets.iter().position(is_same) {
+            return index;
+        }
+        self.budgets.push(Budgeted::new(limit, region));
+        self.budgets.len() - 1
+    }
+
+    /// Ranks and evicts, now that all is known which the last operator saves.
+    pub(crate) fn before_operator(&mut self, region: &RegionKeeping, forward: Forward<'_>) {
+        if let Limit::Budget(index, budgeted) = &region.limit {
+            self.budgets[*index].before_operator(budgeted, forward);
+        }
+        for cutter in &mut self.cutters {
+            let needed_outside = &region.account.site().hints.bytes_needed_outside;
+            cutter.before_operator(forward, needed_outside.load(Ordering::Relaxed));
+        }
+    }
+
+    /// The region is about to run this call on `device`. A `peak` holds there from now on.
+    pub(crate) fn see_device(&mut self, region: &mut RegionKeeping, device: Device, call: &Call<'_>) {
+        if region.device != Some(device) {
+            region.device = Some(device);
+            region.cutter = None;
+            // The step has made the region's input already, so its bytes count as added.
+            let inputs = dense_operands(call).filter(|it| it.has_history() && it.device() == device);
+            let input_bytes = inputs.map(|input| input.storage().bytes()).max();
+            region.memory.watch(device, input_bytes.unwrap_or(0));
+        }
+        if region.cutter.is_none() {
+            region.cutter = self.find_cutter(region, device);
+        }
+    }
+
+    fn find_cutter(&mut self, region: &RegionKeeping, device: Device) -> Option<usize> {
+        let site = region.account.site();
+        let limit = match region.limit {
+            Limit::Peak(peak) => match region.memory.limit(device, peak, site) {
+                Ok(limit) => Some(limit),
+                Err(error) => {
+                    let message = format!("`peak` at {} bounds nothing, as {error}", site.place);
+                    region.account.warn(WarningKind::PeakUnknown, message);
+                    None
                 }
-            };
-            cache.insert(graph, value, class, stored);
+            },
+            Limit::OnlyIfLarge if region.is_most_of_the_step() => None,
+            Limit::OnlyIfLarge | Limit::Budget(..) | Limit::None => return None,
+        };
+        self.cut_regions.insert(region.span);
+        let serves = |cutter: &Cutter| cutter.serves(device, limit.as_ref());
+        if let Some(index) = self.cutters.iter().position(serves) {
+            return Some(index);
         }
-        cutter.window.push(op, bytes);
+        self.cutters.push(Cutter::new(device, limit));
+        Some(self.cutters.len() - 1)
     }
 
-    /// Makes a cut wherever a window is full. All that the last operator saves is known by now.
-    pub(super) fn cut(&mut self) {
-        let needed_outside = self
-            .region()
-            .account
-            .site()
-            .needed_outside
-            .load(Ordering::Relaxed);
+    /// Offers the outputs of an operator that has just been recorded, and that allocated `new_bytes`.
+    pub(crate) fn add_operator(
+        &mut self,
+        region: &mut RegionKeeping,
+        forward: Forward<'_>,
+        op: OpId,
+        new_bytes: usize,
+    ) {
+        if let Limit::Budget(index, budgeted) = &mut region.limit {
+            self.budgets[*index].add_operator(budgeted, &region.account, forward, op);
+        } else if let Some(index) = region.cutter {
+            self.cutters[index].add_operator(&region.account, forward, op, new_bytes);
+        }
+    }
+
+    /// Lets go of a value that has been overwritten, or that nothing needs any more.
+    pub(crate) fn remove(&self, value: ValueId) {
+        for cache in self.caches() {
+            cache.lock().remove(value);
+        }
+    }
+
+    pub(crate) fn end_region(&mut self, region: &RegionKeeping, forward: Forward<'_>) {
+        if let Limit::Budget(index, budgeted) = &region.limit {
+            self.budgets[*index].end_region(budgeted, region.span, &region.account, forward);
+        }
+    }
+
+    /// The outermost region or group has ended, and no later one will be replayed from its values.
+    pub(crate) fn finish_segments(&mut self, graph: &Graph) {
         for cutter in &mut self.cutters {
-            // Values that were kept only to be evicted would split the loss head's large blocks.
-            cutter
-                .bound
-                .iter()
-                .for_each(|bound| bound.leave_room(needed_outside));
-            let bytes = match &cutter.bound {
-                Some(bound) => bound.room() / SEGMENTS_IN_A_BOUND,
-                None => LARGE_BYTES.max(cutter.cache.lock().ranking.cut_bytes()),
-            };
-            if !cutter.window.is_full(bytes) {
-                continue;
-            }
-            let is_alive = |value: ValueId| {
-                let moment = self.sources[value].moment().filter(|it| it.is_current());
-                moment.is_some_and(|it| match it.buffer.stored() {
-                    Some(stored) => stored.is_shared(),
-                    None => it.storage().is_some(),
-                })
-            };
-            let is_kept = |value| cutter.cache.lock().contains(value);
-            let mut segment = cutter.window.cut(&self.graph, is_kept, is_alive);
-            let cache = &mut *cutter.cache.lock();
-            if cutter.bound.is_none() {
-                let cut = segment.cut.iter().flatten();
-                let width: usize = cut.map(|value| self.graph.values[*value].bytes).sum();
-                let length = segment.end.1 - cache.ranking.made_before_last_place();
-                segment
-                    .cut
-                    .take_if(|_| length < bytes / 2 || NARROWNESS * width > length);
-                segment.spare.clear();
-            }
-            cache.settle(&self.graph, segment);
+            cutter.finish_window(graph);
         }
     }
 
-    /// Nothing later will be replayed from what the windows have.
-    pub(super) fn finish_windows(&mut self) {
-        for cutter in &mut self.cutters {
-            let cache = &mut *cutter.cache.lock();
-            let mut segment = (cutter.window).finish(&self.graph, |value| cache.contains(value));
-            segment.spare.retain(|_| cutter.bound.is_some());
-            cache.settle(&self.graph, segment);
+    /// A write in any later region can make a budget's regions hold more, so this is called often.
+    pub(crate) fn enforce_budgets(&self) {
+        for budgeted in &self.budgets {
+            budgeted.limit.enforce(0);
         }
     }
 
-    /// Replay has made a value. It is kept if it crosses a cut, or `has_other_uses`.
-    pub(crate) fn keep_replayed(&self, value: ValueId, storage: &Storage, has_other_uses: bool) {
-        let known = &self.graph.values[value];
-        let cutter = self.cutters.iter().find(|it| it.device == storage.device());
-        let is_keepable = known.fate != Fate::Overwritten && self.graph.is_needed(value);
-        if let Some(cutter) = cutter.filter(|_| is_keepable) {
-            let cache = &mut *cutter.cache.lock();
-            let crossed = cache
-                .ranking
-                .crossed(value, known.last_read)
-                .map(Class::Cut);
-            if let Some(class) = crossed.or(has_other_uses.then_some(Class::Working)) {
-                let stored = (OwnedStorage::new(storage.clone()), Maker::Replay);
-                cache.insert(&self.graph, value, class, stored);
-            }
+    pub(crate) fn warn_of_unmet_budgets(&self) {
+        for budgeted in &self.budgets {
+            budgeted.warn_if_unmet();
         }
     }
 
-    /// Gives up on a bound so tight that replay would take a time in the square of the length.
-    pub(crate) fn count_replayed(&mut self, ops: usize) {
-        for cutter in &mut self.cutters {
-            cutter.ops_replayed += ops;
-            if let Some(bound) = &cutter.bound
-                && cutter.ops_replayed > MOST_REPLAYS * self.graph.ops.len()
-            {
-                cutter.ops_replayed -= self.graph.ops.len();
-                bound.widen();
-            }
+    pub(crate) fn plan_budgets(&mut self, forward: Forward<'_>) {
+        for budgeted in &mut self.budgets {
+            budgeted.plan(forward);
         }
     }
 
-    /// The value, if backward has replayed it and it is still kept.
-    pub(crate) fn replayed(cutters: &[Cutter], value: ValueId) -> Option<Storage> {
-        (cutters.iter()).find_map(|cutter| cutter.cache.lock().replayed(value))
+    /// Why the value is kept, for a printed tape.
+    pub(crate) fn describe(&self, value: ValueId) -> Option<String> {
+        let class = self.caches().find_map(|cache| cache.lock().ranking().class(value))?;
+        Some(class.to_string())
     }
 
-    /// Backward has come to this saved tensor, and so needs no value that was made after it.
-    pub(crate) fn pass(&mut self, saved: SavedId) {
-        let value = self.graph.saved[saved].map_or(ValueId::new(0), |value| value + 1);
-        let first = self.graph.made_after[saved].max(value);
-        // One node's saved tensors are asked for in any order.
-        let first = self
-            .graph
-            .made_after
-            .get(saved + SAVED_BY_A_NODE)
-            .map(|it| first.max(*it));
-        if let Some(first) = first.filter(|_| !self.is_recording()) {
-            (self.cutters.iter()).for_each(|cutter| cutter.cache.lock().pass(first));
-        }
-    }
-
-    /// Drops what backward replayed and did not use.
-    pub(crate) fn end_replay(&mut self) {
-        for cutter in &mut self.cutters {
-            cutter.ops_replayed = 0;
-            cutter.cache.lock().drop_replayed();
-        }
+    fn caches(&self) -> impl Iterator<Item = &SharedCache> {
+        let of_budgets = self.budgets.iter().map(|budgeted| &budgeted.cache);
+        self.cutters.iter().map(|cutter| &cutter.cache).chain(of_budgets)
     }
 }
 
-impl Source {
-    fn moment(&self) -> Option<&StorageVersion> {
-        match self {
-            Self::Replay(replayable) => replayable.moment.as_ref(),
-            _ => None,
+/// The calls of backward.
+impl Keepers {
+    pub(crate) fn is_cut(&self, region: SpanId) -> bool {
+        self.cut_regions.contains(&region)
+    }
+
+    /// Backward has come to this saved tensor, and so needs no value that was made well after it.
+    pub(crate) fn drop_passed(&self, graph: &Graph, saved: SavedId) {
+        let Some(&after_its_node) = graph.made_after.get(saved + MOST_SAVED_BY_A_NODE) else {
+            return;
+        };
+        // A tensor that was saved before it was filled stands for a later value.
+        let after_its_value = graph.saved[saved].map_or(after_its_node, |value| value + 1);
+        for cutter in &self.cutters {
+            cutter.cache.lock().drop_from(after_its_node.max(after_its_value));
+        }
+    }
+
+    /// Offers a value that replay has made for a region that [is cut](Self::is_cut).
+    pub(crate) fn add_replayed(
+        &self,
+        graph: &Graph,
+        value: ValueId,
+        storage: &Storage,
+        is_wanted_later: bool,
+    ) {
+        let device = storage.device();
+        if let Some(cutter) = self.cutters.iter().find(|cutter| cutter.device == device) {
+            cutter.add_replayed(graph, value, storage, is_wanted_later);
+        }
+    }
+
+    /// The value, if replay has made it and it is still kept.
+    pub(crate) fn replayed(&self, value: ValueId) -> Option<Storage> {
+        let mut cutters = self.cutters.iter();
+        cutters.find_map(|cutter| cutter.cache.lock().replayed(value))
+    }
+
+    pub(crate) fn replayed_bytes(&self) -> usize {
+        let cutters = self.cutters.iter();
+        cutters.map(|cutter| cutter.cache.lock().replayed_bytes()).sum()
+    }
+
+    pub(crate) fn count_replayed(&mut self, graph: &Graph, ops: usize) {
+        for cutter in &mut self.cutters {
+            cutter.count_replayed(graph, ops);
+        }
+    }
+
+    pub(crate) fn end_backward(&mut self) {
+        for cutter in &mut self.cutters {
+            cutter.end_backward();
         }
     }
 }

@@ -1,29 +1,37 @@
-//! The order in which kept values are evicted.
+//! The order in which one cache's values are evicted. It knows their sizes, and has no tensors.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
 use std::ops::Bound::{Excluded, Unbounded};
 
+use super::order::Worth;
 use crate::base::work;
 use crate::graph::ValueId;
 
-/// Each eviction of a cut looks at them all.
+/// Each eviction of a cut looks at all of them, so their number is bounded. This many are enough for
+/// the square root of a quarter of a million segments.
 const MOST_CUTS: usize = 512;
 
+/// A place in forward where a cut was made, named by the first value after it.
+pub(super) type Place = ValueId;
+
+/// Why a value is in the cache.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Class {
-    /// It only saves time, this much for a mebibyte. These go first.
-    Spare(u64),
-    /// Forward has yet to choose a cut after it, or backward has replayed it and will soon ask.
+pub(super) enum Class {
+    /// The value only saves time. These go first, from the least worth up.
+    Spare(Worth),
+    /// Forward has not ranked the value yet, or backward has replayed it and will soon ask for it.
     Working,
-    /// Replay starts from it. It belongs to the cut before this value.
-    Cut(ValueId),
+    /// The replay of the segment that begins at this place starts from the value.
+    Cut(Place),
 }
 
 #[derive(Clone, Copy)]
-struct Entry {
-    bytes: usize,
-    class: Class,
-    last_read: ValueId,
+pub(super) struct Entry {
+    pub(super) class: Class,
+    pub(super) bytes: usize,
+    /// Where in forward the value was last read.
+    pub(super) last_read: ValueId,
 }
 
 #[derive(Default)]
@@ -32,85 +40,87 @@ struct Cut {
     bytes: usize,
 }
 
+/// Each value is in `entries`, and in the one collection of its class.
 #[derive(Default)]
-pub(crate) struct Ranking {
+pub(super) struct Ranking {
     entries: BTreeMap<ValueId, Entry>,
-    spare: BTreeSet<(u64, ValueId)>,
+    /// Of values with equal worth the oldest goes first, since backward frees the newest sooner.
+    spare: BTreeSet<(Worth, ValueId)>,
     working: BTreeSet<ValueId>,
     working_bytes: usize,
-    cuts: BTreeMap<ValueId, Cut>,
+    cuts: BTreeMap<Place, Cut>,
     cut_bytes: usize,
-    /// Every place where forward cut, with the bytes made before it. Replay cuts there again.
-    places: BTreeMap<ValueId, usize>,
+    /// Every place where forward cut, with the bytes that it had made by then. A place stays when its
+    /// cut is evicted, so that replay can cut there again.
+    places: BTreeMap<Place, usize>,
 }
 
 impl Ranking {
-    pub(crate) fn add_place(&mut self, place: ValueId, made: usize) {
-        self.places.insert(place, made);
+    pub(super) fn add_place(&mut self, place: Place, bytes_made: usize) {
+        self.places.insert(place, bytes_made);
     }
 
     /// The first place that a value crosses on its way to its last reader.
-    pub(crate) fn crossed(&self, value: ValueId, last_read: ValueId) -> Option<ValueId> {
-        let (place, _) = self.places.range((Excluded(value), Unbounded)).next()?;
-        Some(*place).filter(|place| *place <= last_read)
+    pub(super) fn first_place_crossed(&self, value: ValueId, last_read: ValueId) -> Option<Place> {
+        let (&place, _) = self.places.range((Excluded(value), Unbounded)).next()?;
+        (place <= last_read).then_some(place)
     }
 
-    pub(crate) fn made_before_last_place(&self) -> usize {
-        self.places.last_key_value().map_or(0, |(_, made)| *made)
+    pub(super) fn bytes_made_before_last_place(&self) -> usize {
+        self.places.last_key_value().map_or(0, |(_, bytes)| *bytes)
     }
 
-    pub(crate) fn cut_bytes(&self) -> usize {
+    pub(super) fn cut_bytes(&self) -> usize {
         self.cut_bytes
     }
 
-    pub(crate) fn class(&self, value: ValueId) -> Option<Class> {
+    pub(super) fn class(&self, value: ValueId) -> Option<Class> {
         self.entries.get(&value).map(|entry| entry.class)
     }
 
-    pub(crate) fn insert(
-        &mut self,
-        value: ValueId,
-        bytes: usize,
-        class: Class,
-        last_read: ValueId,
-    ) {
-        self.remove(value);
-        match class {
-            Class::Spare(worth) => drop(self.spare.insert((worth, value))),
+    /// Adds a value, or moves it to another class.
+    pub(super) fn insert(&mut self, value: ValueId, entry: Entry) {
+        if let Some(old) = self.entries.insert(value, entry) {
+            self.leave_class(value, old);
+        }
+        match entry.class {
+            Class::Spare(worth) => {
+                self.spare.insert((worth, value));
+            }
             Class::Working => {
                 self.working.insert(value);
-                self.working_bytes += bytes;
+                self.working_bytes += entry.bytes;
             }
             Class::Cut(place) => {
+                debug_assert!(self.places.contains_key(&place) && value < place);
                 let cut = self.cuts.entry(place).or_default();
                 cut.values.insert(value);
-                cut.bytes += bytes;
-                self.cut_bytes += bytes;
+                cut.bytes += entry.bytes;
+                self.cut_bytes += entry.bytes;
             }
         }
-        let entry = Entry {
-            bytes,
-            class,
-            last_read,
-        };
-        self.entries.insert(value, entry);
     }
 
-    pub(crate) fn remove(&mut self, value: ValueId) {
-        let Some(Entry { bytes, class, .. }) = self.entries.remove(&value) else {
-            return;
-        };
-        match class {
-            Class::Spare(worth) => drop(self.spare.remove(&(worth, value))),
+    pub(super) fn remove(&mut self, value: ValueId) {
+        if let Some(entry) = self.entries.remove(&value) {
+            self.leave_class(value, entry);
+        }
+    }
+
+    fn leave_class(&mut self, value: ValueId, entry: Entry) {
+        match entry.class {
+            Class::Spare(worth) => {
+                self.spare.remove(&(worth, value));
+            }
             Class::Working => {
                 self.working.remove(&value);
-                self.working_bytes -= bytes;
+                self.working_bytes -= entry.bytes;
             }
             Class::Cut(place) => {
-                self.cut_bytes -= bytes;
+                self.cut_bytes -= entry.bytes;
                 let cut = self.cuts.entry(place).or_default();
                 cut.values.remove(&value);
-                cut.bytes -= bytes;
+                cut.bytes -= entry.bytes;
                 if cut.values.is_empty() {
                     self.cuts.remove(&place);
                 }
@@ -118,65 +128,86 @@ impl Ranking {
         }
     }
 
-    /// The values from `first` on, which backward has passed.
-    pub(crate) fn from(&self, first: ValueId) -> Vec<ValueId> {
-        self.entries
-            .range(first..)
-            .map(|(value, _)| *value)
-            .collect()
+    pub(super) fn len(&self) -> usize {
+        self.entries.len()
     }
 
-    /// Whether there is one of the first kind to go.
-    pub(crate) fn has_spare(&self) -> bool {
-        !self.spare.is_empty()
+    pub(super) fn newest(&self) -> Option<ValueId> {
+        self.entries.last_key_value().map(|(value, _)| *value)
     }
 
-    /// Picks what to evict next, which the caller removes. Cuts and working values share the memory
-    /// equally, which makes the most of it. Evicting a value that `is_in_use` would free nothing.
-    pub(crate) fn victims(&mut self, is_in_use: impl Fn(ValueId) -> bool) -> Option<Vec<ValueId>> {
+    /// The worth of the spare value that would go first, if there is one.
+    pub(super) fn least_worth(&self) -> Option<Worth> {
+        self.spare.first().map(|(worth, _)| *worth)
+    }
+
+    /// Picks what to evict next, which the caller then removes. Returns nothing if all is gone.
+    ///
+    /// Once the spare values have gone, cuts and working values share the memory equally. That makes
+    /// the most of it, as the square root rule of checkpointing does. A working value that `is_in_use`
+    /// is passed over, since evicting it would free nothing.
+    pub(super) fn next_victims(&mut self, is_in_use: impl Fn(ValueId) -> bool) -> Option<Vec<ValueId>> {
         if let Some((_, value)) = self.spare.first() {
             return Some(vec![*value]);
         }
-        // Backward comes last to the oldest.
-        let working = self
-            .working
-            .iter()
-            .find(|value| !is_in_use(**value))
-            .copied();
-        match working {
-            Some(value) if self.working_bytes >= self.cut_bytes || self.cuts.len() < 2 => {
-                Some(vec![value])
+        if self.working_bytes >= self.cut_bytes || self.cuts.len() < 2 {
+            // The oldest is the one that backward comes to last.
+            if let Some(value) = self.working.iter().find(|value| !is_in_use(**value)) {
+                return Some(vec![*value]);
             }
-            _ => self.thin(),
         }
+        self.give_up_a_cut()
     }
 
-    pub(crate) fn has_too_many_cuts(&self) -> bool {
+    pub(super) fn has_too_many_cuts(&self) -> bool {
         self.cuts.len() > MOST_CUTS
     }
 
-    /// Gives up the cut whose loss makes the shortest segment for the bytes that it frees.
-    pub(crate) fn thin(&mut self) -> Option<Vec<ValueId>> {
-        work::count(self.cuts.len());
-        let made = Vec::from_iter(self.cuts.keys().map(|place| self.places[place]));
-        let loss = |(index, (_, cut)): &(usize, (&ValueId, &Cut))| {
-            let before = index.checked_sub(1).map_or(0, |before| made[before]);
-            // The newest is where the next replay starts.
-            (made.get(index + 1)).map_or(f64::MAX, |after| {
-                (after - before) as f64 / cut.bytes.max(1) as f64
-            })
-        };
-        let cuts = self.cuts.iter().enumerate();
-        let (_, (&place, cut)) = cuts.min_by(|one, other| loss(one).total_cmp(&loss(other)))?;
-        let next = self.cuts.range((Excluded(place), Unbounded)).next();
-        let (next, mut victims) = (next.map(|(next, _)| *next), Vec::new());
-        for value in cut.values.clone() {
+    /// Joins two segments, and returns the values of the cut between them for the caller to remove.
+    /// A value that is also read after the next cut moves to that one instead.
+    pub(super) fn give_up_a_cut(&mut self) -> Option<Vec<ValueId>> {
+        let place = self.least_useful_cut()?;
+        let mut later_cuts = self.cuts.range((Excluded(place), Unbounded));
+        let next_place = later_cuts.next().map(|(next, _)| *next);
+        let mut victims = Vec::new();
+        for value in self.cuts[&place].values.clone() {
             let entry = self.entries[&value];
-            match next.filter(|next| entry.last_read >= *next) {
-                Some(next) => self.insert(value, entry.bytes, Class::Cut(next), entry.last_read),
-                None => victims.push(value),
+            match next_place {
+                Some(next) if entry.last_read >= next => {
+                    let class = Class::Cut(next);
+                    self.insert(value, Entry { class, ..entry });
+                }
+                _ => victims.push(value),
             }
         }
         Some(victims)
+    }
+
+    /// The cut whose loss leaves the shortest segment for the bytes that it frees. The newest cut is
+    /// where the next replay starts, so it goes last.
+    fn least_useful_cut(&self) -> Option<Place> {
+        work::count(self.cuts.len());
+        let (mut best, mut least_loss) = (*self.cuts.last_key_value()?.0, f64::MAX);
+        let mut segment_start = 0;
+        let next_places = self.cuts.keys().skip(1);
+        for ((place, cut), next_place) in self.cuts.iter().zip(next_places) {
+            let joined_bytes = self.places[next_place] - segment_start;
+            let loss = joined_bytes as f64 / cut.bytes.max(1) as f64;
+            if loss < least_loss {
+                (best, least_loss) = (*place, loss);
+            }
+            segment_start = self.places[place];
+        }
+        Some(best)
+    }
+}
+
+impl fmt::Display for Class {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Spare(worth) => write!(f, "spare, worth {worth} ns/MiB"),
+            Self::Working => write!(f, "working"),
+            Self::Cut(place) => write!(f, "part of the cut before {place}"),
+        }
     }
 }

@@ -1,127 +1,194 @@
-//! The operators since the last cut. The next is placed afterwards, where the fewest bytes cross.
+//! The latest operators of a forward, whose values have not been ranked yet.
+//!
+//! Operators enter at the back, and leave at the front as a [`Segment`]. A cut is placed in
+//! hindsight: the window grows to one and a half segments, and is then divided where the fewest bytes
+//! cross. In a stack of residual blocks that is between two blocks, wherever the loop is written.
 
-use super::order::keeping_order;
+use std::ops::RangeInclusive;
+
+use super::order::{Need, Worth, keeping_order};
+use super::ranking::Place;
 use crate::graph::{Graph, OpId, ValueId};
 
-/// Fewer give no choice of place, and more would make ordering them slow.
-const OPS: std::ops::RangeInclusive<usize> = 8..=160;
+/// With fewer operators there is no choice of place. The most is several transformer layers, and
+/// keeps the ordering quick, whose time can grow with the square of the number.
+const OPS_IN_A_WINDOW: RangeInclusive<usize> = 8..=160;
 
 #[derive(Default)]
-pub(crate) struct Window {
-    /// Each with the bytes that were made up to and including it.
-    ops: Vec<(OpId, usize)>,
-    /// Those made before the first.
-    start: usize,
-    /// Older values that its operators read, and that no cut has.
+pub(super) struct Window {
+    ops: Vec<WindowOp>,
+    /// The bytes that forward made before the window's first operator.
+    bytes_before: usize,
+    /// Values from before the window that its operators read, and that no cut has.
     strays: Vec<ValueId>,
 }
 
-/// Operators that have left the window, and what becomes of their values.
-pub(crate) struct Segment {
-    /// The first value after it, and the bytes made before that.
-    pub(crate) end: (ValueId, usize),
-    /// What later operators read of it, if a cut could be made.
-    pub(crate) cut: Option<Vec<ValueId>>,
-    /// Those that could save time, each with its worth.
-    pub(crate) spare: Vec<(ValueId, u64)>,
-    pub(crate) values: Vec<ValueId>,
+struct WindowOp {
+    id: OpId,
+    /// The bytes that forward had made once this operator had run.
+    bytes_made: usize,
+}
+
+/// Operators that have left the window, and what is to become of their values.
+pub(super) struct Segment {
+    pub(super) end: Place,
+    /// The bytes that forward had made by that place.
+    pub(super) bytes_made: usize,
+    /// The values that later operators read, if a cut is to be made at the end.
+    pub(super) cut: Option<Vec<ValueId>>,
+    /// The values that would save time.
+    pub(super) spare: Vec<(ValueId, Worth)>,
+    /// All of its values. Those that are in neither list leave the cache.
+    pub(super) values: Vec<ValueId>,
+}
+
+/// What passes from the operators before some place to those after it.
+#[derive(Clone, Copy, Default)]
+struct Crossing {
+    bytes: isize,
+    /// How many of those values have been evicted. A cut cannot be made where there is one.
+    missing: isize,
 }
 
 impl Window {
-    pub(crate) fn push(&mut self, op: OpId, bytes: usize) {
-        self.ops.push((op, self.made() + bytes));
+    pub(super) fn push(&mut self, id: OpId, new_bytes: usize) {
+        let bytes_made = self.bytes_made() + new_bytes;
+        self.ops.push(WindowOp { id, bytes_made });
     }
 
-    pub(crate) fn add_stray(&mut self, value: ValueId) {
+    pub(super) fn add_stray(&mut self, value: ValueId) {
         self.strays.push(value);
     }
 
-    pub(crate) fn starts_after(&self, graph: &Graph, value: ValueId) -> bool {
-        (self.ops.first()).is_none_or(|(op, _)| value < graph.first_output(*op))
+    pub(super) fn starts_after(&self, graph: &Graph, value: ValueId) -> bool {
+        let first = self.ops.first();
+        first.is_none_or(|first| value < graph.first_output(first.id))
     }
 
-    fn made(&self) -> usize {
-        self.ops.last().map_or(self.start, |(_, made)| *made)
+    /// The values that the window's operators made.
+    pub(super) fn values(&self, graph: &Graph) -> impl Iterator<Item = ValueId> {
+        self.ops.iter().flat_map(|op| graph.outputs_of(op.id))
     }
 
-    /// Whether it is long enough to take a segment of about `bytes` from.
-    pub(crate) fn is_full(&self, bytes: usize) -> bool {
-        let is_large = self.made() - self.start >= bytes + bytes / 2;
-        self.ops.len() >= *OPS.end() || self.ops.len() >= *OPS.start() && is_large
+    fn bytes_made(&self) -> usize {
+        self.ops.last().map_or(self.bytes_before, |op| op.bytes_made)
     }
 
-    /// Takes a segment off its front. `is_alive` says whether the user's code still has a value,
-    /// and so may yet read it.
-    pub(crate) fn cut(
+    pub(super) fn is_full(&self) -> bool {
+        self.ops.len() >= *OPS_IN_A_WINDOW.end()
+    }
+
+    /// Whether a segment of about `segment_bytes` can be taken off.
+    pub(super) fn has_a_segment(&self, segment_bytes: usize) -> bool {
+        let is_large = self.bytes_made() - self.bytes_before >= segment_bytes + segment_bytes / 2;
+        self.is_full() || (is_large && self.ops.len() >= *OPS_IN_A_WINDOW.start())
+    }
+
+    /// Takes a segment off the front, with a cut at its end if one can be made. A value that
+    /// `is_in_use` by the user's code may yet be read, so it crosses every later place.
+    pub(super) fn cut(
         &mut self,
         graph: &Graph,
         is_kept: impl Fn(ValueId) -> bool,
-        is_alive: impl Fn(ValueId) -> bool,
+        is_in_use: impl Fn(ValueId) -> bool,
     ) -> Segment {
+        let crossings = self.crossings(graph, &is_kept, is_in_use);
         let count = self.ops.len();
-        let starts = Vec::from_iter(self.ops.iter().map(|(op, _)| graph.first_output(*op)));
-        // What begins or ceases to cross before each operator: bytes, and values that are gone.
-        let mut changes = vec![(0_isize, 0_isize); count + 1];
-        for (index, (op, _)) in self.ops.iter().enumerate() {
-            for value in graph.outputs_of(*op) {
-                let known = &graph.values[value];
-                let after_last_read = match is_alive(value) {
-                    true => count,
-                    false => starts.partition_point(|start| *start <= known.last_read),
-                };
-                let is_gone = isize::from(!is_kept(value) && !is_alive(value));
-                for (at, sign) in [(index + 1, 1), (after_last_read.max(index + 1), -1)] {
-                    changes[at].0 += sign * known.bytes as isize;
-                    changes[at].1 += sign * is_gone;
-                }
-            }
-        }
-        let crossing = changes.iter().scan((0, 0), |sum, change| {
-            *sum = (sum.0 + change.0, sum.1 + change.1);
-            Some(*sum)
+        // The first quarter would make too short a segment. In the last fifth, it is not yet known
+        // what will be read again.
+        let lengths = count / 4..count - count / 5;
+        let possible = lengths.filter(|length| crossings[*length].missing == 0);
+        let narrowest = possible.min_by_key(|length| {
+            let segment_bytes = self.ops[length - 1].bytes_made - self.bytes_before;
+            crossings[*length].bytes as u128 * 1024 / segment_bytes.max(1) as u128
         });
-        let places = crossing.enumerate().take(count - count / 5).skip(count / 4);
-        let width = |(index, (bytes, _)): &(usize, (isize, isize))| {
-            (*bytes as u128 * 1024) / (self.ops[*index - 1].1 - self.start).max(1) as u128
-        };
-        let narrowest = places.filter(|(_, (_, gone))| *gone == 0).min_by_key(width);
-        let length = narrowest.map_or(count / 2, |(index, _)| index);
-        self.take(graph, length, narrowest.is_some(), is_kept)
+        let length = narrowest.unwrap_or(count / 2);
+        self.take(graph, length, narrowest.is_some(), is_kept, |_| false)
     }
 
-    /// Takes all that is left, after which nothing is replayed from it.
-    pub(crate) fn finish(&mut self, graph: &Graph, is_kept: impl Fn(ValueId) -> bool) -> Segment {
-        self.take(graph, self.ops.len(), false, is_kept)
+    /// Takes all of the operators, with no cut. Beside the saved values, backward is taken to ask for
+    /// those that are `also_wanted`.
+    pub(super) fn take_all(
+        &mut self,
+        graph: &Graph,
+        is_kept: impl Fn(ValueId) -> bool,
+        also_wanted: impl Fn(ValueId) -> bool,
+    ) -> Segment {
+        self.take(graph, self.ops.len(), false, is_kept, also_wanted)
+    }
+
+    /// What crosses the place before each of the operators.
+    fn crossings(
+        &self,
+        graph: &Graph,
+        is_kept: impl Fn(ValueId) -> bool,
+        is_in_use: impl Fn(ValueId) -> bool,
+    ) -> Vec<Crossing> {
+        // First each entry gets the change from the place before it, and then the changes are added up.
+        let mut crossings = vec![Crossing::default(); self.ops.len() + 1];
+        for (index, op) in self.ops.iter().enumerate() {
+            for value in graph.outputs_of(op.id) {
+                let (known, is_in_use) = (&graph.values[value], is_in_use(value));
+                let is_up_to_last_reader = |op: &WindowOp| graph.first_output(op.id) <= known.last_read;
+                let end = if is_in_use {
+                    self.ops.len()
+                } else {
+                    self.ops.partition_point(is_up_to_last_reader).max(index + 1)
+                };
+                let missing = isize::from(!is_in_use && !is_kept(value));
+                crossings[index + 1].bytes += known.bytes as isize;
+                crossings[index + 1].missing += missing;
+                crossings[end].bytes -= known.bytes as isize;
+                crossings[end].missing -= missing;
+            }
+        }
+        for index in 1..crossings.len() {
+            crossings[index].bytes += crossings[index - 1].bytes;
+            crossings[index].missing += crossings[index - 1].missing;
+        }
+        crossings
     }
 
     fn take(
         &mut self,
         graph: &Graph,
         length: usize,
-        is_cut: bool,
+        ends_in_a_cut: bool,
         is_kept: impl Fn(ValueId) -> bool,
+        also_wanted: impl Fn(ValueId) -> bool,
     ) -> Segment {
-        let next = self.ops.get(length);
-        let end = next.map_or(graph.values.next_idx(), |(op, _)| graph.first_output(*op));
-        self.start = self.ops[..length]
-            .last()
-            .map_or(self.start, |(_, made)| *made);
-        let ops = Vec::from_iter(self.ops.drain(..length).map(|(op, _)| op));
-        let mut values = Vec::from_iter(ops.iter().flat_map(|op| graph.outputs_of(*op)));
-        let crosses = |value: ValueId| graph.values[value].last_read >= end;
-        values.extend(
-            self.strays
-                .extract_if(.., |value| is_cut || !crosses(*value)),
-        );
-        let is_wanted = |value: ValueId| match crosses(value) {
-            true => !is_cut,
-            false => graph.values[value].saved > 0,
+        let end = match self.ops.get(length) {
+            Some(next) => graph.first_output(next.id),
+            None => graph.values.next_idx(),
         };
-        let is_free = |value| is_cut && crosses(value);
+        if let Some(last) = self.ops[..length].last() {
+            self.bytes_before = last.bytes_made;
+        }
+        let ops = Vec::from_iter(self.ops.drain(..length).map(|op| op.id));
+        let crosses = |value: ValueId| graph.values[value].last_read >= end;
+
+        let mut values = Vec::from_iter(ops.iter().flat_map(|op| graph.outputs_of(*op)));
+        // A stray that is read after the end waits for the next cut, unless there is one here.
+        let is_settled = |stray: &mut ValueId| ends_in_a_cut || !crosses(*stray);
+        values.extend(self.strays.extract_if(.., is_settled));
+        let mut cut = None;
+        if ends_in_a_cut {
+            cut = Some(Vec::from_iter(values.iter().copied().filter(|value| crosses(*value))));
+        }
+        let need_of = |value: ValueId| {
+            if crosses(value) && ends_in_a_cut {
+                Need::Free
+            } else if crosses(value) || graph.values[value].saved_count > 0 || also_wanted(value) {
+                Need::Wanted
+            } else {
+                Need::Intermediate
+            }
+        };
         Segment {
-            end: (end, self.start),
-            cut: is_cut.then(|| values.iter().copied().filter(|it| crosses(*it)).collect()),
-            spare: keeping_order(graph, &ops, is_wanted, is_free, is_kept),
+            end,
+            bytes_made: self.bytes_before,
+            cut,
+            spare: keeping_order(graph, &ops, need_of, is_kept),
             values,
         }
     }

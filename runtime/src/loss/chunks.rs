@@ -10,13 +10,12 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
-use tch::Tensor;
+use tch::{TchError, Tensor};
 use tch_checkpoint_bridge::{
     self as bridge, RawTensor, Rerun, attach_rerun, current_backward_id, is_grad_enabled,
     unobserved,
 };
 
-use super::Result;
 use super::deferred::ALIGNMENT;
 
 /// A chunk's backward takes 12 bytes for each logit, so this many add a tenth to the 4 bytes that
@@ -107,7 +106,7 @@ impl<'a> Chunks<'a> {
     ///
     /// Autograd runs the newest node first. So a chunk that is taken right before its operators run
     /// has its gradient copied, and freed, before backward begins on the chunk before it.
-    pub(super) fn take(&self, rows: &Range<i64>) -> Result<Tensor> {
+    pub(super) fn take(&self, rows: &Range<i64>) -> Result<Tensor, TchError> {
         let view = self.logits.f_narrow(0, rows.start, rows.end - rows.start)?;
         let chunk = unobserved(|| RawTensor::of(&view).without_history())?;
         if is_grad_enabled() && self.logits.requires_grad() {
@@ -141,7 +140,7 @@ struct Arrived {
 
 impl Gradient {
     /// Returns the whole gradient if this was its last chunk, and else an undefined tensor.
-    fn add(&self, rows: &Range<i64>, piece: &Tensor) -> Result<Tensor> {
+    fn add(&self, rows: &Range<i64>, piece: &Tensor) -> Result<Tensor, TchError> {
         let pass = current_backward_id();
         // It is out of the map meanwhile, so that an error frees it.
         let mut arrived = self.passes.lock().remove(&pass).unwrap_or_default();

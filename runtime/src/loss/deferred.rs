@@ -1,9 +1,8 @@
 //! The casts and the softmax of a loss, which wait until the logits are in chunks.
 
-use tch::{Kind, Tensor};
+use tch::{Kind, TchError, Tensor};
 use tch_checkpoint_bridge::RawTensor;
 
-use super::Result;
 
 /// A run of this many elements of any type is a multiple of 16 bytes, the widest load of CUDA's
 /// softmax and sums. Rows that lie a multiple of it apart are aligned alike.
@@ -25,7 +24,7 @@ enum Step {
 
 impl Deferred {
     /// Notes a cast, and returns a stand-in that is laid out as the cast's result would be.
-    pub(super) fn cast(&mut self, tensor: &Tensor, kind: Kind) -> Result<Tensor> {
+    pub(super) fn cast(&mut self, tensor: &Tensor, kind: Kind) -> Result<Tensor, TchError> {
         let own_kind = tensor.f_kind()?;
         if self.kind == Some(kind) || (self.steps.is_empty() && own_kind == kind) {
             return Ok(tensor.shallow_clone());
@@ -40,7 +39,7 @@ impl Deferred {
     }
 
     /// Notes a softmax over the last dimension, and returns a stand-in for its result.
-    pub(super) fn log_softmax(&mut self, tensor: &Tensor, kind: Option<Kind>) -> Result<Tensor> {
+    pub(super) fn log_softmax(&mut self, tensor: &Tensor, kind: Option<Kind>) -> Result<Tensor, TchError> {
         let classes = tensor.size().last().copied().unwrap_or(1);
         self.steps.push(Step::LogSoftmax { classes, kind });
         // With no type given, autocast may choose one.
@@ -57,7 +56,7 @@ impl Deferred {
     }
 
     /// Runs the steps on a stand-in, or on some of its rows.
-    pub(super) fn run(&self, stand_in: &Tensor) -> Result<Tensor> {
+    pub(super) fn run(&self, stand_in: &Tensor) -> Result<Tensor, TchError> {
         let mut tensor = stand_in.shallow_clone();
         for step in &self.steps {
             tensor = match *step {
@@ -70,7 +69,7 @@ impl Deferred {
 }
 
 /// The softmax over runs of `classes` elements, which reshapes may since have split or joined.
-fn log_softmax(tensor: &Tensor, classes: i64, kind: Option<Kind>) -> Result<Tensor> {
+fn log_softmax(tensor: &Tensor, classes: i64, kind: Option<Kind>) -> Result<Tensor, TchError> {
     if tensor.size().last() == Some(&classes) {
         return tensor.f_log_softmax(-1, kind);
     }
@@ -80,7 +79,7 @@ fn log_softmax(tensor: &Tensor, classes: i64, kind: Option<Kind>) -> Result<Tens
 
 /// A slice that was taken after a cast may begin between two aligned addresses, and a new tensor
 /// never does. So the cast gets as many leading elements as put its rows back in those places.
-fn cast_with_same_alignment(tensor: &Tensor, kind: Kind) -> Result<Tensor> {
+fn cast_with_same_alignment(tensor: &Tensor, kind: Kind) -> Result<Tensor, TchError> {
     let lead = misalignment(tensor);
     if lead == 0 || !tensor.is_contiguous() {
         return tensor.f_to_kind(kind);

@@ -7,10 +7,9 @@
 use std::borrow::Borrow;
 use std::sync::LazyLock;
 
-use tch::{Kind, Reduction, Tensor};
+use tch::{Kind, Reduction, TchError, Tensor};
 use tch_checkpoint_bridge::{RawTensor, unobserved};
 
-use super::Result;
 
 /// Marks an ignored row among the labels that this module makes up.
 const IGNORED: i64 = -1;
@@ -65,7 +64,7 @@ impl RowLosses {
         log_probabilities: &Tensor,
         labels: &Tensor,
         criterion: &Criterion<'_>,
-    ) -> Result<()> {
+    ) -> Result<(), TchError> {
         let ignore_index = criterion.ignore_index;
         let of_labels =
             log_probabilities.f_nll_loss::<Tensor>(labels, None, Reduction::None, ignore_index)?;
@@ -85,7 +84,7 @@ impl RowLosses {
         labels: &Tensor,
         classes: i64,
         criterion: &Criterion<'_>,
-    ) -> Result<Tensor> {
+    ) -> Result<Tensor, TchError> {
         let rows = Rows {
             labels,
             is_ignored: labels.f_eq(criterion.ignore_index)?,
@@ -112,7 +111,7 @@ struct Rows<'a> {
 
 impl Rows<'_> {
     /// Reduces one number for each row, in the order and the precision of `nll_loss`.
-    fn reduce(&self, numbers: &Tensor, reduction: Reduction) -> Result<Tensor> {
+    fn reduce(&self, numbers: &Tensor, reduction: Reduction) -> Result<Tensor, TchError> {
         if reduction == Reduction::None {
             return Ok(numbers.shallow_clone());
         }
@@ -127,7 +126,7 @@ impl Rows<'_> {
         losses: &Tensor,
         weight: &Tensor,
         reduction: Reduction,
-    ) -> Result<Tensor> {
+    ) -> Result<Tensor, TchError> {
         // Under autocast, `nll_loss` makes the same cast.
         let weight = weight.f_to_kind(losses.f_kind()?)?;
         let labels = self.labels.f_masked_fill(&self.is_ignored, 0)?;
@@ -144,7 +143,7 @@ impl Rows<'_> {
         if !rounds_each_product(losses) {
             // The graph above gives the right gradient everywhere, so only the value is replaced.
             let _no_graph = tch::no_grad_guard();
-            let exact = self.reduce_in_table(losses, (&weight, &row_weights), reduction)?;
+            let exact = self.reduce_in_table(losses, &weight, &row_weights, reduction)?;
             loss.f_detach()?.f_copy_(&exact)?;
         }
         Ok(loss)
@@ -157,9 +156,10 @@ impl Rows<'_> {
     fn reduce_in_table(
         &self,
         losses: &Tensor,
-        (weight, row_weights): (&Tensor, &Tensor),
+        weight: &Tensor,
+        row_weights: &Tensor,
         reduction: Reduction,
-    ) -> Result<Tensor> {
+    ) -> Result<Tensor, TchError> {
         let (columns, weight) = if weight.numel() <= row_weights.numel() {
             (self.labels.shallow_clone(), weight)
         } else {
@@ -173,7 +173,7 @@ impl Rows<'_> {
     }
 
     /// The loss against all classes at once, by the operators that libtorch uses for it.
-    fn smoothing(&self, row_sums: &Tensor, criterion: &Criterion<'_>) -> Result<Tensor> {
+    fn smoothing(&self, row_sums: &Tensor, criterion: &Criterion<'_>) -> Result<Tensor, TchError> {
         let losses = row_sums.f_neg()?.f_masked_fill(&self.is_ignored, 0.0)?;
         if criterion.reduction == Reduction::None {
             return Ok(losses);
@@ -235,7 +235,7 @@ mod tests {
                 is_ignored: labels.eq(5),
             };
             for reduction in [Reduction::Mean, Reduction::Sum] {
-                let loss = rows.reduce_in_table(&losses, (&weight, &row_weights), reduction);
+                let loss = rows.reduce_in_table(&losses, &weight, &row_weights, reduction);
                 let plain = input.g_nll_loss(&labels, Some(&weight), reduction, 5);
                 assert!(loss.unwrap().equal(&plain));
             }

@@ -3,9 +3,10 @@
 use tch_checkpoint_bridge::{Device, Storage, Stream};
 
 use super::host_buffer::HostBuffer;
+use super::replica::{Replica, Sent};
 use super::spill::Spill;
-use super::transfer::side_stream;
-use super::{Job, Replica, Sent, Transfer};
+use super::transfer::{Transfer, side_stream};
+use super::worker::Job;
 use crate::base::error::Result;
 
 struct OnDisk {
@@ -26,7 +27,9 @@ pub(super) fn send(storage: &Storage, stream: Option<Stream>) -> Result<Sent> {
     };
     let arrival = transfer.as_ref().and_then(Transfer::end);
     let spill = Job::start(move || {
-        arrival.map_or(Ok(()), |arrival| arrival.synchronize())?;
+        if let Some(arrival) = arrival {
+            arrival.synchronize()?;
+        }
         Spill::write(&buffer)
     });
     let replica = Box::new(OnDisk {
@@ -43,7 +46,7 @@ pub(super) fn send(storage: &Storage, stream: Option<Stream>) -> Result<Sent> {
 
 impl Replica for OnDisk {
     fn catch_up(&self) {
-        // Its error is for whoever wants the bytes.
+        // If the write has failed, whoever wants the bytes gets that error.
         self.spill.wait().ok();
     }
 

@@ -1,9 +1,11 @@
-//! The host's memory.
+//! The host's memory as a place for an accelerator's bytes.
 
 use tch_checkpoint_bridge::{Storage, Stream};
 
 use super::host_buffer::HostBuffer;
-use super::{Job, Replica, Sent, Transfer};
+use super::replica::{Replica, Sent};
+use super::transfer::Transfer;
+use super::worker::Job;
 use crate::base::error::Result;
 
 struct OnHost {

@@ -5,8 +5,8 @@ use std::path::Path;
 
 use tch_checkpoint_bridge::{self as bridge, Device, Storage, Stream};
 
-use super::Transfer;
 use super::pinned::{self, Piece, Shortage};
+use super::transfer::Transfer;
 use crate::base::error::{Error, Result};
 use crate::base::host;
 
@@ -15,7 +15,7 @@ use crate::base::host;
 const SPARE_BYTES: usize = 1 << 30;
 
 pub(super) struct HostBuffer {
-    /// In order. The last may be longer than it needs to be.
+    /// The pieces are in order, and the last may be longer than it needs to be.
     pieces: Vec<Piece>,
     bytes: usize,
     is_pinned: bool,
@@ -37,7 +37,7 @@ impl HostBuffer {
         };
         let free = host::free_bytes(Path::new("/")).unwrap_or(usize::MAX);
         if bytes > free.saturating_sub(SPARE_BYTES) {
-            return Err(Error::Refused(format!(
+            return Err(Error::other(format!(
                 "{shortage}, and the host has too little memory free"
             )));
         }

@@ -12,7 +12,7 @@ use crate::base::host;
 pub(super) const VARIABLE: &str = "TCH_CHECKPOINT_PIN_LIMIT";
 
 /// The limit that the environment sets, if it does, or the mistake in it.
-pub(crate) fn chosen_pin_limit() -> Result<Option<usize>, ConfigError> {
+pub(super) fn chosen_pin_limit() -> Result<Option<usize>, ConfigError> {
     static CHOSEN: LazyLock<Result<Option<usize>, ConfigError>> =
         LazyLock::new(|| parse(&env::var_os(VARIABLE).unwrap_or_default().to_string_lossy()));
     CHOSEN.clone()

@@ -41,7 +41,7 @@ static SLABS: Mutex<Slabs> = Mutex::new(Slabs {
 });
 
 struct Slabs {
-    /// Oldest first.
+    /// The oldest comes first.
     all: Vec<Slab>,
     /// The most that may be pinned, once the system has refused to pin more.
     ceiling: Option<usize>,
@@ -50,7 +50,7 @@ struct Slabs {
 struct Slab {
     device: Device,
     storage: Storage,
-    /// In order, and none touches the next.
+    /// These ranges are in order, and none touches the next.
     free: Vec<Range<usize>>,
     free_bytes: usize,
     /// How many steps have ended since it was last used.
@@ -65,7 +65,7 @@ pub(super) struct Piece {
 
 /// Why no more memory is pinned.
 #[derive(Clone, Copy)]
-pub(crate) enum Shortage {
+pub(super) enum Shortage {
     LimitReached,
     SystemRefused,
 }
@@ -99,7 +99,7 @@ pub(super) fn give_back(pieces: Vec<Piece>) {
 }
 
 /// A step has ended. Unpins the slabs that recent steps have not needed.
-pub(crate) fn unpin_idle_memory() {
+pub(super) fn unpin_idle_memory() {
     if !can_unpin() {
         return;
     }

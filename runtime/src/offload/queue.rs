@@ -1,4 +1,4 @@
-//! When each of a graph's storages leaves its device, and when it is fetched again.
+//! When each of a tape's held storages leaves its device, and when it is fetched again.
 //!
 //! A storage moves only once the runtime is its sole owner. Before that, moving it would free
 //! nothing, and after that nothing can write to it. So parameters stay, frozen or not.
@@ -6,240 +6,182 @@
 use std::collections::VecDeque;
 use std::sync::{Arc, Weak};
 
-use rustc_hash::FxHashMap;
 use tch_checkpoint_policy::Offload;
 
-use super::bound::{make_room_to_fetch, note_prefetched};
-use super::ledger::{Account, Column};
+use super::departures::{Candidate, Departures};
+use super::offloaded::Offloaded;
 use super::place::Route;
-use super::stored::OwnedStorage;
-use crate::base::site::{SiteId, Warning};
-use crate::base::waiting::Waiting;
+use super::warnings;
+use crate::base::poll_list::PollList;
 use crate::base::work;
-use crate::graph::SavedId;
+use crate::graph::{SavedId, Spans};
+use crate::op::Operator;
+use crate::storage::owned::OwnedStorage;
+use crate::tape::Region;
+use crate::tape::add_on::{HeldStorage, Need, TapeAddOn};
 
-/// Below this, a copy costs more than its bytes are worth.
+/// Below this size a copy costs more than its bytes are worth, since each has a fixed cost.
 const SMALLEST_BYTES: usize = 16 << 10;
-/// A region that sends more than this many of the largest storage is not taken for one layer.
-const STORAGES_IN_A_LAYER: usize = 8;
+/// An operand waits for the end of its region, which may show that it is not needed. In a region
+/// that is longer than a layer, the oldest leave once there are this many.
 const MOST_UNCERTAIN: usize = 32;
-const LOOK_AHEAD: usize = 128;
+/// A prefetch looks at no more uses than this, so that it takes a fixed time. That is several layers.
+const MOST_USES_AHEAD: usize = 128;
 
 #[derive(Default)]
-pub(crate) struct Traffic {
+pub(super) struct OffloadQueue {
     /// Operands, of which most regions turn out to need only some.
-    uncertain: Vec<Entry>,
-    activations: Waiting<Entry>,
-    /// Mostly the model's own, for which the wait never ends.
-    others: Waiting<Entry>,
+    uncertain: VecDeque<Candidate>,
+    /// These are polled before each operator.
+    activations: PollList<Candidate>,
+    /// These are mostly the model's own and never leave, so they are polled only between regions.
+    others: PollList<Candidate>,
     departures: Departures,
-    /// Each storage that may leave, after the last saved tensor that has no need of it.
-    uses: Vec<(SavedId, Weak<OwnedStorage>)>,
-    /// How many of those were still ahead at the last prefetch, and what that fetched.
-    fetched: (usize, Vec<Weak<OwnedStorage>>),
+    /// Each use of a storage that may leave, in forward's order.
+    uses: Vec<Use>,
+    /// How many of those uses were still ahead of backward at the last prefetch.
+    uses_ahead: usize,
+    fetched: Vec<Weak<Offloaded>>,
 }
 
-/// A storage that has other owners still.
-struct Entry {
-    stored: Weak<OwnedStorage>,
-    account: Arc<Account>,
-    route: Option<Route>,
+struct Use {
+    first_needed_by: SavedId,
+    owned: Weak<OwnedStorage>,
 }
 
-#[derive(Default)]
-struct Departures {
-    /// Oldest first, the storages whose copy may be under way.
-    in_flight: VecDeque<(Weak<OwnedStorage>, usize, Arc<Account>)>,
-    bytes_in_flight: usize,
-    /// Each site's latest turn, and the bytes that it sent.
-    turns: FxHashMap<SiteId, (usize, usize)>,
-    largest_storage: usize,
-    largest_turn: usize,
-}
-
-/// Whether backward is sure to want a storage.
-#[derive(Clone, Copy)]
-pub(crate) enum Need {
-    Certain,
-    Uncertain,
-}
-
-impl Traffic {
-    /// Lists a storage that a region holds, to charge it and move it once its other owners go.
-    pub(crate) fn add(
-        &mut self,
-        stored: &Arc<OwnedStorage>,
-        (account, place): (&Arc<Account>, Option<Offload>),
-        position: SavedId,
-        need: Need,
-    ) {
-        let route = place.and_then(|place| route(stored, account, place));
-        if route.is_some() {
-            self.uses.push((position, Arc::downgrade(stored)));
-        }
-        let entry = Entry {
-            stored: Arc::downgrade(stored),
-            account: account.clone(),
-            route,
-        };
-        match (stored.is_charged(), route, need) {
-            (false, ..) => self.others.push(entry),
-            (true, Some(_), Need::Certain) => self.activations.push(entry),
-            (true, Some(_), Need::Uncertain) => self.uncertain.push(entry),
-            (true, None, _) => {}
-        }
-    }
-
-    /// Starts moving the activations whose other owners have gone.
-    pub(crate) fn poll(&mut self) {
-        if self.uncertain.len() > MOST_UNCERTAIN {
-            self.activations.push(self.uncertain.remove(0));
-        }
-        self.activations.poll(|entry| self.departures.start(entry));
-    }
-
-    pub(crate) fn begin_region(&mut self) {
-        self.poll();
-        self.others.poll(|entry| self.departures.start(entry));
-    }
-
-    /// A region's copies have until its site's next region ends.
-    pub(crate) fn end_region(&mut self, account: &Account, is_outermost: bool) {
-        let site = account.site().id;
-        let is_due = |other: &Account| other.site().id == site && other.turn != account.turn;
-        let mut in_flight = self.departures.in_flight.iter();
-        let due = in_flight.rposition(|(.., sender)| is_due(sender));
-        (0..due.map_or(0, |last| last + 1)).for_each(|_| self.departures.finish_oldest());
-        (self.uncertain.drain(..)).for_each(|entry| self.activations.push(entry));
-        self.begin_region();
-        // The CPU's bytes go when they are written, which no figure could follow.
-        let is_on_cpu =
-            |stored: &Weak<OwnedStorage>| stored.upgrade().is_none_or(|it| it.device.is_cpu());
-        while is_outermost && (self.departures.in_flight.front()).is_some_and(|it| is_on_cpu(&it.0))
+impl OffloadQueue {
+    fn poll_activations(&mut self) {
+        if self.uncertain.len() > MOST_UNCERTAIN
+            && let Some(oldest) = self.uncertain.pop_front()
         {
-            self.departures.finish_oldest();
+            self.activations.push(oldest);
         }
+        self.activations.poll(|candidate| self.departures.try_to_send(candidate));
     }
 
-    /// Backward is about to begin, and wants first what has not left by now.
-    pub(crate) fn end_forward(&mut self) {
-        for entry in self.others.drain() {
-            if let Some(stored) = entry.stored.upgrade().filter(|stored| !stored.is_shared()) {
-                stored.charge(&entry.account, Column::Held);
-            }
-        }
-        self.activations = Waiting::default();
-        (self.uses).retain(|(_, stored)| stored.upgrade().is_some_and(|it| it.is_away()));
+    fn poll_all(&mut self) {
+        self.poll_activations();
+        self.others.poll(|candidate| self.departures.try_to_send(candidate));
     }
 
-    /// Fetches what backward needs at this saved tensor and next, and lets go of what it passed.
-    pub(crate) fn prefetch(&mut self, saved: SavedId) {
-        // A region's input is often the last tensor that the region before it saved.
-        let ahead = self
-            .uses
-            .partition_point(|(position, _)| *position <= saved + 1);
-        if ahead == self.fetched.0 {
-            return;
-        }
-        let (mut wanted, mut room) = (Vec::<Weak<OwnedStorage>>::new(), self.departures.window());
-        for (_, weak) in self.uses[..ahead].iter().rev().take(LOOK_AHEAD) {
+    /// The storages that backward needs next, as far as they fit into the window.
+    fn next_needed(&self) -> Vec<Weak<Offloaded>> {
+        let (mut needed, mut room) = (Vec::<Weak<Offloaded>>::new(), self.departures.window_bytes());
+        for next in self.uses[..self.uses_ahead].iter().rev().take(MOST_USES_AHEAD) {
             work::count(1);
-            let is_new = |_: &_| !wanted.iter().any(|other| other.ptr_eq(weak));
-            if let Some(stored) = weak.upgrade().filter(|it| it.is_away()).filter(is_new) {
-                let Some(rest) = room.checked_sub(stored.bytes) else {
-                    break;
-                };
-                room = rest;
-                wanted.push(weak.clone());
+            let Some(offloaded) = Offloaded::of(&next.owned) else {
+                continue;
+            };
+            if needed.iter().any(|other| other.as_ptr() == Arc::as_ptr(&offloaded)) {
+                continue;
+            }
+            if offloaded.bytes > room {
+                break;
+            }
+            room -= offloaded.bytes;
+            needed.push(Arc::downgrade(&offloaded));
+        }
+        needed
+    }
+
+    /// Has these storages on their device, and none of the queue's others.
+    fn keep_resident(&mut self, needed: Vec<Weak<Offloaded>>) {
+        let resident = std::mem::replace(&mut self.fetched, needed);
+        for old in resident.into_iter().chain(self.departures.take_all()) {
+            if !self.fetched.iter().any(|needed| needed.ptr_eq(&old))
+                && let Some(offloaded) = old.upgrade()
+            {
+                offloaded.vacate();
             }
         }
-        self.keep_fetched(ahead, wanted);
+        for offloaded in self.fetched.iter().filter_map(Weak::upgrade) {
+            offloaded.prefetch();
+        }
+    }
+}
+
+impl TapeAddOn for OffloadQueue {
+    /// The last region's input has usually been dropped by now.
+    fn begin_region(&mut self, _: &Region, _: &Spans) {
+        self.poll_all();
+    }
+
+    fn before_operator(&mut self, region: &Region, _: &Operator) {
+        if region.policy.offloads() {
+            self.poll_activations();
+        }
+    }
+
+    fn hold(&mut self, region: &Region, held: &HeldStorage<'_>) {
+        let Some(route) = route_of(held.owned, region) else {
+            return;
+        };
+        let owned = Arc::downgrade(held.owned);
+        self.uses.push(Use {
+            first_needed_by: held.first_needed_by,
+            owned: owned.clone(),
+        });
+        let candidate = Candidate {
+            owned,
+            route,
+            account: region.account.clone(),
+            turn: region.turn,
+        };
+        if !held.owned.is_charged() {
+            self.others.push(candidate);
+        } else if held.need == Need::Certain {
+            self.activations.push(candidate);
+        } else {
+            self.uncertain.push_back(candidate);
+        }
+    }
+
+    fn end_region(&mut self, region: &Region, is_outermost: bool) {
+        self.departures.finish_earlier_turns(region.site().id, region.turn);
+        for candidate in self.uncertain.drain(..) {
+            self.activations.push(candidate);
+        }
+        self.poll_all();
+        if is_outermost {
+            self.departures.finish_those_on_the_cpu();
+        }
+    }
+
+    /// What has not left by now stays, since backward wants it first.
+    fn end_forward(&mut self) {
+        self.activations = PollList::default();
+        self.others = PollList::default();
+        self.uses.retain(|used| Offloaded::of(&used.owned).is_some());
+    }
+
+    /// Fetches what backward needs at this saved tensor and next, and lets go of what it has passed.
+    fn reach(&mut self, saved: SavedId) {
+        // A region's input is often the last tensor that the region before it saved.
+        let uses_ahead = self.uses.partition_point(|used| used.first_needed_by <= saved + 1);
+        if uses_ahead != self.uses_ahead {
+            self.uses_ahead = uses_ahead;
+            self.keep_resident(self.next_needed());
+        }
     }
 
     /// Lets go of what was fetched. The replicas stay, for another backward.
-    pub(crate) fn end_backward(&mut self) {
-        self.keep_fetched(0, Vec::new());
-    }
-
-    fn keep_fetched(&mut self, ahead: usize, wanted: Vec<Weak<OwnedStorage>>) {
-        let (_, before) = std::mem::replace(&mut self.fetched, (ahead, wanted));
-        let wanted = &self.fetched.1;
-        let is_passed = |old: &Weak<OwnedStorage>| !wanted.iter().any(|stored| stored.ptr_eq(old));
-        let departed = self
-            .departures
-            .in_flight
-            .drain(..)
-            .map(|(stored, ..)| stored);
-        let passed = before.into_iter().chain(departed).filter(is_passed);
-        (passed.filter_map(|old| old.upgrade())).for_each(|old| old.vacate());
-        self.departures.bytes_in_flight = 0;
-        for stored in wanted.iter().filter_map(Weak::upgrade) {
-            stored.prefetch(|| make_room_to_fetch(&stored));
-            note_prefetched(&stored);
+    fn end_backward(&mut self, is_inside_region: bool) {
+        if !is_inside_region {
+            self.uses_ahead = 0;
+            self.keep_resident(Vec::new());
         }
     }
 }
 
-impl Departures {
-    /// Charges and moves an entry's storage if it has no other owner, and says whether that is done.
-    fn start(&mut self, entry: &Entry) -> bool {
-        let Some(stored) = entry.stored.upgrade() else {
-            return true;
-        };
-        if stored.is_shared() {
-            return false;
-        }
-        let account = &entry.account;
-        stored.charge(account, Column::Held);
-        if entry
-            .route
-            .is_some_and(|route| stored.leave(route, account))
-        {
-            let (turn, sent) = self.turns.entry(account.site().id).or_default();
-            *sent = stored.bytes + if *turn == account.turn { *sent } else { 0 };
-            *turn = account.turn;
-            self.largest_turn = self.largest_turn.max(if *turn > 0 { *sent } else { 0 });
-            self.largest_storage = self.largest_storage.max(stored.bytes);
-            self.bytes_in_flight += stored.bytes;
-            (self.in_flight).push_back((entry.stored.clone(), stored.bytes, account.clone()));
-            while self.bytes_in_flight > self.window() {
-                self.finish_oldest();
-            }
-        }
-        true
-    }
-
-    fn finish_oldest(&mut self) {
-        if let Some((stored, bytes, _)) = self.in_flight.pop_front() {
-            self.bytes_in_flight -= bytes;
-            stored.upgrade().inspect(|stored| stored.vacate());
-        }
-    }
-
-    /// The most bytes that may be on their way, in either direction: those of two layers.
-    fn window(&self) -> usize {
-        let largest = self.largest_storage;
-        2 * self
-            .largest_turn
-            .clamp(largest, STORAGES_IN_A_LAYER * largest)
-    }
-}
-
-fn route(stored: &OwnedStorage, account: &Account, place: Offload) -> Option<Route> {
-    if stored.bytes < SMALLEST_BYTES {
+/// Where a storage that the region holds is to go, if anywhere.
+fn route_of(owned: &OwnedStorage, region: &Region) -> Option<Route> {
+    let place = region.policy.offload?;
+    if owned.bytes < SMALLEST_BYTES {
         return None;
     }
-    if place == Offload::Host && stored.device.is_cpu() {
-        let site = account.site();
-        let warning = format!(
-            "`offload = \"host\"` moves nothing at {}, because the tensors are on the CPU already; \
-             use `offload = \"disk\"`",
-            site.place
-        );
-        account
-            .ledger
-            .warn(site, Warning::NothingToOffload, warning);
-        account.row.figures.lock().cannot_offload = true;
+    let route = Route::new(place, owned.device.current_stream().ok()?);
+    if route.is_none() && place == Offload::Host {
+        warnings::of_being_on_the_host(&region.account);
     }
-    Route::new(place, stored.device.current_stream().ok()?)
+    route
 }

@@ -17,7 +17,8 @@ use tch_checkpoint_bridge::punch_hole;
 use super::host_buffer::HostBuffer;
 use crate::base::error::{Error, Result};
 
-/// A file is only appended to, and goes with its last spill.
+/// A file is only appended to, and goes with its last spill. A new one begins at this size, which
+/// bounds the waste on a file system that cannot punch holes.
 const FULL_FILE_BYTES: u64 = 512 << 20;
 /// Spills start on a block of the file system, so that each can give all of its own back.
 const BLOCK_BYTES: u64 = 4096;
@@ -43,7 +44,7 @@ impl Spill {
         let checksum = in_chunks(source.bytes(), |offset, chunk| {
             source.read(offset, chunk)?;
             let written = file.file.write_all_at(chunk, start + offset as u64);
-            written.map_err(|error| cannot_write(file.folder.clone(), &error))
+            written.map_err(|error| cannot_write(&file.folder, &error))
         })?;
         Ok(Self {
             file,
@@ -55,17 +56,14 @@ impl Spill {
 
     /// Fills a buffer that is as large as the one that was written.
     pub(super) fn read(&self, target: &mut HostBuffer) -> Result<()> {
-        let damaged = |cause: String| Error::SpillDamaged {
-            folder: self.file.folder.clone(),
-            cause,
-        };
+        let SpillFile { file, folder } = &*self.file;
         let checksum = in_chunks(target.bytes(), |offset, chunk| {
-            let read = (self.file.file).read_exact_at(chunk, self.start + offset as u64);
-            read.map_err(|error| damaged(error.to_string()))?;
+            let read = file.read_exact_at(chunk, self.start + offset as u64);
+            read.map_err(|error| damaged(folder, &error.to_string()))?;
             target.write(offset, chunk)
         })?;
         if checksum != self.checksum {
-            return Err(damaged("its checksum has changed".into()));
+            return Err(damaged(folder, "its checksum has changed"));
         }
         Ok(())
     }
@@ -104,7 +102,7 @@ fn reserve(bytes: u64) -> Result<(Arc<SpillFile>, u64)> {
     Ok((file, start))
 }
 
-pub(crate) fn spill_folder() -> PathBuf {
+pub(super) fn spill_folder() -> PathBuf {
     let chosen = env::var_os("TCH_CHECKPOINT_SPILL_DIR").filter(|folder| !folder.is_empty());
     chosen.map_or_else(env::temp_dir, PathBuf::from)
 }
@@ -112,7 +110,7 @@ pub(crate) fn spill_folder() -> PathBuf {
 impl SpillFile {
     fn create() -> Result<Self> {
         let folder = spill_folder();
-        let file = nameless_file(&folder).map_err(|error| cannot_write(folder.clone(), &error))?;
+        let file = nameless_file(&folder).map_err(|error| cannot_write(&folder, &error))?;
         Ok(Self { file, folder })
     }
 }
@@ -129,7 +127,18 @@ fn nameless_file(folder: &Path) -> io::Result<File> {
     Ok(file)
 }
 
-fn cannot_write(folder: PathBuf, error: &io::Error) -> Error {
-    let cause = error.to_string();
-    Error::SpillFailed { folder, cause }
+fn cannot_write(folder: &Path, cause: &io::Error) -> Error {
+    Error::other(format!(
+        "cannot offload to {} ({cause}); make room there, or set TCH_CHECKPOINT_SPILL_DIR to a \
+         folder that you can write to",
+        folder.display()
+    ))
+}
+
+fn damaged(folder: &Path, cause: &str) -> Error {
+    Error::other(format!(
+        "what was offloaded to {} is damaged ({cause}); check that disk, or set \
+         TCH_CHECKPOINT_SPILL_DIR to another",
+        folder.display()
+    ))
 }

@@ -13,7 +13,7 @@ use crate::base::error::Result;
 ///
 /// Dropping it makes the computing stream wait for the copy, so the allocator can reuse the bytes
 /// at once, however far the host has run ahead of the device.
-pub(crate) struct Transfer {
+pub(super) struct Transfer {
     storage: Storage,
     copy: Option<Queued>,
 }
@@ -24,6 +24,7 @@ struct Queued {
 }
 
 impl Transfer {
+    /// A storage that no copy uses.
     pub(super) fn finished(storage: Storage) -> Self {
         Self {
             storage,
@@ -31,7 +32,7 @@ impl Transfer {
         }
     }
 
-    /// `queue_copy` reads or fills `storage`, with the side stream as the current one.
+    /// Runs `queue_copy`, which reads or fills `storage`, with the side stream as the current one.
     pub(super) fn start(
         storage: &Storage,
         computing: Stream,
@@ -54,16 +55,18 @@ impl Transfer {
     }
 
     /// The storage, ready for this thread's stream.
-    pub(crate) fn storage(&self) -> Result<Storage> {
+    pub(super) fn storage(&self) -> Result<Storage> {
         if let Some(copy) = &self.copy {
             let other = other_current_stream(copy.computing)?;
             copy.done.hold_back(other.unwrap_or(copy.computing))?;
-            other.map_or(Ok(()), |other| self.storage.used_on(other))?;
+            if let Some(other) = other {
+                self.storage.used_on(other)?;
+            }
         }
         Ok(self.storage.clone())
     }
 
-    pub(crate) fn is_unique(&self) -> bool {
+    pub(super) fn is_unique(&self) -> bool {
         self.storage.is_unique()
     }
 
@@ -87,7 +90,7 @@ fn other_current_stream(known: Stream) -> Result<Option<Stream>> {
     Ok(current.filter(|current| *current != known))
 }
 
-/// One for each device, so that an upload is queued behind the download that it reads.
+/// The stream for copies. There is one for each device, so that an upload is queued behind the download that it reads.
 pub(super) fn side_stream(device: Device) -> Result<Stream> {
     static STREAMS: Mutex<FxHashMap<Device, Stream>> =
         Mutex::new(FxHashMap::with_hasher(FxBuildHasher));

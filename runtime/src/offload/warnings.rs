@@ -1,35 +1,55 @@
 //! What the user hears when offload cannot do as it was asked.
 //!
-//! The cause is the host's and not a site's, so the terminal hears each kind once in the process.
-//! The texts have no figures that change, so each step's report has each of them once.
+//! Most causes are the host's and not a site's, so the sink hears those once in the process. The
+//! texts have no figures that change, so a step's report has each of them once.
 
 use std::fmt;
-use std::sync::Once;
+use std::path::Path;
 
 use super::pin_limit::{VARIABLE, chosen_pin_limit};
 use super::pinned::Shortage;
-use crate::base::error::{Error, size, warn};
-use crate::storage::account::Ledger;
+use crate::base::error::Error;
+use crate::base::size::size;
+use crate::report::{Warning, WarningKind};
+use crate::storage::account::Account;
 
-pub(crate) fn warn_of_pageable_memory(ledger: &Ledger, shortage: Shortage) {
-    static PRINTED: Once = Once::new();
+pub(super) fn of_pageable_memory(account: &Account, shortage: Shortage) {
     let remedy = match shortage {
         Shortage::LimitReached => format!("raise {VARIABLE} if the host can spare the memory"),
         Shortage::SystemRefused => format!("set {VARIABLE} to leave more for other uses"),
     };
-    let warning = format!(
+    let message = format!(
         "{shortage}, so some activations are offloaded through pageable memory, which is slower; \
          {remedy}"
     );
-    PRINTED.call_once(|| warn(&warning));
-    ledger.note(warning);
+    let warning = Warning::of_process(WarningKind::PageableOffload, message);
+    account.row().ledger().warn(&warning);
 }
 
-pub(crate) fn warn_of_staying(ledger: &Ledger, cause: &Error) {
-    static PRINTED: Once = Once::new();
-    let warning = format!("some activations stay on their device and are not offloaded: {cause}");
-    PRINTED.call_once(|| warn(&warning));
-    ledger.note(warning);
+pub(super) fn of_staying(account: &Account, cause: &Error) {
+    let message = format!("some activations stay on their device and are not offloaded: {cause}");
+    let warning = Warning::of_process(WarningKind::OffloadFailed, message);
+    account.row().ledger().warn(&warning);
+    account.row().note_cannot_offload();
+}
+
+pub(super) fn of_being_on_the_host(account: &Account) {
+    let message = format!(
+        "`offload = \"host\"` moves nothing at {}, because the tensors are on the CPU already; use \
+         `offload = \"disk\"`",
+        account.site().place
+    );
+    account.warn(WarningKind::NothingToOffload, message);
+    account.row().note_cannot_offload();
+}
+
+pub(super) fn of_missing_folder(origin: &str, folder: &Path) {
+    let message = format!(
+        "{origin}: `offload = \"disk\"` will fail, as there is no folder {}; make it, or set \
+         TCH_CHECKPOINT_SPILL_DIR to another",
+        folder.display()
+    );
+    Warning::of_process(WarningKind::NoSpillFolder, message).send();
 }
 
 impl fmt::Display for Shortage {

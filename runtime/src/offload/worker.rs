@@ -9,12 +9,13 @@ use tch_checkpoint_bridge::{self as bridge, unobserved};
 
 use crate::base::error::{Error, Result};
 
+/// The window of offload bounds the bytes in the queue, and this only bounds a run of tiny spills.
 const LONGEST_QUEUE: usize = 64;
 
 type Task = Box<dyn FnOnce() + Send>;
 
 /// A result that may still be in the making.
-pub(crate) struct Job<T>(Arc<Outcome<T>>);
+pub(super) struct Job<T>(Arc<Outcome<T>>);
 
 /// The worker sends the result and keeps no share in it, so it is freed as soon as its job is.
 struct Outcome<T> {
@@ -23,7 +24,7 @@ struct Outcome<T> {
 }
 
 impl<T: Send + Sync + 'static> Job<T> {
-    pub(crate) fn done(result: Result<T>) -> Self {
+    pub(super) fn done(result: Result<T>) -> Self {
         Self(Arc::new(Outcome {
             coming: Mutex::new(None),
             arrived: result.into(),
@@ -31,7 +32,7 @@ impl<T: Send + Sync + 'static> Job<T> {
     }
 
     /// Queues `work`, which is skipped if nothing wants its result by then.
-    pub(crate) fn start(work: impl FnOnce() -> Result<T> + Send + 'static) -> Self {
+    pub(super) fn start(work: impl FnOnce() -> Result<T> + Send + 'static) -> Self {
         let (sender, receiver) = mpsc::channel();
         let outcome = Arc::new(Outcome {
             coming: Mutex::new(Some(receiver)),
@@ -41,19 +42,18 @@ impl<T: Send + Sync + 'static> Job<T> {
         submit(Box::new(move || {
             if wanted.strong_count() > 0 {
                 let result = bridge::Error::catch(|| Ok(unobserved(work)));
-                sender
-                    .send(result.unwrap_or_else(|panic| Err(panic.into())))
-                    .ok();
+                let result = result.unwrap_or_else(|panic| Err(panic.into()));
+                sender.send(result).ok();
             }
         }));
         Self(outcome)
     }
 
-    pub(crate) fn wait(&self) -> Result<&T> {
+    pub(super) fn wait(&self) -> Result<&T> {
         let result = self.0.arrived.get_or_init(|| {
             let coming = self.0.coming.lock().take();
             let result = coming.and_then(|coming| coming.recv().ok());
-            result.unwrap_or_else(|| Err(Error::Refused("the offload thread has stopped".into())))
+            result.unwrap_or_else(|| Err(Error::other("the offload thread has stopped")))
         });
         result.as_ref().map_err(Clone::clone)
     }
@@ -70,9 +70,12 @@ fn submit(task: Task) {
         let (sender, tasks) = mpsc::sync_channel::<Task>(LONGEST_QUEUE);
         let worker = thread::Builder::new().name("checkpoint-disk".into());
         // If it cannot start, the queue closes, and callers do the work themselves.
-        worker
-            .spawn(|| tasks.into_iter().for_each(|task| task()))
-            .ok();
+        let work = move || {
+            for task in tasks {
+                task();
+            }
+        };
+        worker.spawn(work).ok();
         sender
     });
     if let Err(SendError(task)) = QUEUE.send(task) {

@@ -1,28 +1,39 @@
-//! How long a call takes, modelled from its shapes alone, so that equal runs plan alike.
+//! How long a call takes and how much it allocates, modelled from its shapes alone.
+//!
+//! Nothing is timed. So equal runs keep the same values, and the host never waits for a device. The
+//! times only rank operators against each other, and need be right only in their ratios.
 
 use tch_checkpoint_bridge::{Device, Layout};
 
 use super::tables;
 
-/// What a device does in a nanosecond, and what it takes to start a call. Only their ratios matter.
 struct Rates {
-    operations: u64,
-    bytes: u64,
-    start_nanoseconds: u64,
+    operations_per_nanosecond: u64,
+    bytes_per_nanosecond: u64,
+    /// The time that a call takes however small it is.
+    overhead_nanoseconds: u64,
 }
 
+/// These are round figures for two cores in fp32.
 const CPU: Rates = Rates {
-    operations: 120,
-    bytes: 10,
-    start_nanoseconds: 5_000,
+    operations_per_nanosecond: 120,
+    bytes_per_nanosecond: 10,
+    overhead_nanoseconds: 5_000,
 };
+/// These are round figures for an H100 in 16 bits.
 const ACCELERATOR: Rates = Rates {
-    operations: 700_000,
-    bytes: 3_000,
-    start_nanoseconds: 4_000,
+    operations_per_nanosecond: 700_000,
+    bytes_per_nanosecond: 3_000,
+    overhead_nanoseconds: 4_000,
 };
-/// An accelerator's fastest units take only types of up to 16 bits.
+/// An accelerator's fastest units take only types of up to 16 bits. This lies between the slowdown
+/// of TF32, which is 2, and that of true fp32, which is about 15.
 const WIDE_TYPE_SLOWDOWN: u64 = 8;
+
+/// A random number, and a function such as `exp`, count as this many operations. Only their order
+/// matters: a draw is slower than such a function, and that is slower than reading its operand.
+const OPERATIONS_IN_A_DRAW: u64 = 500;
+const OPERATIONS_IN_A_TRANSCENDENTAL: u64 = 60;
 
 /// What cuBLAS and cuBLASLt take for the length of one product, on the largest cards.
 const PRODUCT_WORKSPACE_BYTES: usize = 33 << 20;
@@ -30,81 +41,107 @@ const PRODUCT_WORKSPACE_BYTES: usize = 33 << 20;
 /// How an operator's arithmetic follows from its operands.
 #[derive(Clone, Copy)]
 pub(super) enum Arithmetic {
-    /// The left factor is this operand.
-    Product(usize),
+    Product { left_operand: usize },
     Convolution,
     Attention,
     Recurrence,
-    /// This many operations for each element of the result.
-    Elementwise(u64),
+    Elementwise { operations_per_element: u64 },
 }
 
 impl Arithmetic {
     pub(super) fn of(name: &str, draws: bool) -> Self {
+        let elementwise = |operations_per_element| Self::Elementwise {
+            operations_per_element,
+        };
         match name {
+            // The bias comes first in these.
             "addmm" | "baddbmm" | "addbmm" | "_addmm_activation" | "_scaled_addmm" => {
-                Self::Product(1)
+                Self::Product { left_operand: 1 }
             }
-            _ if name == "bmm" || tables::MATMULS.contains(&name) => Self::Product(0),
+            _ if name == "bmm" || tables::MATMULS.contains(&name) => {
+                Self::Product { left_operand: 0 }
+            }
             _ if name.contains("convolution") => Self::Convolution,
             _ if name.contains("attention") => Self::Attention,
             "mkldnn_rnn_layer" | "_cudnn_rnn" => Self::Recurrence,
-            _ if draws => Self::Elementwise(500),
-            _ if tables::TRANSCENDENTAL.contains(&name) => Self::Elementwise(60),
-            _ => Self::Elementwise(0),
+            _ if draws => elementwise(OPERATIONS_IN_A_DRAW),
+            _ if tables::TRANSCENDENTAL.contains(&name) => {
+                elementwise(OPERATIONS_IN_A_TRANSCENDENTAL)
+            }
+            _ => elementwise(0),
         }
     }
 
-    pub(super) fn most_bytes(self, operands: &[&Layout], results: Option<usize>) -> usize {
-        let read = operands.iter().map(|layout| layout.bytes());
-        let read = read.fold(0, usize::saturating_add);
-        let channels =
-            |operand: usize, dim| Some(*operands.get(operand)?.sizes().get(dim)? as usize);
-        let results = results.unwrap_or_else(|| match (self, channels(0, 1), channels(1, 0)) {
-            (Self::Convolution, Some(inputs @ 1..), Some(outputs)) => {
-                (operands[0].bytes() / inputs * outputs).max(read)
-            }
-            _ => read,
-        });
-        // These kernels take workspaces, or copies of their operands in another layout.
-        match self {
-            Self::Convolution | Self::Attention => results.saturating_add(read),
+    pub(super) fn most_bytes(self, operands: &[Layout], result_bytes: Option<usize>) -> usize {
+        let operand_bytes = total_bytes(operands);
+        let result_bytes = result_bytes.unwrap_or_else(|| self.guess_result_bytes(operands));
+        let workspace_bytes = match self {
+            // These kernels may copy their operands into another layout.
+            Self::Convolution | Self::Attention => operand_bytes,
             // Each layer has four weights among the operands, and keeps its gates for every step.
             Self::Recurrence => {
-                let input = operands.first().map_or(0, |input| input.bytes());
-                (results.saturating_add(read)).saturating_add(input * 2 * operands.len())
+                let input_bytes = operands.first().map_or(0, Layout::bytes);
+                operand_bytes.saturating_add(input_bytes * 2 * operands.len())
             }
-            Self::Product(_) => results.saturating_add(PRODUCT_WORKSPACE_BYTES),
-            Self::Elementwise(_) => results,
-        }
+            Self::Product { .. } => PRODUCT_WORKSPACE_BYTES,
+            Self::Elementwise { .. } => 0,
+        };
+        result_bytes.saturating_add(workspace_bytes)
     }
 
-    pub(super) fn nanoseconds(self, device: Device, operands: &[&Layout], made: usize) -> u64 {
-        let mut rates = if device.is_cpu() { CPU } else { ACCELERATOR };
-        let item_size = operands.first().map_or(4, |layout| layout.item_size());
-        if !device.is_cpu() && item_size > 2 {
-            rates.operations /= WIDE_TYPE_SLOWDOWN;
+    /// Results are about as large as the operands, except that a convolution may add channels.
+    fn guess_result_bytes(self, operands: &[Layout]) -> usize {
+        let operand_bytes = total_bytes(operands);
+        if let (Self::Convolution, [input, weight, ..]) = (self, operands)
+            && let Some(&input_channels @ 1..) = input.sizes().get(1)
+            && let Some(&output_channels) = weight.sizes().first()
+        {
+            let bytes = input.bytes() / input_channels as usize * output_channels as usize;
+            return bytes.max(operand_bytes);
         }
-        let sizes = |operand: usize| operands.get(operand).map_or(&[][..], |one| one.sizes());
-        let elements = |operand| sizes(operand).iter().product::<i64>() as u64;
-        let from_end = |operand, back| *sizes(operand).iter().nth_back(back).unwrap_or(&1) as u64;
-        let results = (made / item_size) as u64;
-        let (count, each) = match self {
-            Self::Product(left) => (results, 2 * from_end(left, 0)),
-            Self::Convolution => {
-                let filter = sizes(1).iter().skip(1).product::<i64>();
-                (results, 2 * filter as u64)
-            }
-            Self::Attention => (elements(0), 4 * from_end(1, 1)),
-            Self::Recurrence => {
-                let steps = elements(0) / from_end(0, 0).max(1);
-                (steps, 2 * (elements(1) + elements(2)))
-            }
-            Self::Elementwise(operations) => (results, operations),
-        };
-        let read = operands.iter().map(|layout| layout.bytes());
-        let bytes = read.fold(made, usize::saturating_add) as u64;
-        let operations = count.saturating_mul(each);
-        rates.start_nanoseconds + operations / rates.operations + bytes / rates.bytes
+        operand_bytes
     }
+
+    pub(super) fn nanoseconds(self, device: Device, operands: &[Layout], output_bytes: usize) -> u64 {
+        let item_size = operands.first().map_or(4, Layout::item_size);
+        let mut rates = if device.is_cpu() { CPU } else { ACCELERATOR };
+        if !device.is_cpu() && item_size > 2 {
+            rates.operations_per_nanosecond /= WIDE_TYPE_SLOWDOWN;
+        }
+        let operations = self.operations(operands, (output_bytes / item_size) as u64);
+        let bytes = total_bytes(operands).saturating_add(output_bytes) as u64;
+        rates.overhead_nanoseconds
+            + operations / rates.operations_per_nanosecond
+            + bytes / rates.bytes_per_nanosecond
+    }
+
+    /// A multiplication and an addition count as two operations.
+    fn operations(self, operands: &[Layout], output_elements: u64) -> u64 {
+        let sizes = |operand: usize| operands.get(operand).map_or(&[][..], Layout::sizes);
+        let elements = |operand| sizes(operand).iter().product::<i64>() as u64;
+        let size_from_end = |operand, back| *sizes(operand).iter().nth_back(back).unwrap_or(&1) as u64;
+        match self {
+            Self::Product { left_operand } => {
+                output_elements.saturating_mul(2 * size_from_end(left_operand, 0))
+            }
+            Self::Convolution => {
+                let filter_elements = sizes(1).iter().skip(1).product::<i64>() as u64;
+                output_elements.saturating_mul(2 * filter_elements)
+            }
+            // Each query meets each key in two products.
+            Self::Attention => elements(0).saturating_mul(4 * size_from_end(1, 1)),
+            // Each time step of each sample goes through both weight matrices.
+            Self::Recurrence => {
+                let steps = elements(0) / size_from_end(0, 0).max(1);
+                steps.saturating_mul(2 * (elements(1) + elements(2)))
+            }
+            Self::Elementwise {
+                operations_per_element,
+            } => output_elements.saturating_mul(operations_per_element),
+        }
+    }
+}
+
+fn total_bytes(layouts: &[Layout]) -> usize {
+    layouts.iter().map(Layout::bytes).fold(0, usize::saturating_add)
 }

@@ -1,19 +1,21 @@
-//! Which operators the `keep` option names.
+//! The names of all operators, against which the names in the `keep` option are checked.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
-use parking_lot::Mutex;
 use tch_checkpoint_policy::{Keep, closest};
 
-use super::{Operator, tables};
+use crate::base::lock::LeafLock;
 
-/// Every operator's name, and whether calls of it reach the tape.
-static NAMES: Mutex<BTreeMap<&'static str, bool>> = Mutex::new(BTreeMap::new());
+/// Each operator's name, and whether calls of it reach a tape.
+static NAMES: LeafLock<BTreeMap<&'static str, bool>> = LeafLock::new(BTreeMap::new());
 
-pub(super) fn remember(name: &str, reaches_tape: bool) -> &'static str {
+/// Lists a name, and returns the one copy of it that all of the operator's overloads share.
+pub(super) fn register(name: &str, reaches_tape: bool) -> &'static str {
     let mut names = NAMES.lock();
-    let known = names.get_key_value(name).map(|(name, _)| *name);
-    let name = known.unwrap_or_else(|| name.to_owned().leak());
+    let name = match names.get_key_value(name) {
+        Some((known, _)) => *known,
+        None => name.to_owned().leak(),
+    };
     *names.entry(name).or_default() |= reaches_tape;
     name
 }
@@ -22,75 +24,28 @@ pub(super) fn remember(name: &str, reaches_tape: bool) -> &'static str {
 pub(crate) fn check_operator_names(wanted: &[String]) -> Result<(), String> {
     let names = NAMES.lock();
     for name in wanted {
-        let parts = match name.as_str() {
-            "linear" | "matmul" => Some("`mm`, `addmm` and `bmm`"),
-            "conv1d" | "conv2d" | "conv3d" => Some("`convolution`"),
-            _ => None,
+        let Some(reaches_tape) = names.get(name.as_str()) else {
+            return Err(unknown_name(name, &names));
         };
-        match (names.get(name.as_str()), parts) {
-            (Some(true), None) => {}
-            (Some(_), parts) => {
-                let parts = parts.unwrap_or("the operators that compute its result");
-                return Err(format!(
-                    "`keep` names `{name}`, which has no kernel of its own; name {parts} instead"
-                ));
-            }
-            (None, _) => {
-                let recorded = names.iter().filter(|(_, reaches_tape)| **reaches_tape);
-                let candidates = recorded.map(|(name, _)| *name).chain(Keep::PRESET_NAMES);
-                let advice = match closest(name, candidates) {
-                    Some(near) => format!("did you mean `{near}`?"),
-                    None => "write ATen's name for it, such as `addmm`".to_owned(),
-                };
-                return Err(format!(
-                    "`keep` names `{name}`, which is not an operator; {advice}"
-                ));
-            }
-        }
+        let parts = match name.as_str() {
+            "linear" | "matmul" => "`mm`, `addmm` and `bmm`",
+            "conv1d" | "conv2d" | "conv3d" => "`convolution`",
+            _ if *reaches_tape => continue,
+            _ => "the operators that compute its result",
+        };
+        return Err(format!(
+            "`keep` names `{name}`, which has no kernel of its own; name {parts} instead"
+        ));
     }
     Ok(())
 }
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Class {
-    Matmul,
-    Costly,
-    Other,
-}
-
-impl Class {
-    pub(super) fn of(name: &str) -> Self {
-        match name {
-            _ if tables::MATMULS.contains(&name) => Self::Matmul,
-            _ if tables::COSTLY.contains(&name) => Self::Costly,
-            _ => Self::Other,
-        }
-    }
-}
-
-/// Applies `keep` to the calls of one region, in order.
-#[derive(Default)]
-pub(crate) struct Keeper {
-    matmuls: usize,
-    pub(crate) matched: BTreeSet<&'static str>,
-}
-
-impl Keeper {
-    pub(crate) fn keeps(&mut self, keep: &Keep, operator: &Operator) -> bool {
-        let is_kept = match (keep, operator.class) {
-            (Keep::All, _) => return true,
-            (Keep::Matmul, Class::Matmul) => true,
-            (Keep::AlternateMatmul, Class::Costly) => true,
-            (Keep::AlternateMatmul, Class::Matmul) => {
-                self.matmuls += 1;
-                self.matmuls % 2 == 1
-            }
-            (Keep::Operators(names), _) => names.iter().any(|name| name == operator.name),
-            _ => false,
-        };
-        if is_kept {
-            self.matched.insert(operator.name);
-        }
-        is_kept
-    }
+fn unknown_name(name: &str, names: &BTreeMap<&'static str, bool>) -> String {
+    let recorded = names.iter().filter(|(_, reaches_tape)| **reaches_tape);
+    let candidates = recorded.map(|(name, _)| *name).chain(Keep::PRESET_NAMES);
+    let advice = match closest(name, candidates) {
+        Some(near) => format!("did you mean `{near}`?"),
+        None => "write ATen's name for it, such as `addmm`".to_owned(),
+    };
+    format!("`keep` names `{name}`, which is not an operator; {advice}")
 }

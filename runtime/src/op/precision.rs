@@ -14,7 +14,7 @@ pub(crate) enum Precision {
 }
 
 impl Precision {
-    /// Of a type from `Layout::float_kind`. Integers do not round.
+    /// The precision of a type from `Layout::float_kind`. Integers have none, and do not round.
     pub(crate) fn of(kind: Option<Kind>) -> Self {
         match kind {
             Some(Kind::Float) => Self::Single,

@@ -35,7 +35,7 @@ pub(super) const RACY: &[&str] = &[
     "put_",
 ];
 
-/// The same, but only on accelerators. Of equal values, `median` and `kthvalue` may index any.
+/// Their threads race only on accelerators. Of equal values, `median` and `kthvalue` may index any.
 pub(super) const RACY_OFF_CPU: &[&str] = &[
     "bincount",
     "cudnn_convolution_transpose",
@@ -205,7 +205,7 @@ pub(super) const PASSING: &[&str] = &[
     "upsample_nearest2d",
 ];
 
-/// The same for some elements, while others change nothing.
+/// Some elements of an operand each change one of the result's, and the others change nothing.
 pub(super) const SATURATING: &[&str] = &[
     "clamp",
     "clamp_max",

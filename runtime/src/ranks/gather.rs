@@ -3,131 +3,148 @@
 use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
-use tch_checkpoint_bridge::Device;
+use tch_checkpoint_bridge::{Device, current_backward_id};
 
 use super::group::Ranks;
 use super::header::Header;
-use super::share::{Share, Split};
+use super::share::{Assembly, Share, SplitValue};
 use crate::base::error::Result;
+use crate::tape::add_on::BeforeUnpack;
 
-/// The shares of one span. Its saved tensors own them, whether or not this rank has any use for
+/// The shares of one span. The span's saved tensors own them, whether or not this rank has any use for
 /// them, because another rank may.
-pub(crate) struct Gather {
-    pub(crate) ranks: Ranks,
-    /// That of a region around it, whose values it may replay.
+pub(super) struct Gather {
+    pub(super) ranks: Ranks,
+    /// The gather of a region around this span, whose values the span may replay.
     outer: Option<Arc<Gather>>,
-    state: Mutex<State>,
+    contents: Mutex<Contents>,
 }
 
-struct State {
-    /// Where the header goes.
+struct Contents {
+    /// The device on which the header is sent.
     device: Device,
-    parts: Vec<Part>,
-    /// The backward pass for which they are whole.
-    backward: Option<i64>,
+    inputs: Vec<GatheredInput>,
+    /// The id of the backward pass for which the inputs are whole now, if there is one.
+    whole_for: Option<i64>,
 }
 
-struct Part {
+struct GatheredInput {
     share: Arc<Share>,
-    value: Weak<Split>,
+    /// This is gone if the tape does not need the input.
+    value: Weak<SplitValue>,
     is_checked: bool,
 }
 
 impl Gather {
-    pub(crate) fn new(ranks: Ranks, outer: Option<Arc<Self>>) -> Arc<Self> {
-        let state = Mutex::new(State {
-            device: Device::CPU,
-            parts: Vec::new(),
-            backward: None,
-        });
+    pub(super) fn new(ranks: Ranks, outer: Option<Arc<Self>>) -> Arc<Self> {
         Arc::new(Self {
             ranks,
             outer,
-            state,
+            contents: Mutex::new(Contents {
+                device: Device::CPU,
+                inputs: Vec::new(),
+                whole_for: None,
+            }),
         })
     }
 
     /// A communicator for an accelerator takes nothing from the host, not even a header.
-    pub(crate) fn see_device(&self, device: Device) {
-        let known = &mut self.state.lock().device;
-        if known.is_cpu() {
-            *known = device;
+    pub(super) fn see_device(&self, device: Device) {
+        let mut contents = self.contents.lock();
+        if contents.device.is_cpu() {
+            contents.device = device;
         }
     }
 
-    pub(crate) fn push(&self, value: &Arc<Split>, is_checked: bool) {
-        self.state.lock().parts.push(Part {
+    pub(super) fn push(&self, value: &Arc<SplitValue>, is_checked: bool) {
+        self.contents.lock().inputs.push(GatheredInput {
             share: value.share.clone(),
             value: Arc::downgrade(value),
             is_checked,
         });
     }
 
-    pub(crate) fn len(&self) -> usize {
-        self.state.lock().parts.len()
+    pub(super) fn len(&self) -> usize {
+        self.contents.lock().inputs.len()
     }
 
-    pub(crate) fn truncate(&self, length: usize) {
-        self.state.lock().parts.truncate(length);
+    pub(super) fn truncate(&self, length: usize) {
+        self.contents.lock().inputs.truncate(length);
     }
 
-    /// Makes its values whole, unless they are so for this backward pass.
-    fn enter(&self, backward: i64) -> Result<()> {
-        let state = &mut *self.state.lock();
-        if state.backward == Some(backward) {
+    /// Makes the inputs whole, unless they are so for this backward pass.
+    fn enter(&self, backward_id: i64) -> Result<()> {
+        let contents = &mut *self.contents.lock();
+        if contents.whole_for == Some(backward_id) {
             return Ok(());
         }
-        let shares = || state.parts.iter().map(|part| &*part.share);
-        let prepared = Header::of(shares()).and_then(|header| {
-            let assemblies: Result<Vec<_>> = shares().map(Share::prepare).collect();
-            Ok((header, assemblies?))
-        });
-        // The others are waiting, so they hear of a failure before this rank returns it.
-        let header = (prepared.as_ref()).map_or(Header::failed(), |(header, _)| *header);
-        let agreement = header.agree(&self.ranks, state.device);
-        let (_, assemblies) = prepared?;
-        agreement?;
-        for (part, assembly) in state.parts.iter().zip(assemblies) {
-            let whole = assembly.finish(part.is_checked)?;
-            if let Some(value) = part.value.upgrade() {
+        let (header, assemblies) = match prepare(&contents.inputs) {
+            Ok(prepared) => prepared,
+            Err(error) => {
+                // The other ranks are waiting, so they hear of the failure before this one returns it.
+                Header::failed().agree(&self.ranks, contents.device).ok();
+                return Err(error);
+            }
+        };
+        header.agree(&self.ranks, contents.device)?;
+        for (input, assembly) in contents.inputs.iter().zip(assemblies) {
+            let whole = assembly.finish(input.is_checked)?;
+            if let Some(value) = input.value.upgrade() {
                 *value.whole.lock() = Some(whole);
             }
         }
-        state.backward = Some(backward);
+        contents.whole_for = Some(backward_id);
         Ok(())
     }
 
     fn leave(&self) {
-        let state = &mut *self.state.lock();
-        state.backward = None;
-        for value in state.parts.iter().filter_map(|part| part.value.upgrade()) {
+        let mut contents = self.contents.lock();
+        contents.whole_for = None;
+        for value in contents.inputs.iter().filter_map(|input| input.value.upgrade()) {
             *value.whole.lock() = None;
         }
     }
 }
 
-/// The spans of a tape whose values are whole.
+fn prepare(inputs: &[GatheredInput]) -> Result<(Header, Vec<Assembly<'_>>)> {
+    let header = Header::of(inputs.iter().map(|input| &*input.share))?;
+    let mut assemblies = Vec::new();
+    for input in inputs {
+        assemblies.push(input.share.prepare()?);
+    }
+    Ok((header, assemblies))
+}
+
+/// The gathers of one tape whose inputs are whole at the moment.
 #[derive(Default)]
-pub(crate) struct Entered(Vec<Weak<Gather>>);
+pub(super) struct Entered(Vec<Weak<Gather>>);
 
 impl Entered {
-    /// Backward has come to a saved tensor, and `gather` is the innermost one around that.
-    pub(crate) fn reach(&mut self, gather: Option<&Arc<Gather>>, backward: i64) -> Result<()> {
-        let around = Vec::from_iter(std::iter::successors(gather, |it| it.outer.as_ref()));
-        self.leave_all_but(&around);
-        (around.iter().rev()).try_for_each(|gather| gather.enter(backward))
-    }
-
-    pub(crate) fn end(&mut self) {
-        self.leave_all_but(&[]);
-    }
-
-    fn leave_all_but(&mut self, gathers: &[&Arc<Gather>]) {
+    pub(super) fn leave_all_but(&mut self, staying: &[&Arc<Gather>]) {
         for old in self.0.drain(..).filter_map(|old| old.upgrade()) {
-            if !gathers.iter().any(|gather| Arc::ptr_eq(gather, &old)) {
+            if !staying.iter().any(|gather| Arc::ptr_eq(gather, &old)) {
                 old.leave();
             }
         }
-        self.0.extend(gathers.iter().copied().map(Arc::downgrade));
+        self.0.extend(staying.iter().copied().map(Arc::downgrade));
+    }
+}
+
+/// Before backward gets a saved tensor, this enters the gathers around it and leaves all others.
+pub(super) struct GatherFirst {
+    pub(super) entered: Arc<Mutex<Entered>>,
+    pub(super) innermost: Option<Arc<Gather>>,
+}
+
+impl BeforeUnpack for GatherFirst {
+    fn run(&self) -> Result<()> {
+        let around = std::iter::successors(self.innermost.as_ref(), |gather| gather.outer.as_ref());
+        let around = Vec::from_iter(around);
+        let mut entered = self.entered.lock();
+        entered.leave_all_but(&around);
+        for gather in around.iter().rev() {
+            gather.enter(current_backward_id())?;
+        }
+        Ok(())
     }
 }

@@ -1,10 +1,16 @@
 //! The trainer's communicator.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 
 use tch::{TchError, Tensor};
 
 use crate::base::error::{Error, Result};
+
+pub(super) const BAD_GATHER: Error = Error::Other(Cow::Borrowed(
+    "the tensor-parallel group's `all_gather` gave other bytes than the ranks sent; it must fill \
+     `whole` in the order of the ranks, on the current stream",
+));
 
 /// The ranks over which a model's layers are split, whether they are threads or processes.
 ///
@@ -40,17 +46,17 @@ impl<G: TensorParallelGroup + ?Sized> TensorParallelGroup for Arc<G> {
 
 /// A group, with this rank's place in it.
 #[derive(Clone)]
-pub(crate) struct Ranks {
+pub(super) struct Ranks {
     group: Arc<dyn TensorParallelGroup>,
-    pub(crate) rank: usize,
-    pub(crate) size: usize,
+    pub(super) rank: usize,
+    pub(super) size: usize,
 }
 
 impl Ranks {
-    pub(crate) fn new(group: Arc<dyn TensorParallelGroup>) -> Result<Self> {
+    pub(super) fn new(group: Arc<dyn TensorParallelGroup>) -> Result<Self> {
         let (rank, size) = (group.rank(), group.size());
         if rank >= size {
-            return Err(Error::Refused(format!(
+            return Err(Error::other(format!(
                 "the tensor-parallel group says that this is rank {rank} of {size}; number the \
                  ranks from 0"
             )));
@@ -58,13 +64,13 @@ impl Ranks {
         Ok(Self { group, rank, size })
     }
 
-    pub(crate) fn is(&self, other: &Self) -> bool {
+    pub(super) fn is_same_group(&self, other: &Self) -> bool {
         Arc::ptr_eq(&self.group, &other.group)
     }
 
     pub(super) fn all_gather(&self, whole: &Tensor, shard: &Tensor) -> Result<()> {
         self.group.all_gather(whole, shard).map_err(|error| {
-            Error::Refused(format!(
+            Error::other(format!(
                 "rank {} could not gather the region's inputs, so another rank has died, hangs or \
                  has left its backward; see what that one reported ({error})",
                 self.rank

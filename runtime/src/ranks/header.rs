@@ -8,36 +8,40 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use tch::{Kind, Tensor};
 use tch_checkpoint_bridge::{Device, Storage};
 
-use super::group::Ranks;
+use super::group::{BAD_GATHER, Ranks};
 use super::share::Share;
 use crate::base::error::{Error, Result};
 
+/// The sender's rank, and the five fields of its header.
 const WORDS: usize = 6;
 
 #[derive(Clone, Copy, Default)]
 pub(super) struct Header {
     has_failed: bool,
+    /// How many tensors are split, and their size in all.
     count: i64,
     bytes: i64,
+    /// Hashes of those tensors' sizes and of their bytes.
     sizes: i64,
     contents: i64,
 }
 
 impl Header {
     pub(super) fn of<'a>(shares: impl Iterator<Item = &'a Share>) -> Result<Self> {
-        let (mut header, [mut sizes, mut contents]) =
-            (Self::default(), [(); 2].map(|()| DefaultHasher::new()));
+        let mut header = Self::default();
+        let (mut sizes, mut contents) = (DefaultHasher::new(), DefaultHasher::new());
         for share in shares {
             header.count += 1;
             header.bytes += share.whole_bytes as i64;
             share.whole_bytes.hash(&mut sizes);
             share.fingerprint.hash(&mut contents)?;
         }
-        (header.sizes, header.contents) = (sizes.finish() as i64, contents.finish() as i64);
+        header.sizes = sizes.finish() as i64;
+        header.contents = contents.finish() as i64;
         Ok(header)
     }
 
-    /// That of a rank which cannot take part.
+    /// The header of a rank that cannot take part.
     pub(super) fn failed() -> Self {
         Self {
             has_failed: true,
@@ -45,7 +49,7 @@ impl Header {
         }
     }
 
-    /// Fails on every rank or on none.
+    /// Compares the headers of all ranks. It fails on every rank or on none.
     pub(super) fn agree(self, ranks: &Ranks, device: Device) -> Result<()> {
         let table = || -> Result<_> {
             let bytes = Storage::allocate(device, ranks.size * WORDS * size_of::<i64>())?;
@@ -81,8 +85,8 @@ impl Header {
         ]
     }
 
-    /// Unless the words are not those of `rank`.
-    fn read((rank, words): (usize, &[i64; WORDS])) -> Option<Self> {
+    /// The header in these words, if it is the one that `rank` sent.
+    fn read(rank: usize, words: &[i64; WORDS]) -> Option<Self> {
         let [sender, has_failed, count, bytes, sizes, contents] = *words;
         (sender == rank as i64).then_some(Self {
             has_failed: has_failed != 0,
@@ -95,15 +99,18 @@ impl Header {
 }
 
 fn disagreement(rows: &[[i64; WORDS]]) -> Error {
-    let headers: Option<Vec<_>> = rows.iter().enumerate().map(Header::read).collect();
-    let Some(headers) = headers else {
-        return Error::BadGather;
-    };
+    let mut headers = Vec::new();
+    for (rank, words) in rows.iter().enumerate() {
+        match Header::read(rank, words) {
+            Some(header) => headers.push(header),
+            None => return BAD_GATHER,
+        }
+    }
     let first = headers[0];
     let find = |is_odd: &dyn Fn(&Header) -> bool| headers.iter().position(is_odd);
-    let problem = if let Some(rank) = find(&|it| it.has_failed) {
+    let problem = if let Some(rank) = find(&|header| header.has_failed) {
         format!("rank {rank} could not make its share of the region's inputs ready; see its error")
-    } else if let Some(rank) = find(&|it| it.sizes != first.sizes) {
+    } else if let Some(rank) = find(&|header| header.sizes != first.sizes) {
         let Header { count, bytes, .. } = headers[rank];
         format!(
             "the region's inputs have unequal sizes: {} bytes in {} on rank 0, and {bytes} bytes \
@@ -113,16 +120,16 @@ fn disagreement(rows: &[[i64; WORDS]]) -> Error {
             tensors(first.count),
             tensors(count),
         )
-    } else if let Some(rank) = find(&|it| it.contents != first.contents) {
+    } else if let Some(rank) = find(&|header| header.contents != first.contents) {
         format!(
             "the region's inputs differ between ranks 0 and {rank}, as under sequence parallelism \
              or with another seed for dropout, so no rank can hold a share for another; remove \
              `distribute_saved_activations` here"
         )
     } else {
-        return Error::BadGather;
+        return BAD_GATHER;
     };
-    Error::Refused(problem)
+    Error::other(problem)
 }
 
 fn tensors(count: i64) -> String {

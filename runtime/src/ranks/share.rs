@@ -5,27 +5,28 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use tch_checkpoint_bridge::{Storage, Stream};
 
-use super::group::Ranks;
+use super::group::{BAD_GATHER, Ranks};
 use crate::base::error::{Error, Result};
-use crate::graph::SpanId;
-use crate::storage::bound::make_room;
-use crate::storage::tracked::StorageVersion;
-use crate::storage::fingerprint::{Blame, Fingerprint, Tolerance};
+use crate::keep::peak::make_room;
 use crate::storage::account::Account;
-use crate::storage::owned::OwnedStorage;
+use crate::storage::fingerprint::{Blame, Fingerprint, Tolerance, Verdicts};
+use crate::storage::owned::{Elsewhere, OwnedStorage};
+use crate::storage::tracked::StorageVersion;
+use crate::tape::Region;
 
-/// Collectives are fastest on aligned addresses.
+/// Collectives are fastest on addresses that are aligned to the widest load.
 const ALIGNMENT: usize = 16;
 
-/// A copy of this rank's part of a storage, and then of the few bytes that are in no rank's part.
-pub(crate) struct Share {
-    /// The state that it was taken of.
-    pub(crate) moment: StorageVersion,
-    pub(crate) stored: Arc<OwnedStorage>,
-    pub(crate) ranks: Ranks,
+/// A copy of this rank's part of a storage, followed by the few bytes that are in no rank's part.
+pub(super) struct Share {
+    /// The version that the share was taken of.
+    pub(super) version: StorageVersion,
+    pub(super) owned: Arc<OwnedStorage>,
+    pub(super) ranks: Ranks,
     pub(super) whole_bytes: usize,
     pub(super) fingerprint: Fingerprint,
-    pub(super) account: Arc<Account>,
+    account: Arc<Account>,
+    verdicts: Arc<Verdicts>,
     stream: Option<Stream>,
 }
 
@@ -35,41 +36,37 @@ fn part_bytes(whole_bytes: usize, ranks: &Ranks) -> usize {
 
 impl Share {
     /// Whether each rank would get any of so many bytes.
-    pub(crate) fn is_possible(bytes: usize, ranks: &Ranks) -> bool {
+    pub(super) fn is_possible(bytes: usize, ranks: &Ranks) -> bool {
         part_bytes(bytes, ranks) > 0
     }
 
-    pub(crate) fn take(
-        (storage, moment): (&Storage, StorageVersion),
-        ranks: &Ranks,
-        account: &Arc<Account>,
-    ) -> Result<Self> {
+    pub(super) fn take(storage: &Storage, version: &StorageVersion, ranks: &Ranks, region: &Region) -> Result<Self> {
         let (device, whole_bytes) = (storage.device(), storage.bytes());
         let part = part_bytes(whole_bytes, ranks);
-        let (own, rest) = (ranks.rank * part, ranks.size * part..whole_bytes);
+        let own = ranks.rank * part..(ranks.rank + 1) * part;
+        let rest = ranks.size * part..whole_bytes;
         let copy = Storage::allocate(device, part + rest.len())?;
-        copy.queue_copy_from(0, storage, own..own + part)?;
+        copy.queue_copy_from(0, storage, own)?;
         copy.queue_copy_from(part, storage, rest)?;
         Ok(Self {
-            moment,
-            stored: OwnedStorage::held(copy, account),
+            version: version.clone(),
+            owned: OwnedStorage::held(copy, &region.account),
             ranks: ranks.clone(),
             whole_bytes,
             fingerprint: Fingerprint::without_waiting(storage, Tolerance::Exact)?,
-            account: account.clone(),
+            account: region.account.clone(),
+            verdicts: region.step.verdicts.clone(),
             stream: device.current_stream()?,
         })
     }
 
-    /// Does all of a gather that can fail on this rank alone.
+    /// Does the part of a gather that can fail on this rank alone.
     pub(super) fn prepare(&self) -> Result<Assembly<'_>> {
         self.on_its_stream(|| {
-            make_room(self.stored.device, self.whole_bytes);
-            let whole = Storage::allocate(self.stored.device, self.whole_bytes)?;
-            let (own, part) = (
-                self.stored.get()?,
-                part_bytes(self.whole_bytes, &self.ranks),
-            );
+            make_room(self.owned.device, self.whole_bytes);
+            let whole = Storage::allocate(self.owned.device, self.whole_bytes)?;
+            let own = self.owned.get()?;
+            let part = part_bytes(self.whole_bytes, &self.ranks);
             whole.queue_copy_from(self.ranks.size * part, &own, part..own.bytes())?;
             Ok(Assembly {
                 share: self,
@@ -98,47 +95,39 @@ impl Assembly<'_> {
     /// Gathers the parts, and compares the result with forward's bytes if it `is_checked`.
     pub(super) fn finish(self, is_checked: bool) -> Result<Arc<OwnedStorage>> {
         let Self { share, own, whole } = self;
-        let (ranks, account) = (&share.ranks, &share.account);
-        let part = part_bytes(share.whole_bytes, ranks) as i64;
+        let part = part_bytes(share.whole_bytes, &share.ranks) as i64;
         share.on_its_stream(|| {
-            let parts = (whole.byte_view()?).f_narrow(0, 0, ranks.size as i64 * part)?;
-            ranks.all_gather(&parts, &own.byte_view()?.f_narrow(0, 0, part)?)?;
+            let all_parts = whole.byte_view()?.f_narrow(0, 0, share.ranks.size as i64 * part)?;
+            let own_part = own.byte_view()?.f_narrow(0, 0, part)?;
+            share.ranks.all_gather(&all_parts, &own_part)?;
             if is_checked {
                 let blame = Blame {
-                    site: account.site(),
-                    error: Error::BadGather,
+                    site: share.account.site(),
+                    error: BAD_GATHER,
                 };
-                let verdicts = &account.ledger.verdicts;
-                verdicts.compare_now(&share.fingerprint, &whole, blame)?;
+                share.verdicts.compare_now(&share.fingerprint, &whole, blame)?;
             }
-            Ok(OwnedStorage::held(whole, account))
+            Ok(OwnedStorage::held(whole, &share.account))
         })
     }
 }
 
-/// A value of the tape that is whole only while backward is within `scope`.
-pub(crate) struct Split {
-    pub(crate) scope: SpanId,
-    pub(crate) share: Arc<Share>,
+/// A value of the tape that is split over the ranks. It is whole only while backward is in its scope.
+pub(super) struct SplitValue {
+    pub(super) share: Arc<Share>,
     pub(super) whole: Mutex<Option<Arc<OwnedStorage>>>,
 }
 
-impl Split {
-    pub(crate) fn new(scope: SpanId, share: Arc<Share>) -> Arc<Self> {
-        Arc::new(Self {
-            scope,
-            share,
-            whole: Mutex::new(None),
-        })
-    }
-
-    /// Its bytes, ready for this thread's stream.
-    pub(crate) fn get(&self) -> Result<Storage> {
-        let refusal = "a value that is split over ranks was wanted outside its region's backward";
-        let whole = self.whole.lock().clone();
-        let whole = whole.ok_or_else(|| Error::Refused(refusal.into()))?.get()?;
+impl Elsewhere for SplitValue {
+    fn fetch(&self) -> Result<Storage> {
+        let Some(whole) = self.whole.lock().clone() else {
+            let problem = "a value that is split over ranks was wanted outside its region's backward";
+            return Err(Error::other(problem));
+        };
+        let whole = whole.get()?;
         if let Some(own) = self.share.stream
-            && let Some(current) = own.device.current_stream()?.filter(|it| *it != own)
+            && let Some(current) = own.device.current_stream()?
+            && current != own
         {
             current.wait_for(own)?;
             whole.used_on(current)?;

@@ -5,7 +5,7 @@ use std::marker::PhantomData;
 
 use tch::Tensor;
 
-use super::Tensors;
+use super::tensors::Tensors;
 
 /// An argument that backward can own. `Form` says how it was passed, and is inferred.
 #[diagnostic::on_unimplemented(

@@ -10,13 +10,14 @@ use tch_checkpoint_bridge::{
     self as bridge, Call, Dense, Device, RandomState, RawTensor, Saved, StorageId, WeakStorage,
 };
 
+use super::errors::NOT_AN_OUTPUT;
 use super::trace::{Constants, Trace};
-use crate::base::error::{Error, Result};
+use crate::base::error::Result;
 use crate::op::{Access, Draws, Operator};
 use crate::engine::context::Interceptor;
 use crate::engine::saved::SavedVersion;
 use crate::tape::random::Randomness;
-use crate::storage::tracked::{TrackedStorage, Hold};
+use crate::storage::tracked::{HeldVersion, TrackedStorage};
 use crate::storage::account::Account;
 use crate::storage::writes::protect;
 
@@ -27,10 +28,10 @@ pub(super) struct FirstRun {
 
 #[derive(Default)]
 pub(super) struct Log {
-    /// The handles keep the ids from being reused.
+    /// The storages that the layer made. The handles keep their ids from being reused.
     made: FxHashMap<StorageId, WeakStorage>,
-    /// Each older storage as the layer found it, with whether a gradient went to it.
-    pub(super) read: FxHashMap<StorageId, (Hold, bool)>,
+    /// The older storages that the layer read.
+    pub(super) read: FxHashMap<StorageId, ReadStorage>,
     /// On the CPU, each random operator draws from a generator of its own.
     pub(super) draws: Vec<(&'static str, Randomness)>,
     /// An accelerator's kernels take no generator, so the second run borrows the default one.
@@ -43,9 +44,16 @@ pub(super) struct Log {
     pub(super) constants: Constants,
 }
 
+pub(super) struct ReadStorage {
+    /// The storage as the layer found it.
+    pub(super) held: HeldVersion,
+    /// A gradient goes to it.
+    pub(super) is_trained: bool,
+}
+
 /// A tensor that the plain run would have saved, and would refuse to use once it has changed.
 pub(super) struct SavedTensor {
-    /// It lives for as long as backward could reach the tensor.
+    /// This lives for as long as backward could reach the tensor.
     token: Weak<()>,
     pub(super) version: SavedVersion,
     pub(super) shape: Vec<i64>,
@@ -54,6 +62,7 @@ pub(super) struct SavedTensor {
     pub(super) scratch: Option<StorageId>,
 }
 
+/// An accelerator's default generator before and after the layer, and how many calls drew from it.
 pub(super) struct Generator {
     pub(super) start: RandomState,
     pub(super) end: RandomState,
@@ -82,10 +91,10 @@ impl FirstRun {
             trace: Trace::new(inputs, Constants::default()),
             ..Log::default()
         };
-        for input in inputs
-            .iter()
-            .filter_map(|input| RawTensor::of(input).dense())
-        {
+        for input in inputs {
+            let Some(input) = RawTensor::of(input).dense() else {
+                continue;
+            };
             log.read(input, &account, false)?;
             log.generator(input.device())?;
         }
@@ -118,19 +127,19 @@ impl FirstRun {
         let draws = draws_on_cpu(operator);
         if draws != Draws::Never && device.is_cpu() {
             let randomness = Randomness::run(draws, device, call)?;
-            (log.draws).push((operator.name, randomness.unwrap_or(Randomness::None)));
+            log.draws.push((operator.name, randomness.unwrap_or(Randomness::None)));
         } else if let Some(generator) = log.generator(device)? {
             generator.draws += usize::from(operator.draws != Draws::Never);
         }
         call.run();
         log.trace.after(operator, call, origin);
         // cuDNN makes its dropout's state once, and the second run must find it as it was then.
-        let results = call
-            .results()
-            .filter(|_| operator.name != "_cudnn_init_dropout_state");
-        for tensor in results.filter_map(RawTensor::dense) {
+        if operator.name == "_cudnn_init_dropout_state" {
+            return Ok(());
+        }
+        for tensor in call.results().filter_map(RawTensor::dense) {
             if !log.read.contains_key(&tensor.storage_id()) {
-                (log.made).insert(tensor.storage_id(), tensor.storage().downgrade());
+                log.made.insert(tensor.storage_id(), tensor.storage().downgrade());
             }
         }
         Ok(())
@@ -180,20 +189,25 @@ impl Log {
             return Ok(());
         }
         match self.read.entry(tensor.storage_id()) {
-            Entry::Occupied(known) => known.into_mut().1 |= is_parameter,
+            Entry::Occupied(known) => known.into_mut().is_trained |= is_parameter,
             Entry::Vacant(vacant) => {
-                let buffer = TrackedStorage::of(tensor);
+                let tracked = TrackedStorage::of(tensor);
                 if tensor.has_history() {
-                    buffer.mark_as_activation();
+                    tracked.mark_as_activation();
                 }
-                // Else a region's check would take an earlier raw write for a later one.
-                buffer.verify()?;
-                vacant.insert((buffer.hold(&tensor.storage(), account).0, is_parameter));
+                // Without this, a region's check would take an earlier raw write for a later one.
+                tracked.verify()?;
+                let (held, _) = tracked.hold(&tensor.storage(), account);
+                vacant.insert(ReadStorage {
+                    held,
+                    is_trained: is_parameter,
+                });
             }
         }
         Ok(())
     }
 
+    /// The entry for an accelerator's generator, which is made at the first call. The CPU has none.
     fn generator(&mut self, device: Device) -> Result<Option<&mut Generator>> {
         let is_its = |generator: &Generator| generator.start.device() == device;
         if !device.is_cpu() && !self.generators.iter().any(is_its) {
@@ -213,7 +227,7 @@ impl Log {
 
 impl Interceptor for FirstRun {
     fn observe(&self, operator: &'static Operator, call: &mut Call<'_>) -> bridge::Result<()> {
-        (self.log(operator, call)).map_err(|error| error.at(&self.account.site().place))
+        self.log(operator, call).map_err(|error| error.at(&self.account.site().place))
     }
 
     fn is_packing(&self) -> bool {
@@ -244,6 +258,6 @@ struct Unsaved {
 
 impl Saved for Unsaved {
     fn unpack(&self) -> bridge::Result<Tensor> {
-        Err(Error::NotAnOutput.at(self.place))
+        Err(NOT_AN_OUTPUT.at(self.place))
     }
 }

@@ -28,14 +28,22 @@ impl Input {
         })
     }
 
-    /// It is a leaf only if the input was: autocast caches a leaf's casts, and autograd refuses to
-    /// write to one. The first run's writes count on the input's version, and the second's do not.
-    pub(super) fn stand_in(&self, is_first_run: bool) -> Result<StandIn> {
-        let raw = RawTensor::of(&self.alias);
-        let alias = match raw.dense().filter(|_| !is_first_run) {
-            Some(dense) => dense.storage().view(&dense.layout())?,
-            None => raw.without_history()?,
-        };
+    /// The first run's writes to this count on the input's own version, as they do in the plain run.
+    pub(super) fn for_first_run(&self) -> Result<StandIn> {
+        self.stand_in(RawTensor::of(&self.alias).without_history()?)
+    }
+
+    /// This has a version counter of its own, since the second run's writes are taken back.
+    pub(super) fn for_second_run(&self) -> Result<StandIn> {
+        match RawTensor::of(&self.alias).dense() {
+            Some(dense) => self.stand_in(dense.storage().view(&dense.layout())?),
+            None => self.for_first_run(),
+        }
+    }
+
+    /// The layer gets a leaf only if the input was one, because autocast caches a leaf's casts, and
+    /// autograd refuses to write to a leaf.
+    fn stand_in(&self, alias: Tensor) -> Result<StandIn> {
         let leaf = alias.f_set_requires_grad(self.requires_grad)?;
         if self.is_leaf {
             let given = leaf.shallow_clone();

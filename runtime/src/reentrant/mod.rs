@@ -1,11 +1,18 @@
 //! The reentrant scheme: forward runs without a graph, and backward runs the Rust code again.
+//!
+//! It uses no tape, so it also works for code that a tape cannot see. In [`forward`], the layer's
+//! [`first`] run is intercepted, to note what it reads and draws. Its graph is then replaced by one
+//! [`node`]. The backward of that node makes a [`second`] run, compares it with the first by its
+//! [`output`]s and its [`trace`], and runs backward through the second run's graph.
 
 mod argument;
+mod errors;
 mod first;
 mod forward;
 mod inputs;
 mod node;
 mod output;
+mod region;
 mod second;
 mod shared;
 mod tensors;
@@ -14,8 +21,6 @@ mod trace;
 use std::any::{type_name, type_name_of_val};
 
 pub use self::argument::own;
-pub(crate) use self::node::as_recomputing;
-pub use self::node::is_recomputing;
 pub use self::shared::{Shared, share};
 pub use self::tensors::Tensors;
 use self::tensors::{Output, put_together, take_apart};

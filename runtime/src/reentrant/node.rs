@@ -1,6 +1,5 @@
 //! The node of the graph whose backward runs a layer again.
 
-use std::cell::Cell;
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -10,39 +9,19 @@ use tch_checkpoint_bridge::{
     self as bridge, RawTensor, Rerun, ThreadState, attach_rerun, backward_from,
 };
 
+use super::errors::NEEDS_PLAIN_BACKWARD;
 use super::first::Log;
-use super::inputs::{Input, StandIn};
+use super::inputs::Input;
 use super::output::Expected;
+use super::region::ReentrantRegion;
 use super::second;
 use super::trace::Trace;
 use crate::base::error::{Error, Result};
-use crate::base::site::Check;
-use crate::engine::backward::reach_ledger;
-use crate::storage::account::{Account, Alive};
+use crate::engine::backward::reach_step;
+use crate::engine::recomputing::as_recomputing;
+use crate::step::LiveGraph;
 
-thread_local!(static IS_RECOMPUTING: Cell<bool> = const { Cell::new(false) });
-
-/// Whether your code is running an extra time: a reentrant layer's inside backward, or a tile's on
-/// the few rows that show whether it can be tiled.
-///
-/// Use it to skip a side effect in Rust, such as advancing a counter. Writes to tensors need no
-/// such care: they are taken back.
-pub fn is_recomputing() -> bool {
-    IS_RECOMPUTING.get()
-}
-
-/// Runs the user's code an extra time.
-pub(crate) fn as_recomputing<T>(code: impl FnOnce() -> T) -> T {
-    struct Restore(bool);
-    impl Drop for Restore {
-        fn drop(&mut self) {
-            IS_RECOMPUTING.set(self.0);
-        }
-    }
-    let _restore = Restore(IS_RECOMPUTING.replace(true));
-    code()
-}
-
+/// All that it takes to run a layer again.
 pub(super) struct Layer {
     pub(super) inputs: Vec<Input>,
     /// The inputs that it changes in place, which follow its outputs.
@@ -53,18 +32,17 @@ pub(super) struct Layer {
 }
 
 struct Node {
-    account: Arc<Account>,
-    is_checked: bool,
+    region: ReentrantRegion,
     /// One for each output that needs a gradient.
     expected: Vec<Expected>,
+    /// This is emptied when autograd frees the graph.
     layer: Arc<Mutex<Option<Layer>>>,
-    _alive: Alive,
+    _live_graph: LiveGraph,
 }
 
 /// Gives the outputs that need a gradient one new node as their whole history.
 pub(super) fn attach(
-    account: Arc<Account>,
-    check: Check,
+    region: ReentrantRegion,
     mut layer: Layer,
     inputs: &[Tensor],
     outputs: &[Tensor],
@@ -77,27 +55,26 @@ pub(super) fn attach(
             continue;
         }
         let result = RawTensor::of(output).without_history()?;
-        expected.push(Expected::of(index, output, &trace, check)?);
+        expected.push(Expected::of(index, output, &trace, region.check)?);
         tracked.push(result.shallow_clone());
         results.push(result);
     }
     layer.log.constants = trace.into_constants();
-    account.row.figures.lock().has_saved |= !tracked.is_empty();
+    if !tracked.is_empty() {
+        region.site.note_saved();
+    }
     let changed = layer.changed.clone();
     let layer = Arc::new(Mutex::new(Some(layer)));
     let node = Node {
-        _alive: account.ledger.alive(),
-        account,
-        is_checked: check.is_full(),
+        _live_graph: region.step.add_graph(),
+        region,
         expected,
         layer: layer.clone(),
     };
     attach_rerun(Box::new(node), inputs, &tracked)?;
-    // It copies no byte, and gives the caller's tensor the history of the change.
-    for (index, result) in changed
-        .iter()
-        .zip(&results[results.len() - changed.len()..])
-    {
+    // Each of these copies is onto the same bytes. It gives the caller's tensor the history of the change.
+    let changed_results = &results[results.len() - changed.len()..];
+    for (index, result) in changed.iter().zip(changed_results) {
         if result.requires_grad() {
             inputs[*index].shallow_clone().f_copy_(result)?;
         }
@@ -115,33 +92,39 @@ impl Node {
     fn gradients(&self, layer: &mut Layer, gradients: &[Tensor]) -> Result<Vec<Tensor>> {
         let began = Instant::now();
         let (stand_ins, second) = layer.thread.scope(|| {
-            let stand_ins = layer.inputs.iter().map(|input| input.stand_in(false));
-            let stand_ins: Vec<StandIn> = stand_ins.collect::<Result<_>>()?;
+            let mut stand_ins = Vec::new();
+            for input in &layer.inputs {
+                stand_ins.push(input.for_second_run()?);
+            }
             let given = |index: usize| stand_ins[index].given.shallow_clone();
             let inputs = Vec::from_iter((0..stand_ins.len()).map(given));
             let trace = Trace::new(&inputs, layer.log.constants.clone());
             let second = second::run(&mut layer.log, trace, || {
                 let outputs = bridge::Error::catch(|| Ok(as_recomputing(|| (layer.again)(inputs))));
-                let refuse = |error| Error::Refused(format!("running the layer again {error}"));
+                let refuse = |error| Error::other(format!("running the layer again {error}"));
                 let mut outputs = outputs.map_err(refuse)?;
                 outputs.extend(layer.changed.iter().copied().map(given));
                 // Taking the writes back may change an output's bytes, so they are compared now.
                 for expected in &self.expected {
-                    expected.compare_bytes(&outputs, &self.account, self.is_checked)?;
+                    expected.compare_bytes(&outputs, &self.region)?;
                 }
                 Ok(outputs)
             })?;
             Ok::<_, Error>((stand_ins, second))
         })??;
-        let mut figures = self.account.row.figures.lock();
-        figures.replay_time += began.elapsed();
-        figures.is_compared |= self.is_checked;
-        drop(figures);
+        self.region.site.row().note_replay_time(began.elapsed());
+        if self.region.check.is_full() {
+            self.region.site.note_checked_in_full();
+        }
 
         let outcome = self.backward_through(second.result, second.trace, gradients);
         second.shared_buffers.take_back()?;
         outcome?;
-        (stand_ins.iter().map(|input| Ok(input.leaf.f_grad()?))).collect()
+        let mut input_gradients = Vec::new();
+        for stand_in in stand_ins {
+            input_gradients.push(stand_in.leaf.f_grad()?);
+        }
+        Ok(input_gradients)
     }
 
     /// Runs backward through the second run's graph, if that is the first run's.
@@ -170,13 +153,12 @@ impl Node {
 
 impl Rerun for Node {
     fn backward(&self, gradients: &[Tensor]) -> bridge::Result<Vec<Tensor>> {
-        reach_ledger(&self.account.ledger);
-        let mut layer = self.layer.lock();
-        let outcome = layer
-            .as_mut()
-            .ok_or(Error::GraphFreed)
-            .and_then(|layer| self.gradients(layer, gradients));
-        outcome.map_err(|error| error.at(&self.account.site().place))
+        reach_step(&self.region.step);
+        let outcome = match &mut *self.layer.lock() {
+            Some(layer) => self.gradients(layer, gradients),
+            None => Err(Error::GraphFreed),
+        };
+        outcome.map_err(|error| error.at(self.region.place()))
     }
 
     fn release(&self) {
@@ -184,6 +166,6 @@ impl Rerun for Node {
     }
 
     fn refusal(&self) -> Option<String> {
-        Some(Error::NeedsPlainBackward.at(&self.account.site().place).0)
+        Some(NEEDS_PLAIN_BACKWARD.at(self.region.place()).0)
     }
 }

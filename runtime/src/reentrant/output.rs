@@ -3,16 +3,17 @@
 use tch::Tensor;
 use tch_checkpoint_bridge::{RawTensor, Storage, unobserved};
 
+use super::errors::{RERUN_CALLS_DIFFER, RERUN_DIFFERS};
+use super::region::ReentrantRegion;
 use super::trace::Trace;
-use crate::base::error::{Error, Result};
-use crate::base::site::Check;
+use crate::base::error::Result;
+use crate::base::site::check::Check;
 use crate::storage::fingerprint::{Blame, Fingerprint};
-use crate::storage::account::Account;
 
 /// An output of the first run that needs a gradient.
 pub(super) struct Expected {
     index: usize,
-    /// Of the calls that made it. Like the fingerprint, it is missing if the output is not dense.
+    /// A hash of the calls that made it. Like the fingerprint, it is missing if the output is not dense.
     hash: Option<u64>,
     fingerprint: Option<Fingerprint>,
 }
@@ -20,7 +21,9 @@ pub(super) struct Expected {
 impl Expected {
     pub(super) fn of(index: usize, output: &Tensor, trace: &Trace, check: Check) -> Result<Self> {
         let mut fingerprint = None;
-        if let Some((dense, storage)) = RawTensor::of(output).dense().zip(elements(output)?) {
+        if let Some(dense) = RawTensor::of(output).dense()
+            && let Some(storage) = elements(output)?
+        {
             let tolerance = trace.tolerance(dense);
             fingerprint = Some(if check.is_full() {
                 Fingerprint::of(&storage, tolerance)?
@@ -35,25 +38,24 @@ impl Expected {
         })
     }
 
-    /// Fails if the second run's output has other values. Unless it `waits`, the error for an
+    /// Fails if the second run's output has other values. Outside a full check, the error for an
     /// accelerator comes at the end of this backward or of a later one.
     pub(super) fn compare_bytes(
         &self,
         outputs: &[Tensor],
-        account: &Account,
-        waits: bool,
+        region: &ReentrantRegion,
     ) -> Result<()> {
         let output = self.find(outputs)?;
         let Some(fingerprint) = &self.fingerprint else {
             return Ok(());
         };
-        let storage = elements(output)?.ok_or(Error::RerunDiffers)?;
+        let storage = elements(output)?.ok_or(RERUN_DIFFERS)?;
         let blame = Blame {
-            site: account.site(),
-            error: Error::RerunDiffers,
+            site: region.site.info(),
+            error: RERUN_DIFFERS,
         };
-        let verdicts = &account.ledger.verdicts;
-        if waits {
+        let verdicts = &region.step.verdicts;
+        if region.check.is_full() {
             verdicts.compare_now(fingerprint, &storage, blame)
         } else {
             verdicts.compare_without_waiting(fingerprint, &storage, blame)
@@ -68,7 +70,7 @@ impl Expected {
     ) -> Result<&'a Tensor> {
         let output = self.find(outputs)?;
         if trace.hash_of_output(output) != self.hash {
-            return Err(Error::RerunCallsDiffer);
+            return Err(RERUN_CALLS_DIFFER);
         }
         Ok(output)
     }
@@ -76,7 +78,7 @@ impl Expected {
     fn find<'a>(&self, outputs: &'a [Tensor]) -> Result<&'a Tensor> {
         match outputs.get(self.index) {
             Some(output) if output.requires_grad() => Ok(output),
-            _ => Err(Error::RerunDiffers),
+            _ => Err(RERUN_DIFFERS),
         }
     }
 }

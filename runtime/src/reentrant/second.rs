@@ -9,18 +9,20 @@ use tch_checkpoint_bridge::{
     self as bridge, Call, Device, RawTensor, Saved, Storage, StorageId, WeakStorage, unobserved,
 };
 
-use super::first::{Log, draws_on_cpu, zero_gaps};
+use super::errors::RERUN_DIFFERS;
+use super::first::{Generator, Log, draws_on_cpu, zero_gaps};
 use super::trace::Trace;
 use crate::base::error::{Error, Result};
 use crate::op::{Access, Draws, Operator};
-use crate::engine::context::{self, Interceptor};
+use crate::engine::context::Interceptor;
+use crate::engine::guard::intercept;
 use crate::tape::random::lend_default_generators;
 use crate::storage::writes::{overwrite, written};
 
-struct SecondRun(Mutex<State>);
+struct SecondRun(Mutex<Progress>);
 
 #[derive(Default)]
-struct State {
+struct Progress {
     first: Log,
     trace: Trace,
     /// Each storage that the run made or wrote to, with its old bytes if it is older than the run.
@@ -59,13 +61,15 @@ pub(super) fn run<T>(
     layer: impl FnOnce() -> Result<T>,
 ) -> Result<Outcome<T>> {
     let shared = shared_buffers(first)?;
-    let devices = (first.generators.iter()).map(|generator| generator.start.device());
-    let states = devices.chain([Device::CPU]).map(Device::random_state);
-    let states: Vec<_> = states.collect::<bridge::Result<_>>()?;
-    let run = Arc::new(SecondRun(Mutex::new(State {
+    let mut states = Vec::new();
+    for generator in &first.generators {
+        states.push(generator.start.device().random_state()?);
+    }
+    states.push(Device::CPU.random_state()?);
+    let run = Arc::new(SecondRun(Mutex::new(Progress {
         first: std::mem::take(first),
         trace,
-        ..State::default()
+        ..Progress::default()
     })));
     let mut result = run.call(layer);
     let state = std::mem::take(&mut *run.0.lock());
@@ -73,9 +77,10 @@ pub(super) fn run<T>(
     for saved in &mut first.saved {
         saved.version.renew();
     }
-    let is_same = |(id, is_trained): (&StorageId, &bool)| first.read[id].1 == *is_trained;
-    if result.is_ok() && !state.is_trained.iter().all(is_same) {
-        result = Err(Error::RerunDiffers);
+    let mut trained = state.is_trained.iter();
+    let trains_the_same = trained.all(|(id, is_trained)| first.read[id].is_trained == *is_trained);
+    if result.is_ok() && !trains_the_same {
+        result = Err(RERUN_DIFFERS);
     }
 
     let (mut now, mut shared_buffers) = (Writes::default(), Writes::default());
@@ -88,7 +93,7 @@ pub(super) fn run<T>(
         }
     }
     now.take_back()?;
-    // Only `manual_seed` in the layer leaves a generator so.
+    // A generator is freshly seeded only if the layer called `manual_seed`, which is taken back too.
     for state in states {
         if state.device().is_freshly_seeded()? && state.device().random_state()? != state {
             state.restore()?;
@@ -117,13 +122,12 @@ impl SecondRun {
     fn call<T>(self: &Arc<Self>, layer: impl FnOnce() -> Result<T>) -> Result<T> {
         let mut state = self.0.lock();
         state.rewind()?;
-        let moved = (state.first.generators.iter()).filter(|it| it.start != it.end);
-        let starts = Vec::from_iter(moved.map(|generator| generator.start.clone()));
+        let starts = Vec::from_iter(state.used_generators().map(|generator| generator.start.clone()));
         drop(state);
         lend_default_generators(&starts, || {
-            let outputs = context::intercept(self.clone()).end(layer())?;
+            let outputs = intercept(self.clone()).end(layer())?;
             let state = self.0.lock();
-            for generator in (state.first.generators.iter()).filter(|it| it.start != it.end) {
+            for generator in state.used_generators() {
                 let device = generator.start.device();
                 if state.draws_elsewhere.get(&device) == Some(&generator.draws)
                     && device.random_state()? != generator.end
@@ -144,9 +148,8 @@ impl SecondRun {
         }
         let state = &mut *self.0.lock();
         for (argument, tensor) in call.operands() {
-            if let Some(tensor) = tensor
-                .dense()
-                .filter(|_| operator.access(argument) != Access::Shape)
+            if operator.access(argument) != Access::Shape
+                && let Some(tensor) = tensor.dense()
                 && state.first.read.contains_key(&tensor.storage_id())
             {
                 *state.is_trained.entry(tensor.storage_id()).or_default() |= tensor.is_parameter();
@@ -177,19 +180,27 @@ impl SecondRun {
     }
 }
 
-impl State {
+impl Progress {
+    /// The accelerators' generators from which the first run drew.
+    fn used_generators(&self) -> impl Iterator<Item = &Generator> {
+        let generators = self.first.generators.iter();
+        generators.filter(|generator| generator.start != generator.end)
+    }
+
     /// Gives each storage that has changed since the first run read it its old bytes.
     fn rewind(&mut self) -> Result<()> {
-        let changed = self
-            .first
-            .read
-            .values()
-            .filter(|(hold, _)| !hold.moment.is_current());
-        let changed = changed.filter_map(|(hold, _)| Some((hold.moment.buffer.storage()?, hold)));
-        let changed = changed.map(|(storage, hold)| Ok((storage, unobserved(|| hold.read())?)));
-        for (storage, old) in changed.collect::<Result<Vec<_>>>()? {
+        let mut changed = Vec::new();
+        for read in self.first.read.values() {
+            let version = &read.held.version;
+            if !version.is_current()
+                && let Some(storage) = version.tracked.storage()
+            {
+                changed.push((storage, unobserved(|| read.held.read())?));
+            }
+        }
+        for (storage, old) in changed {
             self.back_up(&storage)?;
-            overwrite(&storage, &old.ok_or(Error::RerunDiffers)?)?;
+            overwrite(&storage, &old.ok_or(RERUN_DIFFERS)?)?;
         }
         Ok(())
     }
@@ -205,10 +216,12 @@ impl State {
     fn draw(&mut self, operator: &'static Operator, call: &mut Call<'_>) -> Result<()> {
         let rest = &self.first.draws[self.draws_on_cpu..];
         let skipped = rest.iter().position(|(name, _)| *name == operator.name);
-        let skipped = skipped.ok_or(Error::RerunDiffers)?;
+        let skipped = skipped.ok_or(RERUN_DIFFERS)?;
         self.draws_on_cpu += skipped + 1;
         rest[skipped].1.replay(operator.name, |generator| {
-            generator.map_or(Ok(()), |generator| call.draw_from(generator))?;
+            if let Some(generator) = generator {
+                call.draw_from(generator)?;
+            }
             call.run();
             Ok(())
         })
@@ -217,7 +230,7 @@ impl State {
 
 impl Interceptor for SecondRun {
     fn observe(&self, operator: &'static Operator, call: &mut Call<'_>) -> bridge::Result<()> {
-        (self.repeat(operator, call)).map_err(|error| bridge::Error(error.to_string()))
+        self.repeat(operator, call).map_err(|error| bridge::Error(error.to_string()))
     }
 
     fn is_packing(&self) -> bool {

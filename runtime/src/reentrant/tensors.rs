@@ -87,18 +87,20 @@ macro_rules! without_tensors {
 without_tensors!((), bool, char, String, Device, Kind, f32, f64);
 without_tensors!(i8, i16, i32, i64, isize, u8, u16, u32, u64, usize);
 
-/// `value` with placeholders for its tensors, and those tensors.
+/// Splits a value into its tensors, and a frame that has placeholders for them.
 pub(super) fn take_apart<T: Tensors>(value: &T) -> (Frame<T>, Vec<Tensor>) {
     let (mut tensors, mut is_defined) = (Vec::new(), Vec::new());
     let hollow = value.map_tensors(&mut |tensor| {
         is_defined.push(tensor.defined());
-        tensors.extend(tensor.defined().then(|| tensor.shallow_clone()));
+        if tensor.defined() {
+            tensors.push(tensor.shallow_clone());
+        }
         Tensor::new()
     });
     (Frame { hollow, is_defined }, tensors)
 }
 
-/// A value less its tensors, so that holding it holds no graph.
+/// A value without its tensors, so that holding it holds no graph.
 pub(super) struct Frame<T> {
     hollow: T,
     is_defined: Vec<bool>,
@@ -118,10 +120,10 @@ pub(super) fn put_together<T: Tensors>(frame: &Frame<T>, tensors: Vec<Tensor>) -
     note = "put `#[derive(tch_checkpoint::Tensors)]` on the type that the layer returns"
 )]
 pub trait Output {
-    /// The tensors in it.
+    /// The tensors in the result.
     fn tensors(&self) -> Vec<Tensor>;
 
-    /// It, with these tensors in place of its own.
+    /// The result, with these tensors in place of its own.
     fn with_tensors(self, tensors: Vec<Tensor>) -> Self;
 }
 

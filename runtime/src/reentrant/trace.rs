@@ -22,7 +22,7 @@ use tch_checkpoint_bridge::{Call, Dense, Device, RawTensor, StorageId, WeakStora
 use crate::base::error::Result;
 use crate::op::{Access, Operator};
 use crate::op::precision::Precision;
-use crate::record::may_race;
+use crate::tape::may_race;
 use crate::storage::fingerprint::Tolerance;
 use crate::storage::writes::written;
 
@@ -57,7 +57,7 @@ pub(super) struct Trace {
     /// The handles keep the ids from being reused.
     origins: FxHashMap<StorageId, (WeakStorage, Origin)>,
     constants: Constants,
-    /// In a second run, those of the first.
+    /// In a second run, these are the constants of the first.
     expected: Constants,
 }
 

@@ -1,85 +1,122 @@
-//! Warnings of the settings that did nothing in a step, or could not be met.
+//! Warnings about the options that did nothing in a step, or could not be met.
 
-use tch_checkpoint_policy::{Keep, Peak, Policy, closest};
+use tch_checkpoint_policy::{Keep, Policy, closest};
 
-use super::report::PeakReport;
-use crate::base::error::size;
-use crate::base::site::{SiteInfo, Warning};
-use crate::storage::bound::Bound;
-use crate::storage::account::Figures;
+use super::figures::{Figures, PeakOutcome};
+use super::peak::PeakReport;
+use super::warning::{Warning, WarningKind};
+use crate::base::size::size;
 
 /// A site that saves less than this is nobody's reason to run out of memory.
 const NOTABLE_BYTES: usize = 1 << 20;
+/// The plain run's peak is only an estimate, so a peak this near to it counts as the same.
 const PLAIN_PERCENT: usize = 95;
 
-/// What is wrong with one site's settings, if anything.
-pub(super) fn of_site(
-    site: &SiteInfo,
-    figures: &Figures,
-    peak: Option<&PeakReport>,
-    (all_saved, all_offloaded): (usize, usize),
-) -> Option<(Warning, String)> {
-    let policy = figures.policy.as_deref().filter(|_| figures.calls > 0)?;
-    let is_notable = figures.saved_bytes >= NOTABLE_BYTES && !figures.is_chosen;
-    let peaks_like_plain = peak.is_some_and(|it| 100 * it.bytes >= PLAIN_PERCENT * it.plain_bytes);
-    let (kind, problem) = if figures.regions == 0 {
-        let calls = figures.calls;
-        let problem =
-            format!("`every` and `first` picked none of its {calls} calls; lower `every`");
-        (Warning::NoRegion, problem)
-    } else if let Some(problem) = unused_keep(policy, figures) {
-        (Warning::KeepUnused, problem)
-    } else if policy.offloads()
-        && all_offloaded == 0
-        && figures.has_saved
-        && !figures.cannot_offload
-    {
-        let problem = "`offload` moved no byte, as all that it holds is under 16 KiB or still has \
-                       another owner; drop the tensors that you no longer need, or remove the option";
-        (Warning::NothingToOffload, problem.to_owned())
-    } else if is_notable && figures.held_bytes >= figures.saved_bytes {
-        let problem = "it holds as much as the plain run; put more operators into each region, or \
-                       `keep` less";
-        (Warning::FreesNothing, problem.to_owned())
-    } else if is_notable && peaks_like_plain && 2 * figures.saved_bytes > all_saved {
-        let when = &peak?.when;
-        let problem = format!(
-            "the step peaks like the plain run, {when}; set `peak`, or checkpoint that part"
-        );
-        (Warning::FreesNothing, problem)
-    } else {
-        return None;
-    };
-    Some((
-        kind,
-        format!("at `{}` ({}), {problem}", site.name, site.place),
-    ))
+/// What is known of the whole step, against which one site is judged.
+struct Totals<'a> {
+    saved_bytes: usize,
+    offloaded_bytes: usize,
+    peak: Option<&'a PeakReport>,
 }
 
-/// `tile` only sizes the tiles that the source asks for.
-pub(super) fn of_unused_tile(
-    rows: &[(&'static SiteInfo, Figures)],
-) -> Option<(&'static SiteInfo, (Warning, String))> {
-    let has_option =
-        |figures: &Figures| figures.policy.as_ref().is_some_and(|it| it.tile.is_some());
-    let (site, _) = rows.iter().find(|(_, figures)| has_option(figures))?;
-    let warning = format!(
-        "at `{}` ({}), `tile` does nothing, as the step has no tiles; put the loss head into \
-         `tiled_sum`, or name the MLP in `tile_modules`",
-        site.name, site.place
-    );
-    let is_unused = rows.iter().all(|(_, figures)| !figures.is_tiled);
-    is_unused.then_some((*site, (Warning::TileUnused, warning)))
+pub(super) fn of_step(
+    rows: &[Figures],
+    peak: Option<&PeakReport>,
+    peak_outcomes: &[PeakOutcome],
+) -> Vec<Warning> {
+    let totals = Totals {
+        saved_bytes: rows.iter().map(|row| row.bytes.saved).sum(),
+        offloaded_bytes: rows.iter().map(|row| row.bytes.offloaded).sum(),
+        peak,
+    };
+    let mut warnings = Vec::new();
+    for figures in rows {
+        warnings.extend(of_site(figures, &totals));
+    }
+    warnings.extend(of_unused_tile(rows));
+    for outcome in peak_outcomes {
+        warnings.extend(of_unmet_peak(outcome, peak));
+    }
+    warnings
+}
+
+fn at_site(figures: &Figures, kind: WarningKind, problem: &str) -> Warning {
+    let site = figures.site;
+    let message = format!("at `{}` ({}), {problem}", site.name, site.place);
+    Warning::of_site(site, kind, message)
+}
+
+/// The first thing that is wrong with one site's options, if anything is.
+fn of_site(figures: &Figures, totals: &Totals<'_>) -> Option<Warning> {
+    let (policy, turns) = (figures.policy.as_deref()?, figures.turns);
+    if turns.calls == 0 {
+        return None;
+    }
+    if turns.regions == 0 {
+        let calls = turns.calls;
+        let problem = format!("`every` and `first` picked none of its {calls} calls; lower `every`");
+        return Some(at_site(figures, WarningKind::NoRegion, &problem));
+    }
+    if !turns.has_saved {
+        return None;
+    }
+    if let Some(problem) = unused_keep(policy, figures) {
+        return Some(at_site(figures, WarningKind::KeepUnused, &problem));
+    }
+    if policy.offloads() && totals.offloaded_bytes == 0 && !figures.cannot_offload {
+        let problem = "`offload` moved no byte, as all that it holds is under 16 KiB or still has \
+                       another owner; drop the tensors that you no longer need, or remove the option";
+        return Some(at_site(figures, WarningKind::NothingToOffload, problem));
+    }
+    let problem = frees_nothing(figures, totals)?;
+    Some(at_site(figures, WarningKind::FreesNothing, &problem))
+}
+
+fn frees_nothing(figures: &Figures, totals: &Totals<'_>) -> Option<String> {
+    let bytes = figures.bytes;
+    if bytes.saved < NOTABLE_BYTES || figures.holds_by_choice {
+        return None;
+    }
+    if bytes.on_device >= bytes.saved {
+        let problem = "it holds as much as the plain run; put more operators into each region, or \
+                       `keep` less";
+        return Some(problem.to_owned());
+    }
+    let peak = totals.peak?;
+    let peaks_like_plain = 100 * peak.bytes >= PLAIN_PERCENT * peak.plain_bytes;
+    let is_most_of_the_step = 2 * bytes.saved > totals.saved_bytes;
+    if peaks_like_plain && is_most_of_the_step {
+        let when = &peak.when;
+        return Some(format!(
+            "the step peaks like the plain run, {when}; set `peak`, or checkpoint that part"
+        ));
+    }
+    None
+}
+
+/// The option `tile` only sizes the tiles that the source asks for.
+fn of_unused_tile(rows: &[Figures]) -> Option<Warning> {
+    if rows.iter().any(|figures| figures.is_tiled) {
+        return None;
+    }
+    let has_option = |figures: &&Figures| {
+        let policy = figures.policy.as_ref();
+        policy.is_some_and(|policy| policy.tile.is_some())
+    };
+    let figures = rows.iter().find(has_option)?;
+    let problem = "`tile` does nothing, as the step has no tiles; put the loss head into \
+                   `tiled_sum`, or name the MLP in `tile_modules`";
+    Some(at_site(figures, WarningKind::TileUnused, problem))
 }
 
 fn unused_keep(policy: &Policy, figures: &Figures) -> Option<String> {
-    let keep = policy.keep.as_ref().filter(|_| figures.has_saved)?;
+    let (keep, matched) = (policy.keep.as_ref()?, &figures.kept_operators);
     let name = match keep {
-        Keep::Operators(names) => names
-            .iter()
-            .find(|name| !figures.kept.contains(name.as_str()))?
-            .clone(),
-        Keep::Matmul | Keep::AlternateMatmul if figures.kept.is_empty() => keep.to_string(),
+        Keep::Operators(names) => {
+            let unused = names.iter().find(|name| !matched.contains(name.as_str()));
+            unused?.clone()
+        }
+        Keep::Matmul | Keep::AlternateMatmul if matched.is_empty() => keep.to_string(),
         _ => return None,
     };
     let advice = match closest(&name, figures.replayed.keys().copied()) {
@@ -91,19 +128,20 @@ fn unused_keep(policy: &Policy, figures: &Figures) -> Option<String> {
     ))
 }
 
-pub(super) fn of_bound(
-    (peak, site, bound): (Peak, &SiteInfo, &Bound),
-    report: Option<&PeakReport>,
-) -> Option<String> {
-    let least = Some(bound.highest()).filter(|least| *least > bound.limit)?;
-    let parts = report
-        .map(|peak| format!("; its peak was {peak}"))
-        .unwrap_or_default();
-    Some(format!(
-        "`peak = \"{peak}\"` ({}) cannot be met at {}, so the step ran with the least: {} ({least} \
-         bytes){parts}",
-        size(bound.limit),
-        site.place,
+fn of_unmet_peak(outcome: &PeakOutcome, report: Option<&PeakReport>) -> Option<Warning> {
+    let least = outcome.highest_bytes;
+    if least <= outcome.allowed_bytes {
+        return None;
+    }
+    let mut message = format!(
+        "`peak = \"{}\"` ({}) cannot be met at {}, so the step ran with the least: {} ({least} bytes)",
+        outcome.option,
+        size(outcome.allowed_bytes),
+        outcome.site.place,
         size(least),
-    ))
+    );
+    if let Some(peak) = report {
+        message += &format!("; its peak was {peak}");
+    }
+    Some(Warning::of_site(outcome.site, WarningKind::PeakUnmet, message))
 }

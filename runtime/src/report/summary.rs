@@ -1,18 +1,20 @@
 //! Where a step's memory went, and what its replay cost.
 
-mod json;
-mod peak;
-mod table;
-
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-pub use self::peak::PeakReport;
-use crate::base::site::SiteInfo;
-use crate::storage::account::{Figures, Notes};
+use serde::{Serialize, Serializer};
+
+use super::figures::Figures;
+use super::peak::PeakReport;
+use super::warning::{Warning, WarningKind};
+
+/// A region's result is often saved and returned, which is a small share and no mistake. Returned
+/// attention scores are a third of a layer or more.
+const NOTABLE_RETAINED_PERCENT: usize = 20;
 
 /// The figures of one step. It displays as a table.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize)]
 #[non_exhaustive]
 pub struct Report {
     /// The sites, in the order that forward first reached them.
@@ -20,13 +22,14 @@ pub struct Report {
     /// The most memory that the step added, unless its device keeps no figures.
     pub peak: Option<PeakReport>,
     /// The time that budgets spent on planning, which most steps do not do.
+    #[serde(rename = "planning_seconds", serialize_with = "as_seconds")]
     pub planning_time: Duration,
     /// What deserves the user's attention.
     pub warnings: Vec<String>,
 }
 
 /// The figures of one site, with one type of layer. Bytes leave out parameters and buffers.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize)]
 #[non_exhaustive]
 pub struct SiteReport {
     /// The name that rules match, such as `Encoder::forward.layers`.
@@ -52,69 +55,79 @@ pub struct SiteReport {
     /// The same, for each operator's name.
     pub replayed_by_name: BTreeMap<&'static str, usize>,
     /// The host's time in replay. On an accelerator, that is the time to queue the work.
+    #[serde(rename = "replay_seconds", serialize_with = "as_seconds")]
     pub replay_time: Duration,
 }
 
+fn as_seconds<S: Serializer>(time: &Duration, serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.serialize_f64(time.as_secs_f64())
+}
+
 impl Report {
-    /// Adds one thread's step.
-    pub(super) fn add(
-        &mut self,
-        rows: Vec<(&'static SiteInfo, Figures)>,
-        notes: Notes,
-        peak: Option<PeakReport>,
-    ) {
-        self.peak = self
-            .peak
-            .take()
-            .into_iter()
-            .chain(peak)
-            .max_by_key(|peak| peak.bytes);
-        self.planning_time += notes.planning_time;
-        self.warnings.extend(notes.warnings);
-        for (site, figures) in rows.into_iter().filter(|(_, figures)| figures.calls > 0) {
-            let is_same = |known: &SiteReport| std::ptr::eq(known.place, &*site.place);
-            let known = self.sites.iter().position(is_same);
-            let index = known.unwrap_or_else(|| {
-                self.sites.push(SiteReport {
-                    name: &site.name,
-                    layer_type: site.layer_type,
-                    place: &site.place,
-                    ..SiteReport::default()
-                });
-                self.sites.len() - 1
-            });
-            self.sites[index].add(figures);
+    /// Sends a warning to the sink, and lists it here.
+    pub(crate) fn warn(&mut self, warning: &Warning) {
+        warning.send();
+        self.warnings.push(warning.to_string());
+    }
+
+    /// Adds one forward's figures. One backward can go through the forwards of several threads.
+    pub(super) fn add_step(&mut self, rows: Vec<Figures>, peak: Option<PeakReport>) {
+        let peaks = self.peak.take().into_iter().chain(peak);
+        self.peak = peaks.max_by_key(|peak| peak.bytes);
+        for figures in rows {
+            if figures.turns.calls == 0 {
+                continue;
+            }
+            if let Some(warning) = of_retained_bytes(&figures) {
+                self.warn(&warning);
+            }
+            self.site_of(&figures).add(figures);
         }
     }
 
-    pub(super) fn warn_of_retained_bytes(&mut self) {
-        (self.warnings).extend(self.sites.iter().filter_map(SiteReport::warning));
+    fn site_of(&mut self, figures: &Figures) -> &mut SiteReport {
+        let site = figures.site;
+        // Each site has a string of its own for its place, so the address tells the sites apart.
+        let is_same = |known: &SiteReport| std::ptr::eq(known.place, site.place.as_str());
+        let index = self.sites.iter().position(is_same).unwrap_or_else(|| {
+            self.sites.push(SiteReport {
+                name: &site.name,
+                layer_type: site.layer_type,
+                place: &site.place,
+                ..SiteReport::default()
+            });
+            self.sites.len() - 1
+        });
+        &mut self.sites[index]
     }
 }
 
 impl SiteReport {
     fn add(&mut self, figures: Figures) {
-        self.calls += figures.calls;
-        self.regions += figures.regions;
-        self.saved_bytes += figures.saved_bytes;
-        self.held_bytes += figures.held_bytes;
-        self.offloaded_bytes += figures.offloaded_bytes;
-        self.retained_bytes += figures.retained_bytes.min(figures.saved_bytes);
+        self.calls += figures.turns.calls;
+        self.regions += figures.turns.regions;
+        self.saved_bytes += figures.bytes.saved;
+        self.held_bytes += figures.bytes.on_device;
+        self.offloaded_bytes += figures.bytes.offloaded;
+        self.retained_bytes += figures.retained_bytes.min(figures.bytes.saved);
         self.replay_time += figures.replay_time;
         for (name, count) in figures.replayed {
             self.replayed_operators += count;
             *self.replayed_by_name.entry(name).or_default() += count;
         }
     }
+}
 
-    fn warning(&self) -> Option<String> {
-        let percent = (100 * self.retained_bytes).checked_div(self.saved_bytes)?;
-        (percent >= 20).then(|| {
-            format!(
-                "checkpointing cannot free {percent}% of what `{}` ({}) saves, because the model's \
-                 outputs hold it; do not return attention scores or fill caches while training",
-                self.name, self.place
-            )
-        })
+fn of_retained_bytes(figures: &Figures) -> Option<Warning> {
+    let (site, saved) = (figures.site, figures.bytes.saved);
+    let percent = (100 * figures.retained_bytes.min(saved)).checked_div(saved)?;
+    if percent < NOTABLE_RETAINED_PERCENT {
+        return None;
     }
+    let message = format!(
+        "checkpointing cannot free {percent}% of what `{}` ({}) saves, because the model's outputs \
+         hold it; do not return attention scores or fill caches while training",
+        site.name, site.place
+    );
+    Some(Warning::of_site(site, WarningKind::Retained, message))
 }

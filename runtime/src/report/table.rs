@@ -2,8 +2,8 @@
 
 use std::fmt;
 
-use super::{Report, SiteReport};
-use crate::base::error::size;
+use super::summary::{Report, SiteReport};
+use crate::base::size::size;
 
 const HEADINGS: [&str; 8] = [
     "site",
@@ -15,6 +15,7 @@ const HEADINGS: [&str; 8] = [
     "replayed",
     "replay time",
 ];
+/// The first columns are text and stand on the left. The others are numbers and stand on the right.
 const TEXT_COLUMNS: usize = 2;
 
 fn row(site: &SiteReport) -> [String; 8] {
@@ -32,41 +33,51 @@ fn row(site: &SiteReport) -> [String; 8] {
 
 impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let mut rows = vec![HEADINGS.map(String::from)];
-        rows.extend(self.sites.iter().map(row));
-        let width = |column: usize| {
-            rows.iter()
-                .map(|row| row[column].chars().count())
-                .max()
-                .unwrap_or(0)
-        };
-        for row in &rows {
-            let cells = row
-                .iter()
-                .enumerate()
-                .map(|(column, cell)| match column < TEXT_COLUMNS {
-                    true => format!("{cell:<0$}", width(column)),
-                    false => format!("{cell:>0$}", width(column)),
-                });
-            writeln!(f, "{}", cells.collect::<Vec<_>>().join("  "))?;
-        }
-        for site in self.sites.iter().filter(|site| site.replayed_operators > 0) {
-            let mut counts = Vec::from_iter(&site.replayed_by_name);
-            counts.sort_by_key(|(_, count)| std::cmp::Reverse(**count));
-            let counts =
-                Vec::from_iter(counts.iter().map(|(name, count)| format!("{count} {name}")));
-            writeln!(f, "{} replayed: {}", site.name, counts.join(", "))?;
+        write_table(f, &self.sites)?;
+        for site in &self.sites {
+            write_replayed(f, site)?;
         }
         if let Some(peak) = &self.peak {
             writeln!(f, "peak: {peak}")?;
-            writeln!(
-                f,
-                "the plain run's would be about {}",
-                size(peak.plain_bytes)
-            )?;
+            writeln!(f, "the plain run's would be about {}", size(peak.plain_bytes))?;
         }
-        self.warnings
-            .iter()
-            .try_for_each(|warning| writeln!(f, "warning: {warning}"))
+        for warning in &self.warnings {
+            writeln!(f, "warning: {warning}")?;
+        }
+        Ok(())
     }
+}
+
+fn write_table(f: &mut fmt::Formatter<'_>, sites: &[SiteReport]) -> fmt::Result {
+    let mut rows = vec![HEADINGS.map(String::from)];
+    rows.extend(sites.iter().map(row));
+    let mut widths = [0; HEADINGS.len()];
+    for row in &rows {
+        for (width, cell) in widths.iter_mut().zip(row) {
+            *width = cell.chars().count().max(*width);
+        }
+    }
+    for row in &rows {
+        let mut cells = Vec::new();
+        for (column, (cell, width)) in row.iter().zip(widths).enumerate() {
+            if column < TEXT_COLUMNS {
+                cells.push(format!("{cell:<width$}"));
+            } else {
+                cells.push(format!("{cell:>width$}"));
+            }
+        }
+        writeln!(f, "{}", cells.join("  "))?;
+    }
+    Ok(())
+}
+
+/// Lists the operators that a site replayed, the most frequent first.
+fn write_replayed(f: &mut fmt::Formatter<'_>, site: &SiteReport) -> fmt::Result {
+    if site.replayed_operators == 0 {
+        return Ok(());
+    }
+    let mut counts = Vec::from_iter(&site.replayed_by_name);
+    counts.sort_by_key(|(_, count)| std::cmp::Reverse(**count));
+    let counts = Vec::from_iter(counts.iter().map(|(name, count)| format!("{count} {name}")));
+    writeln!(f, "{} replayed: {}", site.name, counts.join(", "))
 }

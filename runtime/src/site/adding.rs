@@ -7,7 +7,44 @@ use std::any::type_name;
 use tch::Tensor;
 use tch::nn::{Module, ModuleT, Sequential, SequentialT};
 
-use super::{Counter, Site, Turn};
+use super::loops::Counter;
+use super::place::Site;
+use super::turn::Turn;
+
+/// What `Sequential` and `SequentialT` have in common.
+pub trait Sequence: Sized {
+    /// How many entries it has.
+    fn entries(&self) -> usize;
+
+    /// Adds an entry, which gets the input and whether the model is training.
+    fn add_entry(self, entry: impl Fn(&Tensor, bool) -> Tensor + Send + 'static) -> Self;
+
+    /// Adds an entry that runs in a region, if the policy picks its turn.
+    fn add_region(self, turn: Turn, entry: impl Fn(&Tensor, bool) -> Tensor + Send + 'static) -> Self {
+        self.add_entry(move |x, train| turn.begin().end(entry(x, train)))
+    }
+}
+
+impl Sequence for Sequential {
+    fn entries(&self) -> usize {
+        self.len().unsigned_abs() as usize
+    }
+
+    fn add_entry(self, entry: impl Fn(&Tensor, bool) -> Tensor + Send + 'static) -> Self {
+        // A `Sequential` has no mode, and none of its layers looks at this one.
+        self.add_fn(move |x| entry(x, false))
+    }
+}
+
+impl Sequence for SequentialT {
+    fn entries(&self) -> usize {
+        self.len().unsigned_abs() as usize
+    }
+
+    fn add_entry(self, entry: impl Fn(&Tensor, bool) -> Tensor + Send + 'static) -> Self {
+        self.add_fn_t(entry)
+    }
+}
 
 /// A `Sequential` or `SequentialT` that is being added to.
 #[derive(Debug)]
@@ -23,7 +60,7 @@ pub struct Adding<S> {
 enum Turns {
     /// All that is added in a loop's round has that round's turn.
     Round(Turn),
-    /// Each layer begins a turn, but for a norm, whose input would be held just as it is saved.
+    /// Each layer begins a turn. A norm does not, since its region would hold all that it saves.
     EachLayer { counter: Counter, are_counted: bool },
 }
 
@@ -56,32 +93,38 @@ impl<S> Adding<S> {
         self.sequence
     }
 
-    /// Has `add` add the entry at `index`, which is a layer of this type or else a closure.
+}
+
+impl<S: Sequence> Adding<S> {
+    /// Adds an entry, which is a layer of this type or else a closure.
     fn push(
         mut self,
-        index: i64,
         layer_type: Option<&'static str>,
-        add: impl FnOnce(S, Turn) -> S,
+        entry: impl Fn(&Tensor, bool) -> Tensor + Send + 'static,
     ) -> Self {
-        let joins = layer_type.is_none_or(|name| name.ends_with("Norm"));
-        let turn = match (&mut self.turns, self.last) {
-            (_, Some(last)) if joins => last,
-            (Turns::Round(turn), _) => *turn,
-            (Turns::EachLayer { counter, .. }, _) => counter.next_turn(),
+        let joins_last = layer_type.is_none_or(|name| name.ends_with("Norm"));
+        let mut turn = match (self.last, &mut self.turns) {
+            (Some(last), _) if joins_last => last,
+            (_, Turns::Round(turn)) => *turn,
+            (_, Turns::EachLayer { counter, .. }) => counter.next_turn(),
         };
-        let turn = layer_type.map_or(turn, |name| turn.of_type(name));
-        let mut part = turn.part(index.unsigned_abs() as usize, false);
-        if let Turns::EachLayer {
-            are_counted: false, ..
-        } = self.turns
-        {
+        if let Some(name) = layer_type {
+            turn = turn.of_type(name);
+        }
+        let mut part = turn.part(self.sequence.entries(), false);
+        if matches!(self.turns, Turns::EachLayer { are_counted: false, .. }) {
             part = part.uncounted();
         }
         Self {
-            sequence: add(self.sequence, part),
+            sequence: self.sequence.add_region(part, entry),
             turns: self.turns,
             last: Some(turn),
         }
+    }
+
+    /// As `add_fn` of either kind of sequence.
+    pub fn add_fn<F: Fn(&Tensor) -> Tensor + Send + 'static>(self, f: F) -> Self {
+        self.push(None, move |x, _| f(x))
     }
 }
 
@@ -89,23 +132,7 @@ impl<S> Adding<S> {
 impl Adding<Sequential> {
     /// As `Sequential::add`.
     pub fn add<M: Module + 'static>(self, layer: M) -> Self {
-        self.entry(Some(type_name::<M>()), move |x| layer.forward(x))
-    }
-
-    /// As `Sequential::add_fn`.
-    pub fn add_fn<F: Fn(&Tensor) -> Tensor + Send + 'static>(self, f: F) -> Self {
-        self.entry(None, f)
-    }
-
-    fn entry(
-        self,
-        layer_type: Option<&'static str>,
-        f: impl Fn(&Tensor) -> Tensor + Send + 'static,
-    ) -> Self {
-        let index = self.sequence.len();
-        self.push(index, layer_type, |sequence, turn| {
-            sequence.add_fn(move |x| turn.begin().end(f(x)))
-        })
+        self.push(Some(type_name::<M>()), move |x, _| layer.forward(x))
     }
 }
 
@@ -113,28 +140,11 @@ impl Adding<Sequential> {
 impl Adding<SequentialT> {
     /// As `SequentialT::add`.
     pub fn add<M: ModuleT + 'static>(self, layer: M) -> Self {
-        let forward = move |x: &Tensor, train| layer.forward_t(x, train);
-        self.entry(Some(type_name::<M>()), forward)
-    }
-
-    /// As `SequentialT::add_fn`.
-    pub fn add_fn<F: Fn(&Tensor) -> Tensor + Send + 'static>(self, f: F) -> Self {
-        self.entry(None, move |x, _| f(x))
+        self.push(Some(type_name::<M>()), move |x, train| layer.forward_t(x, train))
     }
 
     /// As `SequentialT::add_fn_t`.
     pub fn add_fn_t<F: Fn(&Tensor, bool) -> Tensor + Send + 'static>(self, f: F) -> Self {
-        self.entry(None, f)
-    }
-
-    fn entry(
-        self,
-        layer_type: Option<&'static str>,
-        f: impl Fn(&Tensor, bool) -> Tensor + Send + 'static,
-    ) -> Self {
-        let index = self.sequence.len();
-        self.push(index, layer_type, |sequence, turn| {
-            sequence.add_fn_t(move |x, train| turn.begin().end(f(x, train)))
-        })
+        self.push(None, f)
     }
 }

@@ -1,6 +1,6 @@
 //! How the sites in a type's methods learn of the attribute on the type.
 
-use crate::site::Options;
+use super::place::Options;
 
 /// The default that a struct attribute's inherent constant of the same name shadows.
 pub trait WithoutAttribute {

@@ -1,56 +1,20 @@
-//! Wrapped places in the source, and the turns that layers take at them.
-
-mod adding;
-mod policy;
-mod turn;
+//! Counts the turns of a loop over layers.
 
 use std::iter::FusedIterator;
-use std::panic::Location;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-pub use self::adding::Adding;
-pub use self::turn::Turn;
-pub(crate) use self::turn::{check_ranks, refuse};
+use super::place::Site;
+use super::turn::Turn;
 use crate::graph::placement::{Position, Run};
 
-/// Policy options as names and values.
-pub type Options = &'static [(&'static str, &'static str)];
-
-/// A wrapped place in the source.
-#[derive(Clone, Copy, Debug)]
-pub struct Site {
-    location: &'static Location<'static>,
-    function: &'static str,
-    label: &'static str,
-    options: Options,
-    inherited: Options,
-}
-
 impl Site {
-    /// `function` is the type name of an item inside the enclosing function, and `label` the name
-    /// of the container or submodule, if there is one.
-    #[track_caller]
-    pub fn new(function: &'static str, label: &'static str, options: Options) -> Self {
-        Self {
-            location: Location::caller(),
-            function,
-            label,
-            options,
-            inherited: &[],
-        }
-    }
-
-    /// Puts a struct attribute's options below the site's own.
-    pub fn inheriting(self, inherited: Options) -> Self {
-        Self { inherited, ..self }
-    }
-
     /// Pairs each layer with its turn.
     pub fn layers<I: IntoIterator>(self, layers: I) -> Layers<I::IntoIter> {
         let layers = layers.into_iter();
         let (least, most) = layers.size_hint();
+        let depth = if most == Some(least) { most } else { None };
         Layers {
-            counter: self.counter(most.filter(|most| *most == least)),
+            counter: self.counter(depth),
             layers,
         }
     }
@@ -67,16 +31,6 @@ impl Site {
                 depth,
             },
         }
-    }
-
-    /// The turn of a call that is always checkpointed.
-    pub fn lone(self) -> Turn {
-        Turn::lone(self)
-    }
-
-    /// The turn of a method whose calls are counted from the last backward.
-    pub fn whole(self) -> Turn {
-        Turn::whole(self)
     }
 }
 

@@ -7,26 +7,28 @@ use rustc_hash::FxHashMap;
 use tch_checkpoint_bridge as bridge;
 use tch_checkpoint_policy::Policy;
 
-use super::{Options, Site};
-use crate::api::config;
+use super::config::{self, Stamp};
+use super::place::{Options, Site};
 use crate::base::error::{ConfigError, Error};
-use crate::base::site::SiteInfo;
+use crate::base::site::{SiteInfo, SiteKey};
 
-pub(crate) type Resolved = (&'static SiteInfo, bridge::Result<Arc<Policy>>);
+/// A site's record, and its policy or the reason why that is not valid.
+#[derive(Clone)]
+pub(crate) struct Resolved {
+    pub(crate) site: &'static SiteInfo,
+    pub(crate) policy: bridge::Result<Arc<Policy>>,
+}
 
 struct Cached {
-    stamp: config::Stamp,
+    stamp: Stamp,
     given: Option<Policy>,
     resolved: Option<Resolved>,
 }
 
-/// The site and its policy under the current configuration, unless that switches checkpointing off.
-pub(super) fn resolve(
-    site: &Site,
-    layer_type: Option<&'static str>,
-    given: Option<&Policy>,
-) -> Option<Resolved> {
-    // Keyed by address, since hashing the texts would cost more than a small layer's region.
+/// Resolves a site under the configurations in force, unless one of them switches checkpointing off.
+/// A policy that is `given` replaces the options in the source.
+pub(super) fn resolve(site: &Site, layer_type: Option<&'static str>, given: Option<&Policy>) -> Option<Resolved> {
+    // The key is made of addresses, since hashing the texts would cost more than a small region does.
     thread_local!(static CACHE: RefCell<FxHashMap<[usize; 6], Cached>> = RefCell::default());
     let key = [
         std::ptr::from_ref(site.location).addr(),
@@ -38,28 +40,38 @@ pub(super) fn resolve(
     ];
     let stamp = config::stamp();
     let resolved = CACHE.try_with(|cache| {
-        let mut cache = cache.borrow_mut();
-        let is_fresh = |cached: &&Cached| cached.stamp == stamp && cached.given.as_ref() == given;
-        if let Some(cached) = cache.get(&key).filter(is_fresh) {
+        if let Some(cached) = cache.borrow().get(&key)
+            && cached.stamp == stamp
+            && cached.given.as_ref() == given
+        {
             return cached.resolved.clone();
         }
-        let info = SiteInfo::of(site.location, site.function, site.label, layer_type);
-        let policy = written_policy(site, given).and_then(|policy| config::apply(info, policy));
-        let refuse = |error: ConfigError| Error::Refused(error.to_string()).at(&info.place);
-        let resolved = policy
-            .transpose()
-            .map(|policy| (info, policy.map(Arc::new).map_err(refuse)));
-        cache.insert(
-            key,
-            Cached {
-                stamp,
-                given: given.cloned(),
-                resolved: resolved.clone(),
-            },
-        );
+        let resolved = resolve_anew(site, layer_type, given);
+        let cached = Cached {
+            stamp,
+            given: given.cloned(),
+            resolved: resolved.clone(),
+        };
+        cache.borrow_mut().insert(key, cached);
         resolved
     });
     resolved.ok().flatten()
+}
+
+fn resolve_anew(site: &Site, layer_type: Option<&'static str>, given: Option<&Policy>) -> Option<Resolved> {
+    let info = SiteInfo::of(SiteKey {
+        location: *site.location,
+        function: site.function,
+        label: site.label,
+        layer_type,
+    });
+    let configured = written_policy(site, given).and_then(|policy| config::apply(info, policy));
+    let policy = match configured {
+        Ok(None) => return None,
+        Ok(Some(policy)) => Ok(Arc::new(policy)),
+        Err(error) => Err(Error::other(error.to_string()).at(&info.place)),
+    };
+    Some(Resolved { site: info, policy })
 }
 
 /// The policy that the source code asks for.

@@ -1,16 +1,19 @@
 //! What each budget would cost, from one step.
 
 use std::fmt;
-use std::sync::Arc;
 use std::time::Duration;
 
 use tch_checkpoint_policy::{Budget, Policy};
 
 use super::config::Config;
-use super::step::last_step;
-use crate::base::error::{ConfigError, size};
-use crate::engine::context;
-use crate::storage::pool::{Pool, Survey};
+use crate::base::error::ConfigError;
+use crate::base::size::size;
+use crate::engine::context::surveying;
+use crate::engine::step_end::last_step;
+use crate::keep::budget::BudgetLimit;
+
+/// The rows of the table, which are closer together where a little memory buys the most time.
+const SHOWN_PERCENTS: [u8; 11] = [5, 10, 15, 20, 25, 30, 40, 50, 60, 75, 100];
 
 /// The replay time that each budget would cost. It displays as a table.
 #[derive(Clone, Debug, Default)]
@@ -50,36 +53,27 @@ pub struct BudgetCost {
 /// # Ok::<(), tch_checkpoint::ConfigError>(())
 /// ```
 pub fn budget_costs(step: impl FnOnce()) -> Result<BudgetCosts, ConfigError> {
-    struct Restore(Option<Arc<Pool>>);
-    impl Drop for Restore {
-        fn drop(&mut self) {
-            context::survey(self.0.take());
-        }
-    }
-    let pool = Pool::new(Budget::Percent(100.0), Some(Survey::default()));
-    let _restore = Restore(context::survey(Some(pool.clone())));
-    Config::new(Policy::new().budget(pool.budget)).scope(step)?;
-    let survey = pool
-        .survey
-        .as_ref()
-        .map(|survey| std::mem::take(&mut *survey.lock()));
-    let Survey {
-        saved_bytes,
-        prices,
-    } = survey.unwrap_or_default();
-    if prices.is_empty() {
+    let all = Budget::Percent(100.0);
+    let limit = BudgetLimit::for_survey(all);
+    let config = Config::new(Policy::new().budget(all));
+    surveying(limit.clone(), || config.scope(step))?;
+    let survey = limit.take_survey();
+    let Some(least) = survey.prices.first() else {
         let problem = "backward reached no region; run a checkpointed forward and its backward";
         return Err(ConfigError::new("budget_costs", problem));
+    };
+    let least_peak = last_step().peak.unwrap_or_default().bytes;
+    let mut budgets = Vec::new();
+    for price in &survey.prices {
+        budgets.push(BudgetCost {
+            bytes: price.bytes,
+            peak_bytes: least_peak + (price.bytes - least.bytes),
+            replay_time: Duration::from_nanos(price.nanoseconds),
+        });
     }
-    let (least, peak) = (prices[0].0, last_step().peak.unwrap_or_default().bytes);
-    let budgets = prices.into_iter().map(|(bytes, nanoseconds)| BudgetCost {
-        bytes,
-        peak_bytes: peak + bytes - least,
-        replay_time: Duration::from_nanos(nanoseconds),
-    });
     Ok(BudgetCosts {
-        saved_bytes,
-        budgets: budgets.collect(),
+        saved_bytes: survey.saved_bytes,
+        budgets,
     })
 }
 
@@ -97,15 +91,16 @@ impl BudgetCosts {
 impl fmt::Display for BudgetCosts {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         writeln!(f, "budget        held        peak  replay time")?;
-        let least = self.budgets.first().map(|cost| ("least".to_owned(), *cost));
-        let shares = [5, 10, 15, 20, 25, 30, 40, 50, 60, 75, 100].into_iter();
-        let shares = shares.filter_map(|share| {
-            Some((
-                format!("{share}%"),
-                self.within(Budget::Percent(share.into()))?,
-            ))
-        });
-        for (name, cost) in least.into_iter().chain(shares) {
+        let mut rows = Vec::new();
+        if let Some(least) = self.budgets.first() {
+            rows.push(("least".to_owned(), *least));
+        }
+        for percent in SHOWN_PERCENTS {
+            if let Some(cost) = self.within(Budget::Percent(percent.into())) {
+                rows.push((format!("{percent}%"), cost));
+            }
+        }
+        for (name, cost) in rows {
             let milliseconds = cost.replay_time.as_secs_f64() * 1e3;
             writeln!(
                 f,

@@ -1,18 +1,31 @@
 //! Decides whether one layer's turn becomes a region.
 
-use std::sync::{Arc, Once};
+use std::sync::Arc;
 
 use tch_checkpoint_bridge::{self as bridge, is_grad_enabled};
 use tch_checkpoint_policy::Policy;
 
-use super::{Site, policy};
-use crate::engine::refusal::Refusal;
-use crate::api::step;
-use crate::base::error::warn;
+use super::config;
+use super::place::Site;
+use super::policy::{self, Resolved};
+use crate::add_ons::ADD_ONS;
+use crate::base::error::Result;
 use crate::base::mode::{Mode, mode};
-use crate::base::site::{Check, SiteInfo};
-use crate::engine::context::{self, Guard, Region};
+use crate::base::site::SiteInfo;
+use crate::base::site::check::Check;
+use crate::engine::context::{EndedPart, current_step, is_intercepted};
+use crate::engine::guard::Guard;
+use crate::engine::refusal::refuse;
+use crate::engine::setup::Setup;
+use crate::engine::{hooks, regions};
 use crate::graph::placement::{Part, Position, Run};
+use crate::report::{Warning, WarningKind};
+use crate::step::RegionRequest;
+
+static SETUP: Setup = Setup {
+    add_ons: &ADD_ONS,
+    configuration_warnings: config::unmatched_rules,
+};
 
 /// One layer's turn at a site.
 #[derive(Clone, Copy, Debug)]
@@ -35,35 +48,40 @@ enum Extent {
     Inside,
 }
 
+/// What `every`, `first` and `group` count.
 #[derive(Clone, Copy, Debug)]
 enum Counting {
+    /// Nothing, so the turn is always a region.
     Lone,
+    /// The site's calls since the last backward.
     SinceBackward,
     InLoop(Position),
 }
 
+impl Site {
+    /// The turn of a call that is always checkpointed.
+    pub fn lone(self) -> Turn {
+        Turn::new(self, Counting::Lone)
+    }
+
+    /// The turn of a method whose calls are counted from the last backward.
+    pub fn whole(self) -> Turn {
+        Turn::new(self, Counting::SinceBackward)
+    }
+}
+
 impl Turn {
-    pub(super) fn lone(site: Site) -> Self {
+    fn new(site: Site, counting: Counting) -> Self {
         Self {
             site,
             layer_type: None,
-            counting: Counting::Lone,
+            counting,
             extent: Extent::All,
         }
     }
 
-    pub(super) fn whole(site: Site) -> Self {
-        Self {
-            counting: Counting::SinceBackward,
-            ..Self::lone(site)
-        }
-    }
-
     pub(super) fn in_loop(site: Site, position: Position) -> Self {
-        Self {
-            counting: Counting::InLoop(position),
-            ..Self::lone(site)
-        }
+        Self::new(site, Counting::InLoop(position))
     }
 
     /// Names the layer's type, for rules to match.
@@ -74,7 +92,7 @@ impl Turn {
         }
     }
 
-    /// The same for a layer that is never evaluated: `layer` is `None`.
+    /// Names the type of a layer whose expression must not be evaluated, so `layer` is always `None`.
     pub fn of_layer<T: ?Sized>(self, _layer: Option<&T>) -> Self {
         self.of_type(std::any::type_name::<T>())
     }
@@ -108,8 +126,11 @@ impl Turn {
         let Counting::InLoop(position) = self.counting else {
             return self;
         };
-        let of = (position.run, position.index);
-        let part = Part { of, order };
+        let part = Part {
+            run: position.run,
+            region: position.index,
+            order,
+        };
         Self {
             extent: Extent::Part { part, is_last },
             ..self
@@ -126,150 +147,153 @@ impl Turn {
 
     /// Begins a region, if the policy picks this turn.
     pub fn begin(self) -> Guard {
+        if !is_grad_enabled() {
+            return Guard::default();
+        }
         match self.extent {
-            _ if !is_grad_enabled() => Guard::default(),
             Extent::Inside if self.policy(self.layer_type) == self.policy(None) => Guard::default(),
-            Extent::All | Extent::Inside => open(self.region(None)),
+            Extent::All | Extent::Inside => open(self.request(None)),
             Extent::Part { part, is_last } => self.begin_part(part, is_last),
         }
     }
 
     fn begin_part(self, part: Part, is_last: bool) -> Guard {
         let Some(policy) = self.policy(self.layer_type) else {
-            return open(self.region(None));
+            return open(self.request(None));
         };
-        let resumed = match self.counting {
-            _ if !context::follows(part, &policy) => None,
-            Counting::InLoop(position) if !position.is_picked_by(&policy) => Some(Guard::default()),
-            _ => context::resume(),
-        };
-        let guard = resumed.unwrap_or_else(|| open(self.region(None)));
-        match is_last {
-            true => guard,
-            false => guard.pausing(part, policy),
+        let mut guard = None;
+        if regions::follows_last_part(part, &policy) {
+            guard = match self.counting {
+                // The first part has counted the call, and was no region either.
+                Counting::InLoop(position) if !position.is_picked_by(&policy) => Some(Guard::default()),
+                _ => regions::resume(),
+            };
         }
+        let guard = guard.unwrap_or_else(|| open(self.request(None)));
+        if is_last {
+            return guard;
+        }
+        guard.pausing(EndedPart { part, policy })
     }
 
     /// The site's policy for a type of layer, unless it is off or not valid.
     fn policy(self, layer_type: Option<&'static str>) -> Option<Arc<Policy>> {
-        Self { layer_type, ..self }.resolve(None)?.1.ok()
+        Self { layer_type, ..self }.resolve(None)?.policy.ok()
     }
 
+    /// Begins a region, with `policy` in place of the site's options.
     pub(crate) fn begin_with(self, policy: &Policy) -> Guard {
-        open(self.region(Some(policy)))
+        open(self.request(Some(policy)))
     }
 
     /// Counts a call that is no region, so that the report shows its site and rules match it.
     pub(crate) fn pass(self) {
         if is_grad_enabled()
-            && let Some((site, _)) = self.resolve(None)
+            && let Some(resolved) = self.resolve(None)
         {
-            context::ledger().enter(site);
+            current_step().visit(resolved.site).count_call();
         }
     }
 
-    /// Begins the region of one chunk of a loss, under `policy` whatever the site's own may be.
-    pub(crate) fn begin_chunk(self, policy: &Arc<Policy>) -> Guard {
-        if !is_grad_enabled() || context::is_intercepted() {
+    /// Begins the region of one piece of a call, under `policy` whatever the site's own may be. The
+    /// report is told of no policy, since the user chose none that a warning could be about.
+    pub(crate) fn begin_piece(self, policy: &Arc<Policy>) -> Guard {
+        if !is_grad_enabled() || is_intercepted() {
             return Guard::default();
         }
-        let site = match self.resolve(None) {
-            Some((site, Ok(_))) => site,
-            Some((_, Err(error))) => return refuse(error),
-            None => return Guard::default(),
+        let Some(resolved) = self.resolve(None) else {
+            return Guard::default();
         };
-        let ledger = context::ledger();
-        // The row is given no policy, since the user chose none that a warning could be about.
-        let (row, _) = ledger.enter(site);
-        context::open(Region {
-            ledger,
-            row,
+        if let Err(error) = resolved.policy {
+            return refuse(error);
+        }
+        let step = current_step();
+        let site = step.visit(resolved.site);
+        site.count_call();
+        regions::open(RegionRequest {
+            step,
+            site,
             policy: policy.clone(),
-            position: Some(Position {
-                run: Run::Tiles,
-                index: 0,
-                depth: None,
-            }),
-            check: check_of(site),
+            position: Some(Position::PIECE),
+            check: next_check(resolved.site),
         })
     }
 
     /// The site and its policy, unless checkpointing is off. Grad mode makes no difference.
-    pub(crate) fn resolve(self, given: Option<&Policy>) -> Option<policy::Resolved> {
+    pub(crate) fn resolve(self, given: Option<&Policy>) -> Option<Resolved> {
         if mode() == Mode::Off {
             return None;
         }
-        if let Err(error) = step::install() {
-            static WARNING: Once = Once::new();
-            WARNING.call_once(|| warn(&format!("nothing is checkpointed, because {error}")));
+        if let Err(error) = hooks::install(&SETUP) {
+            let message = format!("nothing is checkpointed, because {error}");
+            Warning::of_process(WarningKind::NotInstalled, message).send();
             return None;
         }
         policy::resolve(&self.site, self.layer_type, given)
     }
 
-    /// The region for this turn, if it is to be checkpointed, or why its options are not valid.
-    /// `given` replaces the site's options.
-    pub(crate) fn region(self, given: Option<&Policy>) -> Option<bridge::Result<Region>> {
+    /// Counts this turn. If it is to be checkpointed, returns its region, or why its options are not
+    /// valid. A policy that is `given` replaces the site's options.
+    pub(crate) fn request(self, given: Option<&Policy>) -> Option<bridge::Result<RegionRequest>> {
         if !is_grad_enabled() {
             return None;
         }
-        let (site, policy) = self.resolve(given)?;
-        let ledger = context::ledger();
-        let (row, calls) = ledger.enter(site);
-        if calls == 0 {
-            row.figures.lock().policy = policy.as_ref().ok().cloned();
+        let resolved = self.resolve(given)?;
+        let (info, step) = (resolved.site, current_step());
+        let site = step.visit(info);
+        let earlier_calls = site.count_call();
+        let policy = match resolved.policy {
+            Ok(policy) => policy,
+            Err(error) => return Some(Err(error)),
+        };
+        if earlier_calls == 0 {
+            site.row().note_policy(&policy);
         }
         let position = match self.counting {
             Counting::Lone => None,
             Counting::SinceBackward => Some(Position {
-                run: Run::Calls(site.id),
-                index: calls,
+                run: Run::Calls(info.id),
+                index: earlier_calls,
                 depth: None,
             }),
             Counting::InLoop(position) => Some(position),
         };
-        if let (Some(position), Ok(policy)) = (position, &policy)
-            && !position.is_picked_by(policy)
-        {
+        if position.is_some_and(|position| !position.is_picked_by(&policy)) {
             return None;
         }
-        let policy = policy.and_then(|policy| check_ranks(site, &policy).map(|()| policy));
-        Some(policy.map(|policy| Region {
-            ledger,
-            row,
-            position,
+        if let Err(error) = check_add_ons(&policy) {
+            return Some(Err(error.at(&info.place)));
+        }
+        Some(Ok(RegionRequest {
+            step,
+            site,
             policy,
-            check: check_of(site),
+            position,
+            check: next_check(info),
         }))
     }
 }
 
-/// Fails if the policy splits inputs over ranks, and this thread has none.
-pub(crate) fn check_ranks(site: &SiteInfo, policy: &Policy) -> bridge::Result<()> {
-    if policy.distributes() {
-        context::ranks().map_err(|error| error.at(&site.place))?;
+/// Fails if the policy wants an add-on that cannot work on this thread.
+pub(crate) fn check_add_ons(policy: &Policy) -> Result<()> {
+    for add_on in ADD_ONS {
+        if add_on.is_wanted_by(policy) {
+            add_on.check_thread()?;
+        }
     }
     Ok(())
 }
 
-/// Forward cannot fail, so all that autograd saves while the guard lives becomes this error.
-pub(crate) fn refuse(error: bridge::Error) -> Guard {
-    if context::is_intercepted() {
-        return Guard::default();
-    }
-    context::intercept(Arc::new(Refusal(error)))
-}
-
-fn check_of(site: &SiteInfo) -> Check {
+fn next_check(site: &SiteInfo) -> Check {
     match mode() {
         Mode::Verify => Check::Verify,
-        _ => site.next_check(),
+        _ => site.checks.next_check(),
     }
 }
 
-fn open(region: Option<bridge::Result<Region>>) -> Guard {
-    match region {
-        Some(Ok(region)) => context::open(region),
+fn open(request: Option<bridge::Result<RegionRequest>>) -> Guard {
+    match request {
+        Some(Ok(request)) => regions::open(request),
         Some(Err(error)) => refuse(error),
         None => Guard::default(),
     }

@@ -1,6 +1,7 @@
-//! The storages that earlier regions made and the model still has.
+//! The storages that a step's earlier regions made, and that the model still has.
 //!
-//! Without a history, nothing else tells such an activation from one of the model's buffers.
+//! A later region must know such a storage for an activation, to count its bytes. If it has no
+//! history, as after a frozen layer, nothing else tells it from one of the model's buffers.
 
 use rustc_hash::FxHashMap;
 use tch_checkpoint_bridge::{Storage, StorageId, WeakStorage};
@@ -8,14 +9,15 @@ use tch_checkpoint_bridge::{Storage, StorageId, WeakStorage};
 use crate::base::work;
 
 #[derive(Default)]
-pub(crate) struct Survivors {
+pub(super) struct Survivors {
     /// A weak handle keeps the id from being reused.
     storages: FxHashMap<StorageId, WeakStorage>,
     count_after_sweep: usize,
 }
 
 impl Survivors {
-    pub(crate) fn add(&mut self, storage: &Storage) {
+    pub(super) fn add(&mut self, storage: &Storage) {
+        // Sweeping only when the count has doubled keeps the time linear.
         if self.storages.len() > 2 * self.count_after_sweep {
             work::count(self.storages.len());
             self.storages.retain(|_, weak| weak.upgrade().is_some());
@@ -24,7 +26,7 @@ impl Survivors {
         self.storages.insert(storage.id(), storage.downgrade());
     }
 
-    pub(crate) fn contains(&self, id: StorageId) -> bool {
+    pub(super) fn contains(&self, id: StorageId) -> bool {
         self.storages.contains_key(&id)
     }
 }

@@ -7,10 +7,11 @@ use std::sync::Arc;
 
 use tch_checkpoint_bridge::{Device, Layout, Storage};
 
-use super::ledger::Account;
-use super::stored::OwnedStorage;
+use super::account::Account;
+use super::owned::OwnedStorage;
 use crate::base::error::Result;
 
+/// A row of this many words fills two cache lines, and any vector register a whole number of times.
 const ROW_WORDS: usize = 16;
 const ROW_BYTES: usize = 8 * ROW_WORDS;
 /// A whole number of blocks for every element size, and small enough to stay in the cache.
@@ -22,13 +23,13 @@ pub(crate) struct Mask {
     pub(crate) packed: Arc<OwnedStorage>,
     bytes: usize,
     lanes: Lanes,
-    /// The bits of that number.
+    /// The bits of the one number that is not zero.
     number: u64,
 }
 
 impl Mask {
     /// Packs zeros and ones, unless their type is not one that dropout uses.
-    pub(crate) fn pack(storage: &Storage, layout: &Layout, by: &Arc<Account>) -> Option<Self> {
+    pub(crate) fn pack(storage: &Storage, layout: &Layout, account: &Arc<Account>) -> Option<Self> {
         let (lanes, one) = (Lanes::new(layout.item_size()), layout.bits_of_one()?);
         let bytes = storage.bytes();
         let packed = Storage::allocate(Device::CPU, lanes.packed_bytes(bytes)).ok()?;
@@ -41,13 +42,14 @@ impl Mask {
             packed.write(lanes.packed_bytes(offset), bits).ok()?;
         }
         Some(Self {
-            packed: OwnedStorage::held(packed, by),
+            packed: OwnedStorage::held(packed, account),
             bytes,
             lanes,
             number: one,
         })
     }
 
+    /// Whether a tensor with this layout has each element of the mask, and as the same type.
     pub(crate) fn is_read_whole_by(&self, layout: &Layout) -> bool {
         8 * layout.item_size() == self.lanes.bits && layout.covers(self.bytes)
     }
@@ -89,7 +91,9 @@ impl Mask {
 /// How elements lie in a 64-bit word.
 #[derive(Clone, Copy)]
 struct Lanes {
+    /// The width of one element.
     bits: usize,
+    /// A word in which the lowest bit of each element is set.
     lowest_bits: u64,
 }
 
@@ -105,6 +109,7 @@ impl Lanes {
     }
 
     fn pack(self, elements: &[u8], one: u64, packed: &mut [u8]) {
+        // Any bit that is set in the number tells it from zero.
         let telling_bit = one.trailing_zeros();
         let blocks = elements.chunks(self.bits * ROW_BYTES);
         for (block, packed) in blocks.zip(packed.as_chunks_mut::<ROW_BYTES>().0) {
@@ -128,6 +133,7 @@ impl Lanes {
             for (bit, row) in block.as_chunks_mut::<ROW_BYTES>().0.iter_mut().enumerate() {
                 for (element, word) in row.as_chunks_mut().0.iter_mut().zip(packed.as_chunks().0) {
                     let ones = u64::from_le_bytes(*word) >> bit & self.lowest_bits;
+                    // This spreads each lowest bit over its whole lane.
                     let full_lanes = (ones << (self.bits - 1) << 1).wrapping_sub(ones);
                     *element = (full_lanes & in_every_lane).to_le_bytes();
                 }

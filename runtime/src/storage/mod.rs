@@ -1,22 +1,20 @@
-//! Where held values live, and the one ledger that counts them.
+//! Follows storages through their writes, holds their bytes, and counts them.
+//!
+//! A storage is libtorch's block of bytes, which a tensor and all of its views share. These types
+//! stand between it and a tape:
+//!
+//! | Type | It is | It keeps the bytes alive |
+//! | --- | --- | --- |
+//! | [`TrackedStorage`](tracked::TrackedStorage) | The process's one record of a storage | No |
+//! | [`StorageVersion`](tracked::StorageVersion) | A storage between two of its writes | No |
+//! | [`HeldVersion`](tracked::HeldVersion) | A version that stays readable after the next write | Yes |
+//! | [`OwnedStorage`](owned::OwnedStorage) | The runtime's one owning handle, with its charge | Yes |
 
-pub(crate) mod bound;
-pub(crate) mod buffer;
-pub(crate) mod cache;
+pub(crate) mod account;
 pub(crate) mod fingerprint;
-mod gauge;
-mod held;
-mod holes;
-pub(crate) mod ledger;
 pub(crate) mod mask;
+pub(crate) mod owned;
 mod patch;
-mod place;
-pub(crate) mod pool;
-pub(crate) mod ranks;
-pub(crate) mod stored;
-mod survivors;
-pub(crate) mod traffic;
-pub(crate) mod usage;
+mod snapshot;
+pub(crate) mod tracked;
 pub(crate) mod writes;
-
-pub(crate) use self::place::{chosen_pin_limit, spill_folder, unpin_idle_memory};

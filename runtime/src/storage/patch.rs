@@ -8,11 +8,13 @@ use crate::op::{Access, Indexing};
 
 /// Enough to take one write back. It is as small as the write, not as large as the storage.
 pub(crate) struct Patch {
+    /// The view through which the storage was written.
     layout: Layout,
     selection: Selection,
     old: Tensor,
 }
 
+/// Which elements of that view were written. The two with a number select along that dimension.
 enum Selection {
     Whole,
     Slices(i64, Tensor),
@@ -68,18 +70,11 @@ impl Patch {
 
 impl Selection {
     fn of(call: &Call<'_>, indexing: Indexing) -> Result<Self> {
-        // The caller may change its index tensor afterwards.
-        let index = |argument| -> Result<Vec<Option<Tensor>>> {
-            let tensors = call.list_argument(argument);
-            let copies =
-                tensors.map(|tensor| tensor.map(|tensor| copy(&tensor.without_history()?)));
-            copies.map(Option::transpose).collect()
-        };
         if indexing == Indexing::Advanced {
-            return Ok(Self::Advanced(index(1)?));
+            return Ok(Self::Advanced(copy_indices(call, 1)?));
         }
         let dim = call.number_argument(1)? as i64;
-        let index = index(2)?.pop().flatten().unwrap_or_default();
+        let index = copy_indices(call, 2)?.pop().flatten().unwrap_or_default();
         let index = index.f_to_kind(tch::Kind::Int64)?;
         Ok(match indexing {
             Indexing::Slices => Self::Slices(dim, index),
@@ -95,6 +90,18 @@ impl Selection {
             Self::Advanced(indices) => view.f_index(indices)?,
         })
     }
+}
+
+/// The index tensors in an argument. They are copies, since the caller may change its own afterwards.
+fn copy_indices(call: &Call<'_>, argument: usize) -> Result<Vec<Option<Tensor>>> {
+    let mut copies = Vec::new();
+    for index in call.list_argument(argument) {
+        copies.push(match index {
+            Some(index) => Some(copy(&index.without_history()?)?),
+            None => None,
+        });
+    }
+    Ok(copies)
 }
 
 fn copy(tensor: &Tensor) -> Result<Tensor> {

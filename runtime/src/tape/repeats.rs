@@ -30,23 +30,26 @@ pub(crate) fn may_race(operator: &Operator, call: &Call<'_>, device: Device) -> 
     !repeats(operator, call, device) && tch::get_num_threads() > 1 && operator.races_on_the_cpu()
 }
 
+/// Whether each of an `index_put`'s indices selects another element, so that no two threads race.
 fn has_distinct_indices(call: &Call<'_>) -> Result<bool> {
     let Some((_, target)) = call.operands().next() else {
         return Ok(false);
     };
-    let indices = target
-        .to_tensor()
-        .size()
-        .into_iter()
-        .zip(call.list_argument(1));
-    let indices =
-        Vec::from_iter(indices.filter_map(|(size, index)| Some((size, index?.to_tensor()))));
-    if (indices.iter()).any(|(_, index)| matches!(index.kind(), Kind::Bool | Kind::Uint8)) {
+    let mut indices = Vec::new();
+    for (size, index) in target.shape().into_iter().zip(call.list_argument(1)) {
+        if let Some(index) = index {
+            indices.push((size, index.to_tensor()));
+        }
+    }
+    let is_mask = |index: &Tensor| matches!(index.kind(), Kind::Bool | Kind::Uint8);
+    if indices.iter().any(|(_, index)| is_mask(index)) {
+        // One mask selects no element twice.
         return Ok(indices.len() == 1);
     }
+    // Each tuple of indices becomes one number, as if the target were flat.
     let mut elements = Tensor::from_slice(&[0_i64]);
     for (size, index) in indices {
-        elements = (elements.f_mul_scalar(size)?).f_add(&index.f_remainder(size)?)?;
+        elements = elements.f_mul_scalar(size)?.f_add(&index.f_remainder(size)?)?;
     }
     let (distinct, _) = elements.f_internal_unique(false, false)?;
     Ok(distinct.numel() == elements.numel())

@@ -1,52 +1,56 @@
 //! A number whose gradients were taken ahead of backward, which then only scales them.
 
-use std::sync::Arc;
-
 use parking_lot::Mutex;
 use tch::{TchError, Tensor};
 use tch_checkpoint_bridge::{self as bridge, Rerun, attach_rerun, is_grad_enabled, keeps_graph};
 
 use super::sums::scale;
+use super::tiling::InStep;
 use crate::base::error::{Error, Result};
-use crate::storage::account::{Account, Alive, Charge, Column};
+use crate::step::LiveGraph;
+use crate::storage::account::{Account, Charge, Column};
 
 /// Takes the gradients again, this time with a graph, given the number's own.
 pub(super) type Again = Box<dyn Fn(&Tensor) -> Result<Vec<Tensor>> + Send>;
 
 struct Node {
     place: &'static str,
-    state: Mutex<Option<State>>,
+    /// This is emptied when autograd frees the graph.
+    taken: Mutex<Option<TakenGradients>>,
 }
 
-struct State {
+struct TakenGradients {
     totals: Vec<Tensor>,
     again: Again,
-    _counted: (Charge, Alive),
+    _charge: Charge,
+    _live_graph: LiveGraph,
 }
 
 /// Makes `totals` the gradients of `number`, which has no history, with respect to `inputs`.
 pub(super) fn attach(
     number: &Tensor,
-    (inputs, totals): (&[Tensor], Vec<Tensor>),
+    inputs: &[Tensor],
+    totals: Vec<Tensor>,
     again: Again,
-    account: &Arc<Account>,
+    in_step: &InStep,
 ) -> std::result::Result<(), TchError> {
     let mut bytes = 0;
-    for total in totals
-        .iter()
-        .filter(|total| total.defined() && !total.is_sparse())
-    {
-        bytes += total.numel() * total.f_kind()?.elt_size_in_bytes();
+    for total in &totals {
+        if total.defined() && !total.is_sparse() {
+            bytes += total.numel() * total.f_kind()?.elt_size_in_bytes();
+        }
     }
-    account.row.figures.lock().is_chosen = true;
-    let state = State {
+    in_step.site.row().note_holding_by_choice();
+    let account = Account::new(in_step.site.account.clone(), None);
+    let taken = TakenGradients {
         totals,
         again,
-        _counted: (account.charge(Column::Held, bytes), account.ledger.alive()),
+        _charge: account.charge(Column::Held, bytes),
+        _live_graph: in_step.step.add_graph(),
     };
     let node = Node {
         place: &account.site().place,
-        state: Mutex::new(Some(state)),
+        taken: Mutex::new(Some(taken)),
     };
     Ok(attach_rerun(
         Box::new(node),
@@ -55,7 +59,7 @@ pub(super) fn attach(
     )?)
 }
 
-impl State {
+impl TakenGradients {
     fn gradients(&mut self, gradient: &Tensor) -> Result<Vec<Tensor>> {
         if !gradient.defined() {
             return Ok(self.totals.iter().map(|_| Tensor::new()).collect());
@@ -65,10 +69,11 @@ impl State {
         }
         let mut gradients = Vec::new();
         for total in &mut self.totals {
-            // A copy of the head's gradient could be the step's peak.
-            let mut own = match total.defined() && keeps_graph() {
-                true => total.f_to_dtype(total.f_kind()?, false, true)?,
-                false => std::mem::take(total),
+            // A copy of the head's gradient could be the step's peak, so only a graph that stays gets one.
+            let mut own = if total.defined() && keeps_graph() {
+                total.f_to_dtype(total.f_kind()?, false, true)?
+            } else {
+                std::mem::take(total)
             };
             if own.defined() {
                 scale(&mut own, gradient)?;
@@ -81,14 +86,15 @@ impl State {
 
 impl Rerun for Node {
     fn backward(&self, gradients: &[Tensor]) -> bridge::Result<Vec<Tensor>> {
-        let mut state = self.state.lock();
-        let state = state.as_mut().ok_or(Error::GraphFreed);
-        (state.and_then(|state| state.gradients(&gradients[0])))
-            .map_err(|error| error.at(self.place))
+        let outcome = match &mut *self.taken.lock() {
+            Some(taken) => taken.gradients(&gradients[0]),
+            None => Err(Error::GraphFreed),
+        };
+        outcome.map_err(|error| error.at(self.place))
     }
 
     fn release(&self) {
-        self.state.lock().take();
+        self.taken.lock().take();
     }
 
     fn refusal(&self) -> Option<String> {

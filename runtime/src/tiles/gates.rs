@@ -22,9 +22,11 @@ pub(super) struct Exits {
 }
 
 struct Exit {
-    /// One of `nodes`, and which of its edges this is.
-    from: (usize, usize),
+    /// The index in `nodes` of the node that the edge leaves, and the edge's number at that node.
+    node: usize,
+    edge: usize,
     to: Edge,
+    /// A tensor with the shape, type and device of the gradient that passes here.
     example: Tensor,
     /// It leads to the tile's slice of an input, which no other tile has a gradient for.
     is_own: bool,
@@ -57,7 +59,8 @@ impl Exits {
                     }
                 } else if let Some(example) = to.example()? {
                     found.exits.push(Exit {
-                        from: (found.nodes.len(), index),
+                        node: found.nodes.len(),
+                        edge: index,
                         is_own: own.contains(&to.id()),
                         to,
                         example,
@@ -120,7 +123,8 @@ impl Gates {
     /// The gradients of an enclosed tile's result at the gates that it has `reached`.
     pub(super) fn gradients(
         &self,
-        result_and_gradient: (&Tensor, &Tensor),
+        result: &Tensor,
+        gradient: &Tensor,
         reached: &[usize],
         creates_graph: bool,
     ) -> Result<Vec<Tensor>, TchError> {
@@ -128,7 +132,7 @@ impl Gates {
             .iter()
             .map(|gate| self.all[*gate].tensor.shallow_clone());
         Ok(gradients_of(
-            result_and_gradient,
+            (result, gradient),
             &Vec::from_iter(tensors),
             creates_graph,
         )?)
@@ -166,8 +170,7 @@ impl Gates {
                 exit: exit.to,
             });
         }
-        let (node, edge) = exit.from;
-        nodes[node].redirect(edge, Some(&self.all[index].entry))?;
+        nodes[exit.node].redirect(exit.edge, Some(&self.all[index].entry))?;
         Ok(index)
     }
 }

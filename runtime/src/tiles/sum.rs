@@ -13,7 +13,8 @@ use super::ahead;
 use super::gates::{Exits, Gates};
 use super::sums::add;
 use super::tiling::Tiling;
-use crate::engine::context::{keeping_saved, pause};
+use crate::engine::context::keeping_saved;
+use crate::engine::guard::pause;
 
 /// The tiles whose gradients have been taken.
 #[derive(Default)]
@@ -36,23 +37,23 @@ pub(super) fn add_up<const N: usize, E: From<TchError>>(
     (policy.budget, policy.peak) = (None, None);
     let (policy, count) = (Arc::new(policy), tiling.count());
     let (mut taken, mut gates) = (Taken::default(), Gates::default());
-    let (mut sum, mut first) = (Tensor::new(), None);
+    let (mut sum, mut first) = (Tensor::new(), Tensor::new());
     for part in tiling.split(inputs)? {
         let (region, mark) = tiling.begin(&policy);
         let left = keeping_saved(|| -> Result<_, E> {
             let result = tile(part.inputs()?)?;
-            let (first, _) = match &mut first {
-                Some(first) => first,
-                none => none.insert((result.f_detach()?, result.f_kind()?)),
-            };
-            tiling.check_terms(first, &result)?;
-            // Its own node, even if the closure returned what it had borrowed.
+            if !first.defined() {
+                first = result.f_detach()?;
+            }
+            tiling.check_terms(&first, &result)?;
+            // The view gives the result a node of its own, even if the closure only borrowed it.
             let result = result.f_view_as(&result)?;
             let exits = Exits::find(&result, mark, &part.slices)?;
             let is_a_loss =
                 result.numel() == 1 && result.requires_grad() && result.is_floating_point();
-            if is_a_loss && is_grad_enabled() && tiling.account.is_some() && !exits.needs_backward {
-                return Ok(taken.take(result, exits, count).map(|()| None)?);
+            if is_a_loss && is_grad_enabled() && tiling.in_step.is_some() && !exits.needs_backward {
+                taken.take(result, exits, count)?;
+                return Ok(None);
             }
             gates.widen(exits, count)?;
             Ok(Some(result))
@@ -64,8 +65,7 @@ pub(super) fn add_up<const N: usize, E: From<TchError>>(
     if let Some(number) = taken.finish(&tiling)? {
         add(&mut sum, &number, count)?;
     }
-    let (_, kind) = first.expect("even an empty input is a tile");
-    Ok(sum.f_to_kind(kind)?)
+    Ok(sum.f_to_kind(first.f_kind()?)?)
 }
 
 impl Taken {
@@ -73,7 +73,7 @@ impl Taken {
         let _unrecorded = pause();
         let reached = self.gates.enclose(exits)?;
         let one = result.f_ones_like()?;
-        let gradients = || self.gates.gradients((&result, &one), &reached, false);
+        let gradients = || self.gates.gradients(&result, &one, &reached, false);
         let gradients = self.gates.shut(&reached, gradients)?;
         accumulate(
             &mut self.totals,
@@ -86,18 +86,21 @@ impl Taken {
         Ok(())
     }
 
-    /// Their sum, if there are any.
+    /// The sum of these tiles, with their gradients attached, if there are any.
     fn finish(self, tiling: &Tiling) -> Result<Option<Tensor>, TchError> {
-        let Some(account) = tiling.account.as_ref().filter(|_| self.sum.defined()) else {
+        let Some(in_step) = &tiling.in_step else {
             return Ok(None);
         };
+        if !self.sum.defined() {
+            return Ok(None);
+        }
         let (gates, tiles) = (self.gates, self.tiles);
         let inputs = Vec::from_iter(gates.all.iter().map(|gate| gate.tensor.shallow_clone()));
         let again = move |gradient: &Tensor| {
             let mut totals = Vec::new();
             for (result, reached) in &tiles {
                 let gradient = gradient.f_to_kind(result.f_kind()?)?;
-                let gradients = gates.gradients((result, &gradient), reached, true)?;
+                let gradients = gates.gradients(result, &gradient, reached, true)?;
                 accumulate(
                     &mut totals,
                     &gates,
@@ -107,7 +110,7 @@ impl Taken {
             }
             Ok(totals)
         };
-        ahead::attach(&self.sum, (&inputs, self.totals), Box::new(again), account)?;
+        ahead::attach(&self.sum, &inputs, self.totals, Box::new(again), in_step)?;
         Ok(Some(self.sum))
     }
 }

@@ -12,7 +12,7 @@ const PIECE_ELEMENTS: usize = 1 << 20;
 
 /// The type in which to add up so many terms like this one.
 pub(super) fn kind_of_sum(term: &Tensor, terms: usize) -> Result<Kind, TchError> {
-    let has_fp64 = (RawTensor::of(term).dense()).is_some_and(|it| it.device().has_fp64());
+    let has_fp64 = RawTensor::of(term).dense().is_some_and(|it| it.device().has_fp64());
     Ok(match term.f_kind()? {
         Kind::Half | Kind::BFloat16 if terms > 1 => Kind::Float,
         Kind::Float if terms > FEW_TERMS && term.numel() <= SMALL_ELEMENTS && has_fp64 => {
@@ -46,23 +46,27 @@ pub(super) fn add(total: &mut Tensor, term: &Tensor, terms: usize) -> Result<(),
 /// Multiplies a total in place by a tensor of one number.
 pub(super) fn scale(total: &mut Tensor, factor: &Tensor) -> Result<(), TchError> {
     let device = |tensor| RawTensor::of(tensor).dense().map(|it| it.device());
-    let factor = match device(total) == device(factor) {
-        true => factor.shallow_clone(),
-        false => factor.f_to_device(total.device())?,
+    let factor = if device(total) == device(factor) {
+        factor.shallow_clone()
+    } else {
+        factor.f_to_device(total.device())?
     };
     if total.is_sparse() || !matches!(total.f_kind()?, Kind::Half | Kind::BFloat16) {
         return total.f_mul_(&factor.f_reshape([0_i64; 0])?).map(drop);
     }
-    // Without dimensions, it would first be rounded to the total's type.
+    // A factor without dimensions would first be rounded to the total's type.
     let factor = factor
         .f_to_kind(Kind::Float)?
         .f_reshape(vec![1; total.dim()])?;
-    (pieces(total, &factor)?.iter_mut()).try_for_each(|piece| piece.f_mul_(&factor).map(drop))
+    for mut piece in pieces(total, &factor)? {
+        drop(piece.f_mul_(&factor)?);
+    }
+    Ok(())
 }
 
-/// `tensor`, in the pieces in which it meets `other`.
+/// Cuts `tensor` into the pieces in which it is combined with `other`.
 fn pieces(tensor: &Tensor, other: &Tensor) -> Result<Vec<Tensor>, TchError> {
-    let is_on_cpu = (RawTensor::of(tensor).dense()).is_some_and(|it| it.device().is_cpu());
+    let is_on_cpu = RawTensor::of(tensor).dense().is_some_and(|it| it.device().is_cpu());
     match tensor.numel().div_ceil(PIECE_ELEMENTS) {
         count @ 2.. if is_on_cpu && tensor.f_kind()? != other.f_kind()? => {
             tensor.f_chunk(count as i64, 0)

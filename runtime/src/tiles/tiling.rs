@@ -7,15 +7,19 @@ use tch::{TchError, Tensor};
 use tch_checkpoint_bridge::{NodeMark, RawTensor};
 use tch_checkpoint_policy::{Peak, Policy};
 
-use crate::site::{Turn, check_ranks, refuse};
 use crate::base::site::SiteInfo;
-use crate::engine::context::{self, Guard, Region};
-use crate::graph::placement::{Position, Run};
-use crate::storage::account::Account;
+use crate::engine::context::is_intercepted;
+use crate::engine::guard::Guard;
+use crate::engine::refusal::refuse;
+use crate::engine::regions;
+use crate::graph::placement::Position;
+use crate::site::{Turn, check_add_ons};
+use crate::step::{RegionRequest, SiteInStep, Step};
 
 /// What a tile's forward may make, unless `tile` is set. An accelerator needs more to be busy.
 const CPU_BYTES: usize = 128 << 20;
 const ACCELERATOR_BYTES: usize = 1 << 30;
+/// Under a `peak`, a tile makes at most this share of it, since its backward takes several times that.
 const TILES_IN_A_PEAK: u64 = 8;
 /// With fewer, a tile's time goes into reading the weights.
 const FEWEST_ROWS: usize = 16;
@@ -34,10 +38,16 @@ pub(super) struct Tiling {
     pub(super) dim: i64,
     pub(super) length: i64,
     pub(super) rows: i64,
-    /// For the bytes that the call holds outside its regions, once it has had one.
-    pub(super) account: Option<Arc<Account>>,
-    /// Active if the site's options cannot be used.
+    /// This is set once a tile has been a region.
+    pub(super) in_step: Option<InStep>,
+    /// This refuses all that autograd saves, if the site's options cannot be used.
     _refusal: Guard,
+}
+
+/// The step in which a call's tiles are counted.
+pub(super) struct InStep {
+    pub(super) step: Arc<Step>,
+    pub(super) site: Arc<SiteInStep>,
 }
 
 /// One tile's share of the inputs.
@@ -48,32 +58,39 @@ pub(super) struct Part<const N: usize> {
 }
 
 impl<const N: usize> Part<N> {
-    /// They are contiguous where the whole is, so that `view` takes them as it would the whole.
+    /// The tile's inputs. They are contiguous where the whole is, so that `view` takes them as it would the whole.
     pub(super) fn inputs(&self) -> Result<[Tensor; N], TchError> {
-        try_array(|index| match self.is_contiguous[index] {
-            true => self.slices[index].f_contiguous(),
-            false => Ok(self.slices[index].shallow_clone()),
+        try_array(|index| {
+            if self.is_contiguous[index] {
+                self.slices[index].f_contiguous()
+            } else {
+                Ok(self.slices[index].shallow_clone())
+            }
         })
     }
 }
 
 impl Tiling {
-    /// It starts as one tile. There is none if checkpointing is off.
+    /// A tiling of one tile, which [`fit`](Self::fit) divides. There is none if checkpointing is off.
     pub(super) fn of(turn: Turn, dim: i64, inputs: &[&Tensor]) -> Result<Option<Self>, TchError> {
-        let Some((site, policy)) = turn.resolve(None) else {
+        let Some(resolved) = turn.resolve(None) else {
             return Ok(None);
         };
-        let policy = policy.and_then(|policy| check_ranks(site, &policy).map(|()| policy));
+        let site = resolved.site;
+        let policy = resolved.policy.and_then(|policy| match check_add_ons(&policy) {
+            Ok(()) => Ok(policy),
+            Err(error) => Err(error.at(&site.place)),
+        });
         let (mut policy, refusal) = match policy {
             Ok(policy) => (Policy::clone(&policy), Guard::default()),
             // It still runs in tiles, so that forward fits and backward gets to report the error.
             Err(error) => (Policy::new(), refuse(error)),
         };
-        // They choose among layers, and every tile is a region.
+        // These options choose among layers, and every tile is a region.
         (policy.every, policy.first, policy.group) = (None, None, None);
         let sizes = Vec::from_iter(inputs.iter().map(|input| size_along(input, dim)));
-        let length = sizes.first().copied().flatten();
-        let Some(length) = length.filter(|_| sizes.iter().all(|size| *size == length)) else {
+        let are_equal = sizes.iter().all(|size| *size == sizes[0]);
+        let (true, Some(&Some(length))) = (are_equal, sizes.first()) else {
             let shapes = Vec::from_iter(inputs.iter().map(|input| shape(input)));
             return Err(misshapen(
                 site,
@@ -90,7 +107,7 @@ impl Tiling {
             dim,
             length,
             rows: length.max(1),
-            account: None,
+            in_step: None,
             _refusal: refusal,
         }))
     }
@@ -99,7 +116,7 @@ impl Tiling {
     ///
     /// Free memory has no say, not even under `peak = "auto"`, so that every run adds up alike.
     pub(super) fn fit(&mut self, input: &Tensor, row_bytes: usize) {
-        let policy = context::inherited(&self.policy);
+        let policy = regions::inherited(&self.policy);
         let is_on_cpu = RawTensor::of(input)
             .dense()
             .is_none_or(|it| it.device().is_cpu());
@@ -143,29 +160,27 @@ impl Tiling {
 
     /// Begins the next tile's region, and marks where its part of autograd's graph begins.
     pub(super) fn begin(&mut self, policy: &Arc<Policy>) -> (Guard, NodeMark) {
-        let guard = self.region(policy).map(context::open);
+        let guard = self.request(policy).map(regions::open);
         (guard.unwrap_or_default(), NodeMark::now())
     }
 
-    /// Counts a tile in the step's report. It is none without grad mode, in a reentrant layer, and
-    /// if the site's options were refused.
-    pub(super) fn region(&mut self, policy: &Arc<Policy>) -> Option<Region> {
-        if context::is_intercepted() {
+    /// Counts a tile in its step, and returns the tile's region. It has none without grad mode, in a
+    /// reentrant layer, and if the site's options were refused.
+    pub(super) fn request(&mut self, policy: &Arc<Policy>) -> Option<RegionRequest> {
+        if is_intercepted() {
             return None;
         }
-        let region = self.turn.region(None)?.ok()?;
-        let mut figures = region.row.figures.lock();
-        (figures.policy, figures.is_tiled) = (Some(policy.clone()), true);
-        drop(figures);
-        (self.account).get_or_insert_with(|| Account::of_site(&region.ledger, &region.row));
-        Some(Region {
+        let request = self.turn.request(None)?.ok()?;
+        request.site.row().note_policy(policy);
+        request.site.row().note_tiled();
+        self.in_step.get_or_insert_with(|| InStep {
+            step: request.step.clone(),
+            site: request.site.clone(),
+        });
+        Some(RegionRequest {
             policy: policy.clone(),
-            position: Some(Position {
-                run: Run::Tiles,
-                index: 0,
-                depth: None,
-            }),
-            ..region
+            position: Some(Position::PIECE),
+            ..request
         })
     }
 
@@ -203,9 +218,10 @@ fn misshapen(site: &SiteInfo, problem: String) -> TchError {
 }
 
 pub(super) fn shape(tensor: &Tensor) -> Vec<i64> {
-    match tensor.defined() {
-        true => RawTensor::of(tensor).shape(),
-        false => Vec::new(),
+    if tensor.defined() {
+        RawTensor::of(tensor).shape()
+    } else {
+        Vec::new()
     }
 }
 

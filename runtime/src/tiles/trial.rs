@@ -12,12 +12,13 @@ use tch_checkpoint_bridge::{
 };
 
 use super::tiling::{Join, Tiling, at, try_array};
-use crate::reentrant::as_recomputing;
 use crate::base::error::Error;
 use crate::base::mode::{Mode, mode};
 use crate::op::{Draws, Operator};
 use crate::base::site::SiteId;
-use crate::engine::context::{self, Interceptor};
+use crate::engine::context::Interceptor;
+use crate::engine::guard::{intercept, pause};
+use crate::engine::recomputing::as_recomputing;
 use crate::tape::random::{Randomness, lend_default_generators};
 use crate::storage::writes::{overwrite, protect, written};
 
@@ -99,7 +100,7 @@ fn try_rows<const N: usize, E: From<TchError>>(
     let (rows, dim) = (ROWS.min(tiling.length), tiling.dim);
     let step = tiling.length / rows;
     let start = if takes_others { 0 } else { step - 1 };
-    let (_no_graph, _unrecorded) = (tch::no_grad_guard(), context::pause());
+    let (_no_graph, _unrecorded) = (tch::no_grad_guard(), pause());
     let mut run = |first: i64, count: i64, stride: i64| -> Result<_, E> {
         let sample = try_array(|index| {
             let (input, start) = (inputs[index].f_detach()?, start + first * step);
@@ -110,7 +111,7 @@ fn try_rows<const N: usize, E: From<TchError>>(
             copy.f_set_requires_grad(inputs[index].requires_grad())
         })?;
         let trial = Arc::new(Trial::default());
-        let result = context::intercept(trial.clone()).end(as_recomputing(|| tile(sample)));
+        let result = intercept(trial.clone()).end(as_recomputing(|| tile(sample)));
         let seen = std::mem::take(&mut *trial.0.lock());
         let copied = result.map(|result| result.f_to_dtype(result.f_kind()?, false, true));
         let seen = seen.undo().map_err(|error| error.at(&tiling.site.place));

@@ -1,6 +1,6 @@
 //! Short names for sites and layer types, from the compiler's long ones.
 
-/// Types that only point to a layer.
+/// These types only point to a layer, so a rule for a type looks through them.
 const POINTERS: [&str; 9] = [
     "Arc",
     "Box",
@@ -16,6 +16,7 @@ const POINTERS: [&str; 9] = [
 /// `Encoder::forward_t.layers`, from `model::Encoder<T>::forward_t::here` and `layers`.
 pub(super) fn site_name(item_in_function: &str, label: &str) -> String {
     let mut segments = split_path(item_in_function);
+    // The item itself and the closures around it are no part of the name.
     segments.pop();
     segments.retain(|segment| !segment.starts_with("{{"));
     let function = segments.pop().unwrap_or_default();
@@ -32,13 +33,13 @@ pub(super) fn site_name(item_in_function: &str, label: &str) -> String {
 /// `Block`, from `&alloc::boxed::Box<model::Block<f32>>`.
 pub(super) fn type_name(full: &str) -> &str {
     let full = full.trim_start_matches(['&', ' ']);
-    if let Some(rest) = ["mut ", "dyn ", "'_, "]
-        .iter()
-        .find_map(|prefix| full.strip_prefix(prefix))
-    {
-        return type_name(rest);
+    for prefix in ["mut ", "dyn ", "'_, "] {
+        if let Some(rest) = full.strip_prefix(prefix) {
+            return type_name(rest);
+        }
     }
-    let (path, arguments) = full.split_at(full.find(['<', '>', ' ', ',']).unwrap_or(full.len()));
+    let end_of_path = full.find(['<', '>', ' ', ',']).unwrap_or(full.len());
+    let (path, arguments) = full.split_at(end_of_path);
     let name = path.rsplit("::").next().unwrap_or(path);
     match arguments.strip_prefix('<') {
         Some(arguments) if POINTERS.contains(&name) => type_name(arguments),
@@ -49,10 +50,10 @@ pub(super) fn type_name(full: &str) -> &str {
 /// The type in `Encoder<T>`, `<Encoder as Module>` and `<impl Module for Encoder>`.
 fn owner_name(segment: &str) -> &str {
     let inner = segment.strip_prefix('<').unwrap_or(segment);
-    let implemented = inner
-        .strip_prefix("impl ")
-        .map(|rest| rest.rsplit(" for ").next().unwrap_or(rest));
-    type_name(implemented.unwrap_or(inner))
+    match inner.strip_prefix("impl ") {
+        Some(header) => type_name(header.rsplit(" for ").next().unwrap_or(header)),
+        None => type_name(inner),
+    }
 }
 
 /// Splits at each `::` that is outside angle brackets.

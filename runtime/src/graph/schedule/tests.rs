@@ -7,7 +7,7 @@ use proptest::sample::Index;
 use proptest::test_runner::RngSeed;
 
 use super::*;
-use crate::graph::Kind;
+use crate::graph::spans::SpanKind;
 
 /// Follows a backward pass, and fails on a value that is missing, made twice or freed twice.
 #[derive(Default)]
@@ -27,9 +27,9 @@ impl Follower {
             self.survivors.contains(&value)
         };
         self.schedule
-            .reach(graph, (span, saved), Device::CPU, reuse);
+            .reach(graph, span, saved, Device::CPU, reuse);
         self.schedule.request(graph, saved, reuse);
-        assert!((self.schedule.actions).contains(&Action::Yield(graph.saved[saved].unwrap())));
+        assert!(self.schedule.actions.contains(&Action::Yield(graph.saved[saved].unwrap())));
         self.follow(graph);
     }
 
@@ -37,9 +37,9 @@ impl Follower {
         let is_stored = |value: &ValueId| graph.values[*value].producer.is_none();
         for action in self.schedule.actions.drain(..) {
             let (reads, frees, keeps) = match action {
-                Action::Run {
+                Action::Run(Run {
                     op, frees, keeps, ..
-                } => {
+                }) => {
                     self.runs.push(op);
                     (
                         graph.operands_of(op).to_vec(),
@@ -50,10 +50,10 @@ impl Follower {
                 Action::Yield(value) => (vec![value], vec![], vec![]),
                 Action::Free(value) => (vec![], vec![value], vec![]),
             };
-            assert!((reads.iter()).all(|value| is_stored(value) || self.alive.contains(value)));
+            assert!(reads.iter().all(|value| is_stored(value) || self.alive.contains(value)));
             assert!(keeps.into_iter().all(|value| self.alive.insert(value)));
             self.peak = self.peak.max(self.alive.len());
-            assert!((frees.iter()).all(|value| is_stored(value) || self.alive.remove(value)));
+            assert!(frees.iter().all(|value| is_stored(value) || self.alive.remove(value)));
         }
     }
 
@@ -62,8 +62,8 @@ impl Follower {
         self.schedule.end(&mut graph);
         self.follow(&graph);
         assert!(self.alive.is_empty());
-        (graph.saved.indices()).for_each(|saved| graph.set_saved(saved, None));
-        assert!((graph.values.indices()).all(|value| !graph.is_needed(value)));
+        for saved in graph.saved.indices() { graph.set_saved(saved, None); }
+        assert!(graph.values.indices().all(|value| !graph.is_needed(value)));
         self
     }
 }
@@ -83,10 +83,10 @@ fn layers(count: std::ops::Range<usize>) -> impl Strategy<Value = Vec<Ops>> {
 /// A group whose layers read any earlier value.
 fn group(layers: &[Ops]) -> (Graph, Vec<(SpanId, SavedId)>) {
     let (mut graph, mut saved) = (Graph::default(), Vec::new());
-    let group = graph.begin_span(None, Kind::Group);
+    let group = graph.begin_span(None, SpanKind::Group);
     graph.add_value(group, 1);
     for ops in layers {
-        let span = graph.begin_span(Some(group), Kind::Region);
+        let span = graph.begin_span(Some(group), SpanKind::Region);
         for (operands, outputs, is_saved) in ops {
             let pick = |index: &Index| ValueId::new(index.index(graph.values.len()));
             let operands: Vec<_> = operands.iter().map(pick).collect();
@@ -101,7 +101,7 @@ fn group(layers: &[Ops]) -> (Graph, Vec<(SpanId, SavedId)>) {
             }
         }
     }
-    (graph.values.indices()).for_each(|value| graph.release(value));
+    for value in graph.values.indices() { graph.release(value); }
     (graph, saved)
 }
 
@@ -125,7 +125,9 @@ proptest! {
         let (mut graph, saved) = group(&layers);
         let needed = Vec::from_iter(graph.ops.indices().filter(|op| graph.is_op_needed(*op)));
         let mut follower = Follower::default();
-        (saved.into_iter().rev()).for_each(|(span, saved)| follower.ask(&mut graph, span, saved));
+        for (span, saved) in saved.into_iter().rev() {
+            follower.ask(&mut graph, span, saved);
+        }
         let mut runs = follower.end(graph).runs;
         runs.sort_unstable();
         prop_assert_eq!(runs, needed);
@@ -137,10 +139,10 @@ fn a_group_of_chains_holds_its_boundaries_and_one_layer_and_runs_no_operator_thr
     const LAYERS: usize = 10;
     const OPS: usize = 20;
     let (mut graph, mut saved) = (Graph::default(), Vec::new());
-    let group = graph.begin_span(None, Kind::Group);
+    let group = graph.begin_span(None, SpanKind::Group);
     let mut value = graph.add_value(group, 1);
     for _ in 0..LAYERS {
-        let span = graph.begin_span(Some(group), Kind::Region);
+        let span = graph.begin_span(Some(group), SpanKind::Region);
         graph.add_import(group, value, span);
         for _ in 0..OPS {
             saved.push((span, graph.add_saved(span, Some(value))));
@@ -151,7 +153,9 @@ fn a_group_of_chains_holds_its_boundaries_and_one_layer_and_runs_no_operator_thr
     }
     graph.release(value);
     let mut follower = Follower::default();
-    (saved.into_iter().rev()).for_each(|(span, saved)| follower.ask(&mut graph, span, saved));
+    for (span, saved) in saved.into_iter().rev() {
+            follower.ask(&mut graph, span, saved);
+        }
     let follower = follower.end(graph);
     assert_eq!(follower.peak, (LAYERS - 1) + (OPS - 1));
     assert_eq!(follower.runs.len(), (LAYERS - 1) * OPS + LAYERS * (OPS - 1));

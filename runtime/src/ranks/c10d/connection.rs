@@ -15,6 +15,7 @@ enum Collective {
     AllGather,
 }
 
+/// What an error calls each `Collective`.
 const NAMES: [&str; 3] = ["the start", "an all-reduce", "an all-gather"];
 
 pub(super) struct Connection {
@@ -53,14 +54,14 @@ impl Connection {
         Ok(connection)
     }
 
-    /// The tensor must be contiguous.
+    /// Sums a contiguous tensor over the ranks, in place.
     pub(super) fn all_reduce(&self, tensor: &Tensor) -> Result<(), TchError> {
         self.call(Collective::AllReduce, tensor, |backend| {
             backend.all_reduce(&RawTensor::of(tensor).without_history()?)
         })
     }
 
-    /// `whole` must be contiguous.
+    /// Fills `whole`, which must be contiguous, with every rank's shard.
     pub(super) fn all_gather(&self, whole: &Tensor, shard: &Tensor) -> Result<(), TchError> {
         self.call(Collective::AllGather, shard, |backend| {
             let [whole, shard] = [whole, shard].map(|it| RawTensor::of(it).without_history());
@@ -86,7 +87,7 @@ impl Connection {
         })
     }
 
-    /// Fails on every rank or on none.
+    /// Compares the call with those of the other ranks. It fails on every rank or on none.
     fn compare(
         &self,
         backend: &mut Backend,
@@ -98,7 +99,7 @@ impl Connection {
         let form = BuildHasherDefault::<DefaultHasher>::new().hash_one((kind, shape));
         let own = Tensor::f_from_slice(&[collective as i64, bytes as i64, form as i64])?;
         let all = Tensor::f_empty(3 * self.size as i64, (Kind::Int64, Device::Cpu))?;
-        (backend.all_gather(&all, &own)).map_err(|error| self.failure(collective, &error))?;
+        backend.all_gather(&all, &own).map_err(|error| self.failure(collective, &error))?;
         let words = Vec::<i64>::try_from(all)?;
         let (calls, _) = words.as_chunks::<3>();
         let Some(rank) = calls.iter().position(|call| *call != calls[0]) else {
@@ -108,9 +109,10 @@ impl Connection {
             let name = NAMES.get(collective as usize).unwrap_or(&"another call");
             format!("{name} of {bytes} bytes")
         });
-        let cause = match calls[0][0] == calls[rank][0] {
-            true => "the ranks' tensors have unequal sizes or types",
-            false => "the ranks are out of step",
+        let cause = if calls[0][0] == calls[rank][0] {
+            "the ranks' tensors have unequal sizes or types"
+        } else {
+            "the ranks are out of step"
         };
         Err(TchError::Torch(format!(
             "{cause}: rank 0 is in {first}, and rank {rank} in {other}; every rank must make the \

@@ -59,9 +59,8 @@ fn serve_store(meeting: &Meeting) -> Result<(), String> {
 
 /// Gloo listens on the address from which this machine reaches the store, unless it is told where.
 pub(super) fn gloo(store: SocketAddr) -> Result<Transport, String> {
-    if let Some(name) = env::var("GLOO_SOCKET_IFNAME")
-        .ok()
-        .filter(|it| !it.is_empty())
+    if let Ok(name) = env::var("GLOO_SOCKET_IFNAME")
+        && !name.is_empty()
     {
         return Ok(Transport::GlooOnInterface(name));
     }
@@ -90,7 +89,7 @@ fn store_address() -> Result<SocketAddr, String> {
     let addresses =
         addresses.map_err(|error| format!("MASTER_ADDR cannot be `{host}`: {error}"))?;
     // A name may have several, and all ranks must choose the same.
-    (addresses.min()).ok_or_else(|| format!("MASTER_ADDR is `{host}`, which has no address"))
+    addresses.min().ok_or_else(|| format!("MASTER_ADDR is `{host}`, which has no address"))
 }
 
 fn variable<T: FromStr>(name: &str, meaning: &str) -> Result<T, String> {
@@ -100,7 +99,7 @@ fn variable<T: FromStr>(name: &str, meaning: &str) -> Result<T, String> {
             "{name} is not set; start the program with `torchrun --no-python`, or set it to {meaning}"
         )),
         text => {
-            (text.parse()).map_err(|_| format!("{name} cannot be `{text}`; set it to {meaning}"))
+            text.parse().map_err(|_| format!("{name} cannot be `{text}`; set it to {meaning}"))
         }
     }
 }

@@ -11,9 +11,9 @@ use tch::{TchError, Tensor};
 use tch_checkpoint_c10d::add_hook;
 
 use self::connection::Connection;
-use super::foreign::foreign_write;
-use super::ranks::replicated_write;
-use crate::storage::ranks::TensorParallelGroup;
+use super::group::TensorParallelGroup;
+use super::thread::replicated_write;
+use crate::storage::writes::foreign_write;
 
 /// All the processes of a launch, as one tensor-parallel group.
 ///
@@ -92,9 +92,10 @@ impl ProcessGroup {
 
     /// A gradient that has a graph of its own is a tensor that all ranks have alike.
     fn copy_to_if_tracked(&self, gradient: &Tensor) -> Result<Tensor, TchError> {
-        match gradient.requires_grad() {
-            true => self.copy_to(gradient),
-            false => Ok(gradient.shallow_clone()),
+        if gradient.requires_grad() {
+            self.copy_to(gradient)
+        } else {
+            Ok(gradient.shallow_clone())
         }
     }
 
@@ -139,14 +140,14 @@ impl TensorParallelGroup for ProcessGroup {
 
 impl fmt::Debug for ProcessGroup {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        (f.debug_struct("ProcessGroup"))
+        f.debug_struct("ProcessGroup")
             .field("rank", &self.0.rank)
             .field("size", &self.0.size)
             .finish_non_exhaustive()
     }
 }
 
-/// Not a view, whose hook a later write in place would take out of the graph.
+/// A copy and never a view, because a later write in place would take a view's hook out of the graph.
 fn contiguous_copy(tensor: &Tensor) -> Result<Tensor, TchError> {
     let kind = tensor.f_kind()?;
     let mut copy = Tensor::f_empty(&tensor.size()[..], (kind, tensor.device()))?;

@@ -6,9 +6,11 @@ use std::time::{Duration, Instant};
 use plotters::prelude::*;
 use tch::TchError;
 
-use super::Meter;
+use super::meter::Meter;
 
+/// This is shorter than most operators on a CPU, and the sampling still takes no notable time.
 const INTERVAL: Duration = Duration::from_micros(500);
+/// This is about two points for each pixel of the chart's width.
 const MOST_POINTS: usize = 1500;
 
 /// Runs `step`, and returns an SVG of the bytes that tensors took on `device` meanwhile.

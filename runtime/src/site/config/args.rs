@@ -4,8 +4,11 @@ use std::path::PathBuf;
 
 use tch_checkpoint_policy::{Keep, Offload, Policy, PolicyOption};
 
-use super::{Config, ConfigError, Rule};
+use super::rule::Rule;
+use super::settings::Config;
+use crate::base::error::ConfigError;
 
+/// These are the usual names of a transformer layer's attention and of the norms on either side of it.
 const SWAPPED_BY_DEFAULT: [&str; 3] = ["input_norm", "self_attention", "post_attention_norm"];
 
 /// Flags that a trainer flattens into its own command line.
@@ -128,12 +131,11 @@ impl CheckpointArgs {
 
         let swap_rules = self.swap_rules(&mut defaults)?;
         let file = self.read_file()?;
-        let config = Config::new(file.defaults.overridden_by(&defaults));
-        Ok(file
-            .rules
-            .into_iter()
-            .chain(swap_rules)
-            .fold(config, Config::rule))
+        let mut config = Config::new(file.defaults.overridden_by(&defaults));
+        for rule in file.rules.into_iter().chain(swap_rules) {
+            config = config.rule(rule);
+        }
+        Ok(config)
     }
 
     fn off(&self, policy_flag: Option<&str>) -> Result<Config, String> {
@@ -168,11 +170,9 @@ impl CheckpointArgs {
     }
 
     fn read_file(&self) -> Result<Config, String> {
-        let file = self
-            .checkpoint_config
-            .as_ref()
-            .map(Config::from_file)
-            .transpose();
-        Ok(file.map_err(|error| error.to_string())?.unwrap_or_default())
+        match &self.checkpoint_config {
+            Some(path) => Config::from_file(path).map_err(|error| error.to_string()),
+            None => Ok(Config::default()),
+        }
     }
 }

@@ -5,7 +5,9 @@ use std::path::Path;
 use tch_checkpoint_policy::{Policy, PolicyError, closest};
 use toml_span::value::{Table, Value, ValueInner};
 
-use super::{Config, ConfigError, Rule};
+use super::rule::Rule;
+use super::settings::Config;
+use crate::base::error::ConfigError;
 
 impl Config {
     /// Reads and checks a TOML file. See [`Config::from_toml`].

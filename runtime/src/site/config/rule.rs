@@ -45,13 +45,16 @@ impl Rule {
 
     pub(super) fn matches(&self, site: &SiteInfo) -> bool {
         let fits = |glob: &str, text: &str| !text.is_empty() && WildMatch::new(glob).matches(text);
-        self.name
-            .as_ref()
-            .is_none_or(|glob| fits(glob, &site.name) || fits(glob, site.label))
-            && self
-                .layer_type
-                .as_ref()
-                .is_none_or(|glob| fits(glob, site.layer_type.unwrap_or("")))
+        if let Some(glob) = &self.name
+            && !fits(glob, &site.name)
+            && !fits(glob, site.label)
+        {
+            return false;
+        }
+        match &self.layer_type {
+            Some(glob) => fits(glob, site.layer_type.unwrap_or("")),
+            None => true,
+        }
     }
 
     /// What to tell the user when the rule matched none of `sites`.

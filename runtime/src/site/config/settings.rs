@@ -1,29 +1,17 @@
-//! Policies chosen at run time: defaults, and rules that match sites by name and type.
-
-mod active;
-#[cfg(feature = "clap")]
-mod args;
-#[cfg(feature = "toml")]
-mod file;
-mod rule;
-mod unmatched;
+//! A configuration, and the checks that a policy must pass.
 
 use std::fmt::Display;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
-use std::sync::{Arc, Once};
 
 use tch_checkpoint_bridge as bridge;
-use tch_checkpoint_policy::{Keep, Offload, Policy, PolicyOption};
+use tch_checkpoint_policy::{Keep, Policy, PolicyOption};
 
-pub(crate) use self::active::{Stamp, apply, stamp};
-#[cfg(feature = "clap")]
-pub use self::args::CheckpointArgs;
-pub use self::rule::Rule;
-pub(crate) use self::unmatched::unmatched_rules;
-use crate::base::error::{ConfigError, warn};
-use crate::op::{Operator, check_operator_names};
+use super::rule::Rule;
+use crate::add_ons::ADD_ONS;
+use crate::base::error::ConfigError;
 use crate::base::site::SiteInfo;
-use crate::storage::spill_folder;
+use crate::op::{Operator, check_operator_names};
 
 /// Defaults for every site, and ordered rules for some. It overrides the options in the source.
 ///
@@ -38,17 +26,17 @@ use crate::storage::spill_folder;
 #[derive(Clone, Debug, Default)]
 #[must_use = "a configuration does nothing until `install` or `scope`"]
 pub struct Config {
-    is_off: bool,
-    defaults: Policy,
-    rules: Vec<Rule>,
-    identity: Arc<Identity>,
+    pub(super) is_off: bool,
+    pub(super) defaults: Policy,
+    pub(super) rules: Vec<Rule>,
+    pub(super) identity: Arc<Identity>,
 }
 
-/// Shared by clones, and replaced by every change.
+/// The clones of a configuration share this, and every change replaces it.
 #[derive(Debug)]
-struct Identity {
-    number: u64,
-    has_had_a_step: AtomicBool,
+pub(super) struct Identity {
+    pub(super) number: u64,
+    pub(super) has_had_a_step: AtomicBool,
 }
 
 impl Default for Identity {
@@ -85,22 +73,7 @@ impl Config {
         self
     }
 
-    /// Makes this the process's configuration, over `TCH_CHECKPOINT_CONFIG`.
-    ///
-    /// It also checks that file and `TCH_CHECKPOINT`, so `Config::default().install()` finds a
-    /// mistake in either before training starts.
-    pub fn install(&self) -> Result<(), ConfigError> {
-        self.check()?;
-        active::install(self)
-    }
-
-    /// Runs `forward` with this configuration on this thread, over the process's.
-    pub fn scope<T>(&self, forward: impl FnOnce() -> T) -> Result<T, ConfigError> {
-        self.check()?;
-        active::scope(self, forward)
-    }
-
-    fn check(&self) -> Result<(), ConfigError> {
+    pub(super) fn check(&self) -> Result<(), ConfigError> {
         if self.is_off && !self.rules.is_empty() {
             let problem = "checkpointing is off, so its rules would do nothing; remove them";
             return Err(ConfigError::new("the configuration", problem));
@@ -119,33 +92,35 @@ impl Config {
         Ok(())
     }
 
-    fn over(&self, site: &SiteInfo, below: &Policy) -> Policy {
-        let rules = self.rules.iter().filter(|rule| rule.matches(site));
-        rules.fold(below.overridden_by(&self.defaults), |policy, rule| {
-            policy.overridden_by(&rule.policy)
-        })
+    /// A site's policy under this configuration, given the policy that it has `below` that.
+    pub(super) fn apply_to(&self, site: &SiteInfo, below: &Policy) -> Policy {
+        let mut policy = below.overridden_by(&self.defaults);
+        for rule in &self.rules {
+            if rule.matches(site) {
+                policy = policy.overridden_by(&rule.policy);
+            }
+        }
+        policy
     }
 }
 
 /// Checks a policy, and its operators' names against the libtorch that is loaded.
 pub(crate) fn check_policy(origin: impl Display, policy: &Policy) -> Result<(), ConfigError> {
-    policy
-        .check()
-        .map_err(|error| ConfigError::new(&origin, error))?;
-    if policy.offload == Some(Offload::Disk) && !spill_folder().is_dir() {
-        static WARNING: Once = Once::new();
-        let folder = spill_folder();
-        WARNING.call_once(|| warn(&format!(
-            "{origin}: `offload = \"disk\"` will fail, as there is no folder {}; make it, or set \
-             TCH_CHECKPOINT_SPILL_DIR to another", folder.display())));
+    policy.check().map_err(|error| ConfigError::new(&origin, error))?;
+    for add_on in ADD_ONS {
+        if add_on.is_wanted_by(policy) {
+            add_on.check_policy(&origin.to_string(), policy);
+        }
     }
     let Some(Keep::Operators(names)) = &policy.keep else {
         return Ok(());
     };
-    // A name is refused only after a look at the operators that were registered since the last.
-    let checked = check_operator_names(names).or_else(|_| {
-        (bridge::schemas().iter()).for_each(|schema| drop(Operator::new(schema)));
-        check_operator_names(names)
-    });
-    checked.map_err(|problem| ConfigError::new(&origin, problem))
+    if check_operator_names(names).is_ok() {
+        return Ok(());
+    }
+    // The operator may have been registered since the last look. Describing one lists its name.
+    for schema in bridge::schemas() {
+        Operator::new(&schema);
+    }
+    check_operator_names(names).map_err(|problem| ConfigError::new(&origin, problem))
 }

@@ -1,62 +1,20 @@
-//! Fingerprints of storages, which show the changes that libtorch does not track.
-//!
-//! Two runs of the same code are compared without keeping the first run's bytes. A fingerprint is
-//! taken of those, and is later compared with the second run's. What it can tell depends on its
-//! [`Tolerance`]:
-//!
-//! | Tolerance | It is made of | It tells |
-//! | --- | --- | --- |
-//! | `Exact` | Sums of 64-bit words | Same or different |
-//! | `Rounding` | Sums of the numbers themselves | Same, different by rounding, or different |
-//!
-//! Either takes one pass over the storage. A fingerprint lives on the host, where it costs a device
-//! no memory. [`Verdicts`] compares two of them once a device has sent both.
-
-mod hash;
-mod sums;
-mod verdicts;
+//! Takes a fingerprint, brings it to the host, and compares it with another.
 
 use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
-use tch::Kind;
 use tch_checkpoint_bridge::{Device, Event, Storage, Stream, unobserved};
 
-use self::sums::Grid;
-pub(crate) use self::verdicts::{Blame, Verdicts};
+use super::hash;
+use super::sums::{Grid, WHOLE_BYTES};
+use super::tolerance::{Likeness, Tolerance};
 use crate::base::error::Result;
-use crate::op::precision::Precision;
-
-/// The exact fingerprint of a storage up to this size can be the storage's own bytes. That covers
-/// biases and norms' scales of usual widths.
-const WHOLE_BYTES: usize = 4096;
-
-/// How far two runs may differ.
-#[derive(Clone, Copy)]
-pub(crate) enum Tolerance {
-    Exact,
-    Rounding {
-        /// The type of the storage's numbers, from `Layout::float_kind`. Integers have none.
-        kind: Option<Kind>,
-        /// The coarsest precision that they were computed in.
-        precision: Precision,
-    },
-}
-
-/// What a comparison has found, from the best to the worst.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Likeness {
-    Same,
-    /// They differ by no more than the tolerance.
-    Rounding,
-    Different,
-}
 
 #[derive(Clone)]
 pub(crate) struct Fingerprint {
     /// The size of the storage that it was taken of.
     bytes: usize,
-    tolerance: Tolerance,
+    pub(super) tolerance: Tolerance,
     digest: Digest,
 }
 
@@ -64,14 +22,14 @@ pub(crate) struct Fingerprint {
 enum Digest {
     /// The exact fingerprint of a storage on the CPU.
     Hash(u64),
-    /// The same, for a small storage whose bytes may be wanted back.
+    /// The exact fingerprint of a small storage on the CPU, whose bytes may be wanted back.
     Whole(Arc<[u8]>),
     Sums(Arc<Sums>),
 }
 
 struct Sums {
     host: Storage,
-    /// Set if an accelerator sends them.
+    /// This is set if an accelerator sends the sums.
     delivery: Option<Delivery>,
 }
 
@@ -81,8 +39,8 @@ struct Delivery {
 }
 
 impl Fingerprint {
-    /// On an accelerator, the host waits for it. A small storage can be [restored](Self::bytes)
-    /// from an exact one.
+    /// Takes a fingerprint, for which the host waits on an accelerator. A small storage can be
+    /// [restored](Self::original_bytes) from an exact one.
     pub(crate) fn of(storage: &Storage, tolerance: Tolerance) -> Result<Self> {
         let is_small = storage.bytes() <= WHOLE_BYTES;
         if is_small && storage.device().is_cpu() && matches!(tolerance, Tolerance::Exact) {
@@ -95,9 +53,14 @@ impl Fingerprint {
         Self::new(storage, tolerance, download)
     }
 
-    /// An accelerator takes it on its current stream, and sends it when it gets there.
+    /// Takes a fingerprint on the current stream. An accelerator sends it once it gets that far.
     pub(crate) fn without_waiting(storage: &Storage, tolerance: Tolerance) -> Result<Self> {
         Self::new(storage, tolerance, queue_download)
+    }
+
+    /// The most that taking a fingerprint of so many bytes allocates on their device.
+    pub(crate) fn working_bytes(storage_bytes: usize) -> usize {
+        Grid::working_bytes(storage_bytes)
     }
 
     fn new(
@@ -137,7 +100,7 @@ impl Fingerprint {
     }
 
     /// Whether the storage that it was taken of is unchanged. A resized one counts as that.
-    pub(super) fn is_still_that_of(&self, storage: &Storage) -> Result<bool> {
+    pub(crate) fn is_still_that_of(&self, storage: &Storage) -> Result<bool> {
         if self.bytes != storage.bytes() {
             return Ok(true);
         }
@@ -149,7 +112,7 @@ impl Fingerprint {
     }
 
     /// Adds it to a hash that another process can compare. On an accelerator, the host waits for it.
-    pub(super) fn hash(&self, hasher: &mut impl Hasher) -> Result<()> {
+    pub(crate) fn hash(&self, hasher: &mut impl Hasher) -> Result<()> {
         match &self.digest {
             Digest::Hash(hash) => hash.hash(hasher),
             Digest::Whole(bytes) => bytes.hash(hasher),
@@ -158,8 +121,8 @@ impl Fingerprint {
         Ok(())
     }
 
-    /// The bytes that it was taken of, if they were few.
-    pub(super) fn bytes(&self) -> Option<Storage> {
+    /// The bytes that the fingerprint was taken of, if they were few.
+    pub(crate) fn original_bytes(&self) -> Option<Storage> {
         match &self.digest {
             Digest::Whole(bytes) => {
                 let storage = Storage::allocate(Device::CPU, bytes.len()).ok()?;
@@ -180,13 +143,13 @@ impl Fingerprint {
     }
 
     /// Whether the host can read it without waiting. If the device has failed, reading says why.
-    fn has_arrived(&self) -> bool {
+    pub(super) fn has_arrived(&self) -> bool {
         self.delivery()
             .is_none_or(|delivery| delivery.arrival.is_reached().unwrap_or(true))
     }
 
     /// `other` must have been taken with the same tolerance. The host waits for both.
-    fn likeness(&self, other: &Self) -> Result<Likeness> {
+    pub(super) fn likeness(&self, other: &Self) -> Result<Likeness> {
         let is_same = match (&self.digest, &other.digest) {
             _ if self.bytes != other.bytes => return Ok(Likeness::Different),
             (Digest::Hash(one), Digest::Hash(other)) => one == other,
@@ -219,7 +182,7 @@ impl Sums {
         read_all(&self.host)
     }
 
-    /// A copy on the accelerator that they came from.
+    /// A copy of the sums on the accelerator that they came from.
     fn upload(&self) -> Result<Option<Storage>> {
         let Some(Delivery { stream, arrival }) = &self.delivery else {
             return Ok(None);

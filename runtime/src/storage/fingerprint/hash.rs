@@ -9,8 +9,8 @@ use std::hash::Hasher;
 use rustc_hash::FxHasher;
 use tch_checkpoint_bridge::{Storage, unobserved};
 
-use super::Tolerance;
 use super::sums::{Grid, storage_of};
+use super::tolerance::Tolerance;
 use crate::base::error::Result;
 
 /// Bytes are read in chunks that stay in the first-level cache, together with their keys.

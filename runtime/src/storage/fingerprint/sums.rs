@@ -20,11 +20,14 @@
 use tch::{Kind, Tensor};
 use tch_checkpoint_bridge::{Dense, RawTensor, Storage};
 
-use super::{Tolerance, WHOLE_BYTES};
+use super::tolerance::Tolerance;
 use crate::base::error::{Error, Result};
 use crate::op::precision::Precision;
 
-/// A prime, so that a column lines up with no usual dimension of a tensor.
+/// A storage of up to this size is not added up, and its fingerprint is its own bytes. That covers
+/// biases and norms' scales of usual widths.
+pub(super) const WHOLE_BYTES: usize = 4096;
+/// This is a prime, so that a column lines up with no usual dimension of a tensor.
 const COLUMNS: usize = 509;
 /// The first pass leaves one sum for this many elements, so the later passes cost a few percent of
 /// it. It is odd, because an even number of changed sign bits adds up to nothing in a word.
@@ -67,6 +70,16 @@ impl Grid {
             last_rows: rows % BLOCK_ROWS,
             bytes,
         }
+    }
+
+    /// The most that [`Self::fold`] allocates for a storage of this size, whatever its type.
+    pub(super) fn working_bytes(storage_bytes: usize) -> usize {
+        if storage_bytes <= WHOLE_BYTES {
+            return 0;
+        }
+        // The first pass's sums can be twice as wide as the elements. Then come two rows of sums,
+        // and their copy in the result, which has the rest too.
+        2 * storage_bytes / BLOCK_ROWS + 5 * COLUMNS * size_of::<i64>()
     }
 
     /// The size of all its whole blocks.
@@ -182,7 +195,7 @@ impl Grid {
     }
 }
 
-/// Of the numbers that are finite.
+/// The numbers that are not finite are left out.
 fn root_mean_square(numbers: &[f64]) -> f64 {
     let finite = || numbers.iter().filter(|number| number.is_finite());
     let squares: f64 = finite().map(|number| number * number).sum();
@@ -201,5 +214,5 @@ pub(super) fn storage_of(tensor: &Tensor) -> Result<Storage> {
     let dense = RawTensor::of(tensor).dense();
     dense
         .map(Dense::storage)
-        .ok_or_else(|| Error::Refused("checkpointing does not work in inference mode".into()))
+        .ok_or_else(|| Error::other("checkpointing does not work in inference mode"))
 }

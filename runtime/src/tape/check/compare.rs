@@ -1,4 +1,4 @@
-//! Compares what replay has made with what forward had.
+//! Backward's half of the checks: it compares what replay has made with what forward had.
 //!
 //! A full check compares every value, so it sees where a difference begins: at an operator whose
 //! operands are as they were. If that difference is one of rounding, the operator's kernel does not
@@ -6,25 +6,26 @@
 
 use tch_checkpoint_bridge::Storage;
 
+use super::expected::{Expected, FullCheck};
+use super::watcher::make_room_for_fingerprint;
 use crate::base::error::{Error, Result};
 use crate::graph::ValueId;
-use crate::record::tape::Tape;
-use crate::record::{Expected, FullCheck};
+use crate::tape::lasting::Tape;
 use crate::storage::fingerprint::{Blame, Fingerprint, Likeness, Tolerance};
 
-/// Threads that race can happen to finish in the same order twice.
+/// Threads that race can happen to finish in the same order twice, but hardly four times.
 const TRIES_FOR_A_RACE: usize = 3;
 
 /// A value that `operator` has made again.
-pub(super) struct Replayed<'a> {
-    pub(super) value: ValueId,
-    pub(super) storage: &'a Storage,
-    pub(super) operator: &'static str,
+pub(crate) struct Replayed<'a> {
+    pub(crate) value: ValueId,
+    pub(crate) storage: &'a Storage,
+    pub(crate) operator: &'static str,
 }
 
 impl Replayed<'_> {
     /// Fails if a gradient would be wrong. `run_again` makes the value once more, if it can.
-    pub(super) fn compare(
+    pub(crate) fn compare(
         &self,
         tape: &Tape,
         run_again: impl FnMut() -> Result<Option<Storage>>,
@@ -33,11 +34,12 @@ impl Replayed<'_> {
             return Ok(());
         };
         let made = &tape.graph.values[self.value];
-        let account = &tape.regions[&made.span].account;
-        let (site, verdicts) = (account.site(), &account.ledger.verdicts);
+        let region = &tape.regions[&made.span];
+        let (site, verdicts) = (region.site(), &region.step.verdicts);
+        make_room_for_fingerprint(self.storage);
         let blame = Blame {
             site,
-            error: Error::Differs {
+            error: Error::ReplayDiffers {
                 operator: self.operator,
             },
         };
@@ -51,10 +53,10 @@ impl Replayed<'_> {
         let likeness = self.likeness(tape, check, of_operands, run_again)?;
         check.found.set(likeness);
         if likeness == Likeness::Rounding && of_operands == Likeness::Same {
-            site.hold_results_of(self.operator);
+            site.checks.note_unrepeatable(self.operator);
         }
         // Only saved values reach a gradient.
-        if likeness == Likeness::Different && made.saved == 0 {
+        if likeness == Likeness::Different && made.saved_count == 0 {
             return Ok(());
         }
         verdicts.judge(likeness, blame)
@@ -87,7 +89,7 @@ impl Replayed<'_> {
         mut run_again: impl FnMut() -> Result<Option<Storage>>,
     ) -> Result<Likeness> {
         let exact = Fingerprint::of(self.storage, Tolerance::Exact)?;
-        let tolerant = Fingerprint::of(self.storage, tape.rounding(self.value))?;
+        let tolerant = Fingerprint::of(self.storage, tape.sources[self.value].rounding_tolerance())?;
         for _ in 0..TRIES_FOR_A_RACE {
             let Some(again) = run_again()? else { break };
             if exact.compare(&again)? != Likeness::Same {
@@ -97,7 +99,7 @@ impl Replayed<'_> {
         Ok(Likeness::Different)
     }
 
-    /// The worst among its operator's operands.
+    /// The worst likeness among the operands of the value's operator.
     fn likeness_of_operands(&self, tape: &Tape) -> Likeness {
         let mut worst = Likeness::Same;
         let Some(op) = tape.graph.values[self.value].producer else {

@@ -1,7 +1,7 @@
 //! Picks the saved values that are compared on an accelerator.
 //!
 //! Reading every saved value twice more would cost an accelerator several percent, so only the
-//! [last ones](crate::plan::coverage) get a fingerprint. But that must be taken when forward is done
+//! [last ones](crate::graph::coverage) get a fingerprint. But that must be taken when forward is done
 //! with the value, and only backward shows which ones were last. So each backward tells the site,
 //! and later steps go by that. They know a value by its region's turn and by the operators that ran
 //! before it there. A value that no backward has seen is always compared.
@@ -10,11 +10,9 @@ use std::hash::BuildHasher;
 
 use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
 
-use super::tape::Tape;
-use crate::op::Operator;
 use crate::base::site::SiteInfo;
-use crate::graph::{OpId, ValueId};
-use crate::plan::coverage::{Link, last_values};
+use crate::graph::coverage::{Link, last_values};
+use crate::graph::{Graph, OpId, ValueId};
 
 /// What one tape's backward has to tell its sites.
 #[derive(Default)]
@@ -24,8 +22,10 @@ pub(crate) struct Coverage {
     /// The saved values that can be compared.
     candidates: FxHashMap<ValueId, Candidate>,
     replayed: FxHashSet<OpId>,
-    /// Their saved tensors got the storage itself, because something else holds it.
+    /// The saved tensors of these values got the storage itself, because something else holds it.
     held: FxHashSet<ValueId>,
+    /// Backward has asked for one of the tape's saved tensors.
+    has_met_backward: bool,
 }
 
 struct Candidate {
@@ -33,81 +33,62 @@ struct Candidate {
     path: Path,
 }
 
-/// A hash of what a region has done so far.
+/// A hash of what a region has done so far, which is the same in each step.
 #[derive(Clone, Copy)]
-pub(super) struct Path(u64);
+pub(crate) struct Path(u64);
 
 impl Path {
-    pub(super) fn of_turn(turn: usize) -> Self {
+    pub(crate) fn of_turn(turn: usize) -> Self {
         Self(FxBuildHasher.hash_one(turn))
     }
 
-    fn then(self, event: &str) -> Self {
-        Self(FxBuildHasher.hash_one((self.0, event)))
+    fn extend(&mut self, event: &str) {
+        self.0 = FxBuildHasher.hash_one((self.0, event));
     }
 }
 
 impl Coverage {
+    pub(crate) fn add_operator(&mut self, path: &mut Path, name: &str, link: Link) {
+        path.extend(name);
+        self.links.push(link);
+    }
+
+    /// Notes a value that autograd saves, and says whether it may be among the last ones.
+    pub(super) fn add_saved(&mut self, path: &mut Path, site: &'static SiteInfo, value: ValueId) -> bool {
+        path.extend("saved");
+        let candidate = self.candidates.entry(value).or_insert(Candidate { site, path: *path });
+        candidate.site.checks.may_be_last(candidate.path.0)
+    }
+
+    /// Backward has asked for a saved tensor. `held` is its value, if that needed no replay.
+    pub(crate) fn note_unpacked(&mut self, held: Option<ValueId>) {
+        self.has_met_backward = true;
+        if let Some(value) = held
+            && self.candidates.contains_key(&value)
+        {
+            self.held.insert(value);
+        }
+    }
+
     pub(crate) fn note_replayed(&mut self, op: OpId) {
         if !self.links.is_empty() {
             self.replayed.insert(op);
         }
     }
 
-    pub(crate) fn note_held(&mut self, value: ValueId) {
-        if self.candidates.contains_key(&value) {
-            self.held.insert(value);
-        }
-    }
-}
-
-impl Tape {
-    pub(super) fn add_link(&mut self, operator: &Operator, link: Link) {
-        let region = self.region();
-        region.path = region.path.then(operator.name);
-        self.coverage.links.push(link);
-    }
-
-    /// Whether a value that autograd saves on an accelerator may be among the last ones.
-    pub(super) fn may_be_last(&mut self, value: ValueId) -> bool {
-        // No operator makes it, so no link leads to it.
-        if self.graph.values[value].producer.is_none() {
-            return true;
-        }
-        let region = self.region();
-        region.path = region.path.then("saved");
-        let (site, path) = (region.account.site(), region.path);
-        let candidates = &mut self.coverage.candidates;
-        let known = candidates.entry(value).or_insert(Candidate { site, path });
-        known.site.may_be_last(known.path.0)
-    }
-
-    /// Tells the sites which values were last, if anything has been replayed.
-    pub(crate) fn learn_last_values(&mut self) {
-        let Coverage {
-            links,
-            candidates,
-            replayed,
-            held,
-        } = &self.coverage;
-        if !self.has_met_backward || self.is_recording() {
+    /// Tells the sites which values were last, if a backward has shown that.
+    pub(crate) fn tell_sites(&mut self, graph: &Graph) {
+        if !self.has_met_backward {
             return;
         }
-        let is_comparable = |value| candidates.contains_key(&value) && !held.contains(&value);
-        let of_this_step = links.iter().filter(|link| replayed.contains(&link.op));
-        let mut last = FxHashSet::from_iter(last_values(&self.graph, of_this_step, is_comparable));
+        let is_comparable = |value| self.candidates.contains_key(&value) && !self.held.contains(&value);
+        let replayed = self.links.iter().filter(|link| self.replayed.contains(&link.op));
+        let mut last = FxHashSet::from_iter(last_values(graph, replayed, is_comparable));
         // A later step may have to replay what a `peak` or a budget could keep in this one.
-        last.extend(last_values(&self.graph, links.iter(), is_comparable));
-        for (value, Candidate { site, path }) in candidates {
-            site.note_saved_value(path.0, last.contains(value));
+        last.extend(last_values(graph, self.links.iter(), is_comparable));
+        for (value, Candidate { site, path }) in &self.candidates {
+            site.checks.note_saved_value(path.0, last.contains(value));
         }
-        self.coverage = Coverage::default();
-    }
-}
-
-impl Drop for Tape {
-    /// Autograd drops most tapes before their backward has ended.
-    fn drop(&mut self) {
-        self.learn_last_values();
+        *self = Self::default();
     }
 }

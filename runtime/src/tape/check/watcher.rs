@@ -1,252 +1,258 @@
-//! What forward does to find the writes that it cannot see.
-//!
-//! A gradient depends on forward only through the tensors that autograd saved, and the plain run gets
-//! each of those as its last owner left it. So a region keeps a saved value alive until the user's
-//! code has let go of it, and takes its fingerprint then. If replay matches that, the gradient is
-//! the plain run's, whatever was written before. If not, backward fails.
-//!
-//! A region that is checked in full can mend such a write instead. It takes a checksum of each value
-//! as it is made, and verifies that wherever the value is used. A value that has changed is held.
+//! Forward's half of the checks: it takes checksums, and looks at a storage once more when the user's
+//! code has let go of it.
 
 use std::cell::Cell;
 use std::sync::Arc;
 
 use rustc_hash::FxHashSet;
-use tch_checkpoint_bridge::Storage;
+use tch_checkpoint_bridge::{Storage, StorageId};
 
-use super::tape::{Source, Tape};
+use super::coverage::Path;
+use super::expected::{Expected, FullCheck};
 use crate::base::error::Result;
-use crate::base::site::Check;
-use crate::base::waiting::Waiting;
+use crate::base::poll_list::PollList;
+use crate::base::site::check::Check;
 use crate::graph::ValueId;
-use crate::storage::tracked::{TrackedStorage, StorageVersion};
-use crate::storage::fingerprint::{Fingerprint, Likeness, Tolerance};
+use crate::keep::peak::make_room;
 use crate::storage::account::Column;
+use crate::storage::fingerprint::{Fingerprint, Likeness, Tolerance};
 use crate::storage::owned::OwnedStorage;
+use crate::storage::tracked::{StorageVersion, TrackedStorage};
+use crate::tape::lasting::Tape;
+use crate::tape::region::Region;
+use crate::tape::source::Source;
 
-/// What a value's replay is compared with.
-pub(crate) enum Expected {
-    /// A saved value, as forward left it.
-    Routine(Fingerprint),
-    Full(Box<FullCheck>),
-}
-
-/// Any value of a region that is checked in full.
-pub(crate) struct FullCheck {
-    pub(crate) exact: Fingerprint,
-    /// On an accelerator, this tells whether a difference is one of rounding.
-    pub(crate) tolerant: Option<Fingerprint>,
-    /// How its last replay compared.
-    pub(crate) found: Cell<Likeness>,
-}
-
-/// The storages that are looked at once more, when the user's code has let go of them.
+/// The storages that wait for their last look.
 #[derive(Default)]
-pub(super) struct Watched {
-    held: Waiting<Arc<TrackedStorage>>,
-    /// Each is kept alive until then. A later step may save what this one only made, when more of
-    /// the model needs gradients.
-    made: Waiting<(Arc<TrackedStorage>, Arc<OwnedStorage>)>,
-    saved: Waiting<WatchedValue>,
-    /// The values in `saved`.
-    saved_values: FxHashSet<ValueId>,
+pub(crate) struct Watcher {
+    /// The saved values, whose fingerprint is taken at that look.
+    saved: PollList<SavedValue>,
+    saved_ids: FxHashSet<ValueId>,
+    /// In a full check, all that the region made. A later step may save what this one only made, when
+    /// more of the model needs gradients.
+    made: PollList<MadeStorage>,
+    made_ids: FxHashSet<StorageId>,
+    /// In a full check, the storages that the tape holds.
+    held: PollList<Arc<TrackedStorage>>,
 }
 
-struct WatchedValue {
+struct SavedValue {
     value: ValueId,
-    moment: StorageVersion,
-    stored: Arc<OwnedStorage>,
+    version: StorageVersion,
+    /// This keeps the bytes alive until the look.
+    owned: Arc<OwnedStorage>,
 }
 
-impl Tape {
-    /// Takes a checksum of a storage that has a slot, if the region is checked in full.
-    pub(super) fn checksum(&mut self, storage: &Storage) -> Result<Option<Fingerprint>> {
-        if !self.region().check.is_full() {
+struct MadeStorage {
+    tracked: Arc<TrackedStorage>,
+    /// This keeps the bytes alive until the look.
+    owned: Arc<OwnedStorage>,
+}
+
+/// A value, in the storage that has it now.
+#[derive(Clone, Copy)]
+pub(crate) struct LiveValue<'a> {
+    pub(crate) value: ValueId,
+    pub(crate) storage: &'a Storage,
+    pub(crate) version: &'a StorageVersion,
+}
+
+impl Watcher {
+    /// In a full check, takes a checksum of a storage, against which each later read verifies it.
+    pub(crate) fn checksum(
+        &mut self,
+        region: &Region,
+        storage: &Storage,
+        tracked: &Arc<TrackedStorage>,
+    ) -> Result<Option<Fingerprint>> {
+        if !region.check.is_full() {
             return Ok(None);
         }
-        let account = self.region().account.clone();
-        let slot = self.slot(storage.id());
-        let buffer = slot.moment.buffer.clone();
-        let checksum = buffer.checksum(storage, &account)?;
-        if !std::mem::replace(&mut slot.is_watched, true) {
-            let stored = buffer.own(storage, &account, Column::Kept);
-            self.watched.made.push((buffer, stored));
+        make_room_for_fingerprint(storage);
+        let checksum = tracked.checksum(storage, &region.account)?;
+        if self.made_ids.insert(tracked.id) {
+            self.made.push(MadeStorage {
+                tracked: tracked.clone(),
+                owned: tracked.own(storage, &region.account, Column::Kept),
+            });
         }
         Ok(Some(checksum))
     }
 
-    /// The same, for a storage with a new value, whose replay must then match.
-    pub(super) fn check_value(&mut self, storage: &Storage, value: ValueId) -> Result<()> {
-        if let Some(exact) = self.checksum(storage)?
-            && self.is_comparable(value)
-            && !self.expected.contains_key(&value)
-        {
-            let mut tolerant = None;
-            if !storage.device().is_cpu() {
-                tolerant = Some(Fingerprint::of(storage, self.rounding(value))?);
-            }
-            let check = FullCheck {
-                exact,
-                tolerant,
-                found: Cell::new(Likeness::Same),
-            };
-            self.expected.insert(value, Expected::Full(Box::new(check)));
+    /// In a full check, takes a checksum of a new value, which its replay must match too.
+    pub(crate) fn watch_made(&mut self, tape: &mut Tape, region: &Region, made: LiveValue<'_>) -> Result<()> {
+        let Some(exact) = self.checksum(region, made.storage, &made.version.tracked)? else {
+            return Ok(());
+        };
+        let source = &tape.sources[made.value];
+        if !source.is_comparable() || tape.expected.contains_key(&made.value) {
+            return Ok(());
         }
+        let mut tolerant = None;
+        if !made.storage.device().is_cpu() {
+            tolerant = Some(Fingerprint::of(made.storage, source.rounding_tolerance())?);
+        }
+        let check = FullCheck {
+            exact,
+            tolerant,
+            found: Cell::new(Likeness::Same),
+        };
+        tape.expected.insert(made.value, Expected::Full(Box::new(check)));
         Ok(())
     }
 
-    pub(super) fn watch_held(&mut self, buffer: &Arc<TrackedStorage>, storage: &Storage) -> Result<()> {
-        if self.region().check.is_full() && buffer.is_held() {
-            buffer.checksum(storage, &self.region().account)?;
-            self.watched.held.push(buffer.clone());
+    /// In a full check, takes a checksum of a storage if the tape holds it.
+    pub(crate) fn watch_held(
+        &mut self,
+        region: &Region,
+        storage: &Storage,
+        tracked: &Arc<TrackedStorage>,
+    ) -> Result<()> {
+        if region.check.is_full() && tracked.is_held() {
+            make_room_for_fingerprint(storage);
+            tracked.checksum(storage, &region.account)?;
+            self.held.push(tracked.clone());
         }
         Ok(())
-    }
-
-    /// Autograd saves the innermost region's first tensor, which counts for those around it too.
-    pub(super) fn note_first_saved(&mut self) {
-        for region in &mut self.open {
-            region.account.row.figures.lock().has_saved = true;
-            if region.check == Check::OnceSaved {
-                region.check = Check::Everything;
-                region.account.site().note_step(true);
-                (self.regions.entry(region.span)).and_modify(|it| it.is_checked = true);
-            }
-        }
     }
 
     /// Sees to it that a value which autograd saves gets its fingerprint.
-    pub(super) fn watch_saved(&mut self, storage: &Storage, value: ValueId) -> Result<()> {
-        if self.region().check == Check::Nothing {
+    pub(crate) fn watch_saved(
+        &mut self,
+        tape: &mut Tape,
+        region: &Region,
+        path: &mut Path,
+        saved: LiveValue<'_>,
+    ) -> Result<()> {
+        if region.check == Check::Nothing {
             return Ok(());
         }
-        self.check_value(storage, value)?;
-        let is_compared =
-            self.is_comparable(value) && (storage.device().is_cpu() || self.may_be_last(value));
-        if is_compared || self.region().check.is_full() {
-            self.watch_value(storage, value);
+        self.watch_made(tape, region, saved)?;
+        let mut is_compared = tape.sources[saved.value].is_comparable();
+        // No later value covers one that no operator makes, so that is always compared.
+        let has_producer = tape.graph.values[saved.value].producer.is_some();
+        if is_compared && has_producer && !saved.storage.device().is_cpu() {
+            is_compared = tape.coverage.add_saved(path, region.site(), saved.value);
+        }
+        if is_compared || region.check.is_full() {
+            self.wait_for_last_owner(region, saved);
         }
         Ok(())
     }
 
     /// A saved value that has outlived its region is read again, so forward is not done with it.
-    pub(super) fn watch_again(&mut self, storage: &Storage, value: ValueId) {
-        if self.expected.contains_key(&value) {
-            self.watch_value(storage, value);
+    pub(crate) fn watch_again(&mut self, tape: &Tape, region: &Region, saved: LiveValue<'_>) {
+        if tape.expected.contains_key(&saved.value) {
+            self.wait_for_last_owner(region, saved);
         }
     }
 
-    fn watch_value(&mut self, storage: &Storage, value: ValueId) {
-        if self.watched.saved_values.insert(value) {
-            let moment = self.slot(storage.id()).moment.clone();
-            let account = &self.region().account;
-            let stored = moment.buffer.own(storage, account, Column::Kept);
-            self.watched.saved.push(WatchedValue {
-                value,
-                moment,
-                stored,
+    fn wait_for_last_owner(&mut self, region: &Region, saved: LiveValue<'_>) {
+        if self.saved_ids.insert(saved.value) {
+            let tracked = &saved.version.tracked;
+            self.saved.push(SavedValue {
+                value: saved.value,
+                version: saved.version.clone(),
+                owned: tracked.own(saved.storage, &region.account, Column::Kept),
             });
         }
     }
 
-    /// Whether replay must give all of a value's bytes again.
-    fn is_comparable(&self, value: ValueId) -> bool {
-        match &self.sources[value] {
-            Source::Replay(replayable) => !replayable.has_gaps,
-            Source::Mask(_) | Source::Zeros(_) => true,
-            Source::Held(_) | Source::Split(_) | Source::Blank(_) | Source::Unneeded => false,
-        }
-    }
-
-    /// How far a value's replay may be off, where kernels do not repeat themselves.
-    pub(crate) fn rounding(&self, value: ValueId) -> Tolerance {
-        match &self.sources[value] {
-            Source::Replay(replayable) => Tolerance::Rounding {
-                kind: replayable.kind,
-                precision: replayable.precision,
-            },
-            _ => Tolerance::Exact,
-        }
-    }
-
-    /// Forward is done with a saved value, whose bytes are now those that the plain run would use.
-    fn take_fingerprint(&mut self, watched: &WatchedValue) -> Result<()> {
-        let value = watched.value;
-        // A full check has taken its checksum already, and can still mend a write.
-        let has_checksum = matches!(self.expected.get(&value), Some(Expected::Full(_)));
-        if has_checksum || !self.is_comparable(value) {
-            return watched.moment.buffer.verify();
-        }
-        let made = &self.graph.values[value];
-        if made.saved == 0 {
-            return Ok(());
-        }
-        // If it has been written, its saved tensors stand for the new value or get the storage.
-        let storage = watched.moment.storage();
-        let Some(storage) = storage.filter(|storage| storage.bytes() == made.bytes) else {
-            return Ok(());
-        };
-        let tolerance = if storage.device().is_cpu() {
-            Tolerance::Exact
-        } else {
-            self.rounding(value)
-        };
-        let take = || Fingerprint::without_waiting(&storage, tolerance);
-        let fingerprint = match made.producer.and_then(|op| self.calls[op].as_ref()?.stream) {
-            Some(stream) => stream.scope(take)??,
-            None => take()?,
-        };
-        self.expected.insert(value, Expected::Routine(fingerprint));
-        Ok(())
-    }
-
-    /// Lets go of each storage that has no other owner, so that a check adds no memory.
-    pub(super) fn poll_watched(&mut self) {
-        // If one cannot be looked at now, it is tried again.
-        let is_done = |buffer: &Arc<TrackedStorage>| {
-            !buffer.stored().is_some_and(|stored| stored.is_shared()) && buffer.verify().is_ok()
-        };
-        self.watched.held.poll(is_done);
-        self.watched.made.poll(|(buffer, _)| is_done(buffer));
-        let mut saved = std::mem::take(&mut self.watched.saved);
-        saved.poll(|watched| {
-            let is_done = !watched.stored.is_shared() && self.take_fingerprint(watched).is_ok();
+    /// Looks at each storage that has lost its other owners, and lets go of it. So a check adds no
+    /// memory. If a look fails, it is tried again at the next poll.
+    pub(crate) fn poll(&mut self, tape: &mut Tape) {
+        self.held.poll(|tracked| {
+            let has_other_owners = tracked.owned().is_some_and(|owned| owned.has_other_owners());
+            !has_other_owners && tracked.verify().is_ok()
+        });
+        self.made.poll(|made| {
+            let is_done = !made.owned.has_other_owners() && made.tracked.verify().is_ok();
             if is_done {
-                self.watched.saved_values.remove(&watched.value);
+                self.made_ids.remove(&made.tracked.id);
             }
             is_done
         });
-        self.watched.saved = saved;
+        self.saved.poll(|saved| {
+            let is_done = !saved.owned.has_other_owners() && take_fingerprint(tape, saved).is_ok();
+            if is_done {
+                self.saved_ids.remove(&saved.value);
+            }
+            is_done
+        });
     }
 
-    /// Looks at the storages that are left, and lets go of them.
+    /// The outermost region has ended with this `check`. Looks at what is left, and lets go of it.
     ///
     /// The end of a region cannot return an error. A device that fails here fails the next operator.
-    pub(super) fn release_watched(&mut self, keeps_saved: bool) {
-        for (buffer, _stored) in self.watched.made.drain() {
-            buffer.verify().ok();
+    pub(crate) fn end_region(&mut self, tape: &mut Tape, check: Check) {
+        for made in self.made.drain() {
+            made.tracked.verify().ok();
+            self.made_ids.remove(&made.tracked.id);
         }
-        if keeps_saved {
+        // `Verify` goes on watching the saved values, for writes that come after their region.
+        if check == Check::Verify {
             return;
         }
-        let mut saved = std::mem::take(&mut self.watched.saved);
-        for watched in saved.drain() {
-            self.take_fingerprint(&watched).ok();
-            self.watched.saved_values.remove(&watched.value);
+        for saved in self.saved.drain() {
+            take_fingerprint(tape, &saved).ok();
+            self.saved_ids.remove(&saved.value);
         }
-        self.watched.saved = saved;
     }
 
-    /// Verifies all that backward will take as it is.
-    pub(super) fn finish_checks(&mut self) {
-        self.release_watched(false);
-        let alive = self.sources.iter().filter_map(|source| match source {
-            Source::Replay(replayable) => Some(replayable.moment.as_ref()?.buffer.clone()),
-            Source::Split(split) => Some(split.share.moment.buffer.clone()),
-            _ => None,
-        });
-        if self.regions.values().any(|region| region.is_checked) {
-            (self.watched.held.drain().chain(alive)).for_each(|buffer| drop(buffer.verify()));
+    /// Verifies all that backward will take as it is, without a replay.
+    pub(crate) fn end_forward(&mut self, tape: &mut Tape) {
+        self.end_region(tape, Check::Routine);
+        if !tape.regions.values().any(|region| region.check.is_full()) {
+            return;
+        }
+        for tracked in self.held.drain() {
+            tracked.verify().ok();
+        }
+        for source in &tape.sources {
+            let version = match source {
+                Source::Deposited(deposited) => Some(&deposited.version),
+                _ => source.live_version(),
+            };
+            if let Some(version) = version {
+                version.tracked.verify().ok();
+            }
         }
     }
+}
+
+/// An accelerator's allocator gives no notice, and adding up a storage takes a little memory.
+pub(super) fn make_room_for_fingerprint(storage: &Storage) {
+    let device = storage.device();
+    if !device.is_cpu() {
+        make_room(device, Fingerprint::working_bytes(storage.bytes()));
+    }
+}
+
+/// Forward is done with a saved value, whose bytes are now those that the plain run would use.
+fn take_fingerprint(tape: &mut Tape, saved: &SavedValue) -> Result<()> {
+    let (source, made) = (&tape.sources[saved.value], &tape.graph.values[saved.value]);
+    // A full check has taken its checksum already, and can still mend a write.
+    let has_checksum = matches!(tape.expected.get(&saved.value), Some(Expected::Full(_)));
+    if has_checksum || !source.is_comparable() {
+        return saved.version.tracked.verify();
+    }
+    // If the storage has been written, its saved tensors stand for the new value or get the storage.
+    let Some(storage) = saved.version.storage() else {
+        return Ok(());
+    };
+    if made.saved_count == 0 || storage.bytes() != made.bytes {
+        return Ok(());
+    }
+    let mut tolerance = Tolerance::Exact;
+    if !storage.device().is_cpu() {
+        tolerance = source.rounding_tolerance();
+    }
+    make_room_for_fingerprint(&storage);
+    let take = || Fingerprint::without_waiting(&storage, tolerance);
+    let fingerprint = match tape.stream_of(saved.value) {
+        Some(stream) => stream.scope(take)??,
+        None => take()?,
+    };
+    tape.expected.insert(saved.value, Expected::Routine(fingerprint));
+    Ok(())
 }

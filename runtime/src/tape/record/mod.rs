@@ -1,22 +1,29 @@
-//! Fills a graph from the dispatcher, and holds what it cannot replay.
+//! Fills a tape during forward.
+//!
+//! [`Recorder`] is the state, and each file is one kind of event that changes it:
+//!
+//! | File | Event |
+//! | --- | --- |
+//! | [`regions`] | A region begins or ends, or forward ends |
+//! | [`call`] | An operator runs. It uses [`writes`], [`outputs`] and [`dropout`] |
+//! | [`save`] | Autograd saves a tensor |
+//! | [`operands`] | Either of those two reads a tensor. It uses [`factory`] and [`deposit`] |
 
-mod budget;
 mod call;
-mod check;
-mod coverage;
+mod deposit;
 mod dropout;
 mod factory;
-mod peak;
-pub(crate) mod random;
+mod operands;
+mod outputs;
+mod recorder;
 mod regions;
-mod repeats;
 mod save;
 mod slots;
-mod split;
-pub(crate) mod tape;
 mod writes;
 
-pub(crate) use self::call::Outcome;
-pub(crate) use self::check::{Expected, FullCheck};
-pub(crate) use self::peak::Cutter;
-pub(crate) use self::repeats::may_race;
+pub(crate) use self::call::{Outcome, record_call};
+pub(crate) use self::deposit::offer_to_add_ons;
+pub(crate) use self::recorder::Recorder;
+pub(crate) use self::regions::{begin_region, end_forward, end_region, pause_region};
+pub(crate) use self::save::{Save, adopt, save};
+pub(crate) use self::writes::note_skipped;

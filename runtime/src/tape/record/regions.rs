@@ -1,185 +1,202 @@
-//! The beginning and end of regions, and of the tape.
+//! The beginning and the end of a region, and the end of forward.
 
 use std::sync::Arc;
 
-use tch_checkpoint_policy::{Keep, Policy};
-
-use super::coverage::Path;
-use super::split::Splits;
-use super::tape::{Recorded, Region, Source, Tape};
-use crate::op::Keeper;
-use crate::base::site::Check;
+use super::recorder::{OpenGroup, OpenRegion, Recorder, UnchargedStorage};
+use crate::base::trace::trace;
 use crate::base::work;
-use crate::graph::{Fate, Kind};
-use crate::graph::placement::{GroupId, Position, Run};
+use crate::graph::placement::GroupId;
+use crate::graph::{Fate, SpanId, SpanKind};
+use crate::keep::budget::BudgetLimit;
+use crate::keep::selection::Selection;
+use crate::keep::{Forward, RegionStart};
+use crate::op::precision::Precision;
+use crate::report::Stage;
+use crate::step::RegionRequest;
 use crate::storage::account::Account;
-use crate::storage::pool::Pool;
-use crate::storage::usage::Stage;
+use crate::tape::check::coverage::Path;
+use crate::tape::lasting::Tape;
+use crate::tape::region::Region;
 
-/// A tape with more saved tensors than this is left, once autograd has dropped most of them.
-const FEW_SAVED: usize = 256;
-
-impl Tape {
-    /// The policy of the innermost open region.
-    pub(crate) fn policy(&self) -> Option<&Policy> {
-        self.open.last().map(|region| &*region.policy)
+/// Opens a region. The request's policy has all that the region inherits, and `budget` is its limit.
+pub(crate) fn begin_region(
+    recorder: &mut Recorder,
+    tape: &mut Tape,
+    request: RegionRequest,
+    budget: Option<Arc<BudgetLimit>>,
+) {
+    end_paused_region(recorder, tape);
+    recorder.watcher.poll(tape);
+    let site = request.site.info();
+    if recorder.regions.stack.is_empty() {
+        request.step.enter_stage(Stage::Forward(site), 0);
     }
+    let parent = join_group(recorder, tape, &request);
+    // The last region's input has usually been dropped by now.
+    recorder.uncharged.poll(UnchargedStorage::charge_if_unshared);
 
-    /// Where the innermost open region is in the source.
-    pub(crate) fn place(&mut self) -> &'static str {
-        &self.region().account.site().place
+    let budget_bytes = budget.as_ref().map(|budget| budget.bytes.clone());
+    let region = Region {
+        span: tape.graph.begin_span(parent, SpanKind::Region),
+        turn: request.site.count_regions(1),
+        policy: request.policy,
+        check: request.check,
+        account: Account::new(request.site.account.clone(), budget_bytes),
+        step: request.step,
+        site_in_step: request.site,
+    };
+    let start = RegionStart {
+        span: region.span,
+        policy: &region.policy,
+        position: request.position,
+        turn: region.turn,
+        account: region.account.clone(),
+        memory: region.step.memory.clone(),
+        budget,
+    };
+    let keeping = tape.keepers.begin_region(&tape.graph, start);
+    for add_on in &mut tape.add_ons {
+        add_on.begin_region(&region, &tape.graph.spans);
     }
+    tape.regions.insert(region.span, region.clone());
+    recorder.regions.stack.push(OpenRegion {
+        unrepeatable_operators: site.checks.unrepeatable_operators(),
+        path: Path::of_turn(region.turn),
+        selection: Selection::default(),
+        keeping,
+        last_inner_group: None,
+        region,
+    });
+}
 
-    pub(crate) fn is_recording(&self) -> bool {
-        !self.open.is_empty()
+/// Joins or begins the group that a new region belongs to, if any. Returns that region's parent.
+fn join_group(recorder: &mut Recorder, tape: &mut Tape, request: &RegionRequest) -> Option<SpanId> {
+    let outer = recorder.region();
+    let outer_span = outer.map(|outer| outer.span);
+    let mut id = request.position.and_then(|position| position.group(&request.policy));
+    if id.is_none() && outer.is_none_or(|outer| outer.policy.peak.is_none()) {
+        id = GroupId::of_peak(&request.policy);
     }
-
-    /// Whether the next region belongs here. Forwards without backward must not grow it for ever.
-    pub(crate) fn goes_on(&self) -> bool {
-        !self.is_closed && 2 * self.dropped_saved <= self.graph.saved.len() + FEW_SAVED
+    if let Some(last) = *recorder.regions.last_group_mut()
+        && Some(last.id) == id
+    {
+        return Some(last.span);
     }
-
-    pub(crate) fn begin_region(
-        &mut self,
-        (account, pool): (Arc<Account>, Option<Arc<Pool>>),
-        policy: Arc<Policy>,
-        check: Check,
-        position: Option<Position>,
-    ) {
-        self.end_paused();
-        self.poll_watched();
-        let parent = self.open.last().map(|region| region.span);
-        let is_bounded_already = self.policy().is_some_and(|outer| outer.peak.is_some());
-        let group = position.and_then(|position| position.group(&policy));
-        let group = group.or(GroupId::of_peak(&policy).filter(|_| !is_bounded_already));
-        if pool.is_some() || policy.peak.is_some() || policy.keep == Some(Keep::All) {
-            account.row.figures.lock().is_chosen = true;
-        }
-        if parent.is_none() {
-            account.ledger.read_usage(0, Stage::Forward(account.site()));
-        }
-        let last = self.open.last().map_or(self.group, |region| region.group);
-        let joined = last.filter(|(last, _)| Some(*last) == group);
-        if parent.is_none() && joined.is_none() {
-            self.forget_slots();
-        }
-        let group = joined.or_else(|| Some((group?, self.graph.begin_span(parent, Kind::Group))));
-        *(self.open.last_mut()).map_or(&mut self.group, |region| &mut region.group) = group;
-        // The last region's input has usually been dropped by now.
-        self.traffic.begin_region();
-
-        let parent = group.map(|(_, span)| span).or(parent);
-        let span = self.graph.begin_span(parent, Kind::Region);
-        let recorded = Recorded {
-            account: account.clone(),
-            is_checked: check.is_full(),
-            is_cut: false,
-        };
-        self.regions.insert(span, recorded);
-        let is_a_layer =
-            position.is_some_and(|position| matches!(position.run, Run::Loop(_) | Run::Tiles));
-        let may_be_cut = parent.is_none() && !is_a_layer && pool.is_none() && !policy.offloads();
-        let keeping = pool.map(|pool| self.begin_budgeted(pool, &account));
-        self.open.push(Region {
-            span,
-            held_operators: account.site().held_operators(),
-            path: Path::of_turn(account.turn),
-            account,
-            policy,
-            check,
-            may_be_cut,
-            device: None,
-            keeper: Keeper::default(),
-            keeping,
-            group: None,
-        });
+    if outer_span.is_none() {
+        end_outermost_span(recorder, tape);
     }
+    let group = id.map(|id| OpenGroup {
+        id,
+        span: tape.graph.begin_span(outer_span, SpanKind::Group),
+    });
+    *recorder.regions.last_group_mut() = group;
+    group.map(|group| group.span).or(outer_span)
+}
 
-    /// Stops recording the innermost region, which ends with whatever else comes before `resume`.
-    pub(crate) fn pause_region(&mut self) {
-        self.end_paused();
-        self.poll_watched();
-        self.paused = self.open.pop();
-        let is_verified = |region: &Region| region.check == Check::Verify;
-        if self.open.is_empty() {
-            self.release_watched(self.paused.as_ref().is_some_and(is_verified));
-        }
-        self.sweep_slots();
+/// The outermost region or group has ended, so later regions will hold whatever they read of it.
+fn end_outermost_span(recorder: &mut Recorder, tape: &mut Tape) {
+    tape.keepers.finish_segments(&tape.graph);
+    recorder.slots.note_survivors(tape);
+    recorder.slots.clear(tape);
+    recorder.streams.clear();
+    recorder.precision = Precision::default();
+}
+
+/// Stops recording the innermost region. It ends with the next event, unless that resumes it.
+pub(crate) fn pause_region(recorder: &mut Recorder, tape: &mut Tape) {
+    let Some(open) = leave_region(recorder, tape) else {
+        return;
+    };
+    recorder.slots.sweep(tape);
+    recorder.regions.paused = Some(open);
+}
+
+fn end_paused_region(recorder: &mut Recorder, tape: &mut Tape) {
+    if recorder.resume_region() {
+        end_region(recorder, tape);
     }
+}
 
-    /// Goes on with the paused region, and says whether there was one.
-    pub(crate) fn resume_region(&mut self) -> bool {
-        let was_paused = self.paused.is_some();
-        self.open.extend(self.paused.take());
-        was_paused
+fn leave_region(recorder: &mut Recorder, tape: &mut Tape) -> Option<OpenRegion> {
+    end_paused_region(recorder, tape);
+    recorder.watcher.poll(tape);
+    let open = recorder.regions.stack.pop()?;
+    if recorder.regions.stack.is_empty() {
+        recorder.watcher.end_region(tape, open.region.check);
     }
+    Some(open)
+}
 
-    fn end_paused(&mut self) {
-        if self.resume_region() {
-            self.end_region();
-        }
+pub(crate) fn end_region(recorder: &mut Recorder, tape: &mut Tape) {
+    let Some(open) = leave_region(recorder, tape) else {
+        return;
+    };
+    let (region, is_outermost) = (&open.region, recorder.regions.stack.is_empty());
+    if is_outermost && recorder.regions.last_outermost_group.is_none() {
+        end_outermost_span(recorder, tape);
+    } else {
+        recorder.slots.sweep(tape);
     }
+    recorder.uncharged.poll(UnchargedStorage::charge_if_unshared);
+    for add_on in &mut tape.add_ons {
+        add_on.end_region(region, is_outermost);
+    }
+    let forward = Forward {
+        graph: &tape.graph,
+        values: &tape.sources,
+    };
+    tape.keepers.end_region(&open.keeping, forward);
 
-    pub(crate) fn end_region(&mut self) {
-        self.end_paused();
-        self.poll_watched();
-        let Some(region) = self.open.pop() else {
-            return;
-        };
-        self.splits.end(region.span);
-        if self.open.is_empty() {
-            self.release_watched(region.check == Check::Verify);
-        }
-        match (self.open.is_empty(), self.group) {
-            (true, None) => self.forget_slots(),
-            _ => self.sweep_slots(),
-        }
-        (self.traffic).end_region(&region.account, self.open.is_empty());
-        self.end_budgeted(&region);
-        let kept = &region.keeper.matched;
-        if !kept.is_empty() {
-            region.account.row.figures.lock().kept.extend(kept);
-        }
-        match self.open.last_mut() {
-            Some(outer) => outer.keeper.matched.extend(kept),
-            None => {
-                self.evict_over_budgets();
-                region.account.ledger.read_usage(0, Stage::Outside);
-            }
+    let matched = &open.selection.matched;
+    if !matched.is_empty() {
+        region.account.row().note_kept_operators(matched.iter().copied());
+    }
+    match recorder.regions.stack.last_mut() {
+        Some(outer) => outer.selection.matched.extend(matched),
+        None => {
+            tape.keepers.enforce_budgets();
+            region.step.enter_stage(Stage::Outside, 0);
         }
     }
+}
 
-    /// Ends recording. `take_figures` runs when all is counted, and before anything is freed.
-    pub(crate) fn close(&mut self, take_figures: impl FnOnce()) {
-        self.end_paused();
-        if std::mem::replace(&mut self.is_closed, true) {
-            return take_figures();
-        }
-        self.splits = Splits::default();
-        self.traffic.end_forward();
-        self.enforce_budgets();
-        take_figures();
-        self.finish_checks();
-        self.group = None;
-        self.forget_slots();
-        self.count_retained();
-        self.plan_budgets();
+/// Ends recording for good. `take_figures` runs when all is counted, and before anything is freed.
+pub(crate) fn end_forward(mut recorder: Recorder, tape: &mut Tape, take_figures: impl FnOnce()) {
+    end_paused_region(&mut recorder, tape);
+    debug_assert!(recorder.regions.stack.is_empty(), "every region has ended");
+    for uncharged in recorder.uncharged.drain() {
+        uncharged.charge_if_unshared();
     }
+    for add_on in &mut tape.add_ons {
+        add_on.end_forward();
+    }
+    tape.keepers.enforce_budgets();
+    tape.keepers.warn_of_unmet_budgets();
+    take_figures();
 
-    /// Counts the saved values that a region went on from, and that the model still has.
-    fn count_retained(&self) {
-        work::count(self.sources.len());
-        for (source, value) in self.sources.iter().zip(&self.graph.values) {
-            if let Source::Replay(replayable) = source
-                && value.saved > 0
-                && value.fate > Fate::Unread
-                && let Some(moment) = &replayable.moment
-                && moment.buffer.stored().is_none()
-                && moment.storage().is_some()
-            {
-                let account = &self.regions[&value.span].account;
-                account.row.figures.lock().retained_bytes += value.bytes;
-            }
+    recorder.watcher.end_forward(tape);
+    tape.keepers.finish_segments(&tape.graph);
+    recorder.slots.clear(tape);
+    note_retained_bytes(tape);
+    let forward = Forward {
+        graph: &tape.graph,
+        values: &tape.sources,
+    };
+    tape.keepers.plan_budgets(forward);
+    trace!("forward has ended with this tape:\n{tape}");
+}
+
+/// Reports the saved values that a region went on from, and that only the model keeps alive.
+fn note_retained_bytes(tape: &Tape) {
+    work::count(tape.sources.len());
+    for (source, value) in tape.sources.iter().zip(&tape.graph.values) {
+        if value.saved_count > 0
+            && value.fate != Fate::Unread
+            && let Some(version) = source.live_version()
+            && version.storage().is_some()
+            && version.tracked.owned().is_none()
+        {
+            tape.regions[&value.span].account.row().note_retained(value.bytes);
         }
     }
 }

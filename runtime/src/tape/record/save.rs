@@ -1,72 +1,99 @@
 //! The tensors that autograd saves.
 
-use tch_checkpoint_bridge::{Dense, Storage};
+use tch_checkpoint_bridge::Dense;
 
+use super::deposit::offer_input;
+use super::operands::replayable_value;
+use super::recorder::Recorder;
 use super::slots::Content;
-use super::tape::Tape;
 use crate::base::error::Result;
+use crate::base::site::check::Check;
 use crate::graph::{SavedId, SpanId, ValueId};
 use crate::storage::tracked::Saver;
-use crate::storage::traffic::Need;
+use crate::tape::add_on::{BeforeUnpack, Need};
+use crate::tape::check::watcher::LiveValue;
+use crate::tape::lasting::Tape;
+use crate::tape::source::Source;
 
-impl Tape {
-    /// Lets a tensor stand for its value, or else holds its storage as the plain run would.
-    pub(crate) fn save(&mut self, tensor: Dense<'_>) -> Result<((SpanId, SavedId), Saver)> {
-        self.split_saved(tensor)?;
-        let (value, storage) = (self.rebuilt(tensor)?, tensor.storage());
-        let buffer = self.slot(storage.id()).moment.buffer.clone();
-        let (span, account) = (self.region().span, self.region().account.clone());
-        if self.graph.spans[span].saved.is_empty() {
-            self.note_first_saved();
-            self.alive.get_or_insert_with(|| account.ledger.alive());
-        }
-        let saver = buffer.save(storage.bytes(), &account);
-        let value = value.filter(|_| buffer.held_for_savers().is_none());
-        if let Some(value) = value {
-            self.watch_saved(&storage, value)?;
-        } else if let Some(stored) = buffer.hold_for_savers(Some(&account))
-            && !tensor.is_parameter()
-        {
-            self.add_traffic(&stored, Need::Certain);
-        }
-        let saved = self.graph.add_saved(span, value);
-        if value.is_some() {
-            self.slot(storage.id()).saved.push(saved);
-        }
-        Ok(((span, saved), saver))
-    }
+/// What autograd has to remember of a tensor that it has saved.
+pub(crate) struct Save {
+    pub(crate) span: SpanId,
+    pub(crate) id: SavedId,
+    pub(crate) saver: Saver,
+    pub(crate) before_unpack: Vec<Box<dyn BeforeUnpack>>,
+}
 
-    /// Autograd has let go of a saved tensor.
-    pub(crate) fn drop_saved(&mut self, saved: SavedId) {
-        self.graph.set_saved(saved, None);
-        self.dropped_saved += 1;
-        self.drop_unneeded();
+/// Lets a saved tensor stand for its value. If that cannot be replayed, the tensor's storage is held
+/// as the plain run would hold it.
+pub(crate) fn save(recorder: &mut Recorder, tape: &mut Tape, tensor: Dense<'_>) -> Result<Save> {
+    offer_input(recorder, tape, tensor)?;
+    let mut value = replayable_value(recorder, tape, tensor)?;
+    let span = recorder.regions.innermost().span;
+    if tape.graph.spans[span].saved.is_empty() {
+        note_first_saved(recorder, tape);
     }
+    let (open, storage) = (recorder.regions.innermost_mut(), tensor.storage());
+    let slot = recorder.slots.get(storage.id());
+    let saver = slot.tracked().add_saver(storage.bytes(), &open.region.account);
+    if value.is_some() && slot.tracked().held_for_savers().is_some() {
+        value = None;
+    }
+    if let Some(value) = value {
+        let saved = LiveValue {
+            value,
+            storage: &storage,
+            version: &slot.version,
+        };
+        recorder.watcher.watch_saved(tape, &open.region, &mut open.path, saved)?;
+        slot.saved.push(tape.graph.saved.next_idx());
+    } else if let Some(owned) = slot.tracked().hold_for_savers(Some(&open.region.account))
+        && !tensor.is_parameter()
+    {
+        recorder.note_held(tape, &owned, Need::Certain);
+    }
+    let mut before_unpack = Vec::new();
+    for add_on in &mut tape.add_ons {
+        before_unpack.extend(add_on.save(recorder.regions.innermost()));
+    }
+    Ok(Save {
+        span,
+        id: tape.graph.add_saved(span, value),
+        saver,
+        before_unpack,
+    })
+}
 
-    /// A storage holds a new value that backward can rebuild, for its saved tensors too.
-    pub(super) fn assign_made(&mut self, storage: &Storage, value: ValueId) -> Result<()> {
-        let mut saved = std::mem::take(&mut self.slot(storage.id()).saved);
-        saved.retain(|saved| self.graph.saved[*saved].is_some());
-        (saved.iter()).for_each(|saved| self.graph.set_saved(*saved, Some(value)));
-        self.assign(storage.id(), Content::Value(value));
-        let is_saved = !saved.is_empty();
-        self.slot(storage.id()).saved = saved;
-        if is_saved {
-            self.watch_saved(storage, value)
-        } else {
-            self.check_value(storage, value)
+/// Autograd saves the innermost region's first tensor, which counts for the regions around it too.
+fn note_first_saved(recorder: &mut Recorder, tape: &mut Tape) {
+    for open in &mut recorder.regions.stack {
+        let region = &mut open.region;
+        region.site_in_step.note_saved();
+        if region.check == Check::FullOnceSaved {
+            region.check = Check::Full;
+            region.site().checks.note_saved();
+            tape.regions.insert(region.span, region.clone());
         }
     }
-
-    /// A gradient that is taken inside a region has got this tensor for a value.
-    pub(crate) fn adopt(&mut self, tensor: Dense<'_>, value: ValueId) -> Result<()> {
-        let moment = self.see(tensor).moment.clone();
-        moment.buffer.mark_as_activation();
-        if let Some(replayable) = self.replayable(value) {
-            replayable.moment = Some(moment);
-        }
-        self.graph.retain(value);
-        self.assign(tensor.storage_id(), Content::Value(value));
-        self.check_value(&tensor.storage(), value)
+    if tape.live_graph.is_none() {
+        tape.live_graph = Some(recorder.regions.innermost().step.add_graph());
     }
+}
+
+/// A gradient that is taken inside a region has got this tensor by replaying `value`. The operators
+/// that read the tensor are recorded, so its storage must be known for that value.
+pub(crate) fn adopt(recorder: &mut Recorder, tape: &mut Tape, tensor: Dense<'_>, value: ValueId) -> Result<()> {
+    let region = recorder.regions.innermost();
+    let slot = recorder.slots.see(tape, region, tensor);
+    slot.tracked().mark_as_activation();
+    if let Source::Replay(replayable) = &mut tape.sources[value] {
+        replayable.version = Some(slot.version.clone());
+    }
+    tape.graph.retain(value);
+    slot.assign(tape, Content::Value(value));
+    let made = LiveValue {
+        value,
+        storage: &tensor.storage(),
+        version: &slot.version,
+    };
+    recorder.watcher.watch_made(tape, region, made)
 }

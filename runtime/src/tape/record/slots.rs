@@ -1,232 +1,212 @@
-//! Which value each storage holds now.
+//! Which value each storage has now.
 
+use std::collections::hash_map::Entry;
 use std::sync::Arc;
 
+use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 use tch_checkpoint_bridge::{Dense, StorageId};
 
-use super::factory::Untouched;
-use super::tape::{Region, Source, Tape};
-use crate::base::error::Result;
-use crate::op::precision::Precision;
 use crate::base::work;
 use crate::graph::{Fate, SavedId, SpanId, ValueId};
-use crate::graph::placement::{Crossing, crossing};
-use crate::storage::tracked::{TrackedStorage, StorageVersion};
-use crate::storage::traffic::Need;
+use crate::storage::tracked::{StorageVersion, TrackedStorage};
+use crate::tape::lasting::Tape;
+use crate::tape::region::Region;
+use crate::tape::source::Source;
 
-/// More slots than this are swept only when their number has doubled.
+/// Up to this many slots, which is several layers' worth, are swept whenever a region ends. More are
+/// swept only when their number has doubled, which keeps the time linear.
 const FEW_SLOTS: usize = 256;
 
+/// One slot for each storage that the outermost region or group has seen.
+#[derive(Default)]
+pub(super) struct Slots {
+    by_storage: FxHashMap<StorageId, Slot>,
+    count_after_sweep: usize,
+}
+
 pub(super) struct Slot {
-    /// The state that `content` describes.
-    pub(super) moment: StorageVersion,
+    /// The version of the storage that `content` describes.
+    pub(super) version: StorageVersion,
     pub(super) content: Content,
     /// The region whose operator made the storage.
     pub(super) maker: Option<SpanId>,
-    /// The saved tensors that stand for its value. They follow it through writes, because some
-    /// operators save a tensor before they fill it.
+    /// The saved tensors that stand for the storage's value. They follow it through writes, because
+    /// some operators save a tensor before they fill it.
     pub(super) saved: SmallVec<[SavedId; 2]>,
-    /// A checked region has put it among the storages to verify once more.
-    pub(super) is_watched: bool,
 }
 
-/// A slot has one need of the value in it.
+/// The slot has one reference to any value in here, which [`Slot::assign`] releases.
 #[derive(Clone, Copy)]
 pub(super) enum Content {
-    /// The tape cannot rebuild it, and will hold it if it is read.
+    /// The tape cannot make these bytes, and will hold them if they are read.
     Unknown,
-    /// As `Unknown`, and a tensor that is not dense may change it unseen.
+    /// As `Unknown`, and for good: a tensor that is not dense shares the storage, and can change it.
     Volatile,
+    /// A factory made the storage, and nothing has used it yet.
     Untouched(Untouched),
     Value(ValueId),
 }
 
+/// What a factory put into a storage. A raw pointer may have changed that since.
+#[derive(Clone, Copy)]
+pub(super) enum Untouched {
+    /// The storage is on the CPU, and was filled with this pattern.
+    Constant(ValueId, Pattern),
+    /// The storage was empty and was set to zeros, so that replay can repeat any part that stays so.
+    Zeroed(ValueId),
+    Empty,
+}
+
+/// An element of any type, repeated to fill the array.
+pub(super) type Pattern = [u8; 16];
+
 impl Content {
     fn value(self) -> Option<ValueId> {
         match self {
-            Self::Value(value) => Some(value),
-            Self::Untouched(untouched) => untouched.value(),
-            Self::Unknown | Self::Volatile => None,
-        }
-    }
-}
-
-impl Tape {
-    /// The slot of a tensor's storage, which has forgotten any state that the storage has left.
-    pub(super) fn see(&mut self, tensor: Dense<'_>) -> &mut Slot {
-        let slot = self.slots.entry(tensor.storage_id()).or_insert_with(|| {
-            let slot = Slot::new(tensor);
-            let has_survived = |region: &Region| {
-                let survivors = region.account.ledger.survivors.lock();
-                survivors.contains(tensor.storage_id())
-            };
-            if tensor.has_history() || self.open.last().is_some_and(has_survived) {
-                slot.moment.buffer.mark_as_activation();
-            }
-            slot
-        });
-        if !slot.moment.is_current() {
-            self.assign(tensor.storage_id(), Content::Unknown);
-        }
-        self.slot(tensor.storage_id())
-    }
-
-    /// Makes a slot for a result, and says whether it is more than an alias of a known storage.
-    pub(super) fn see_result(&mut self, tensor: Dense<'_>) -> bool {
-        let (mut is_new, maker) = (false, self.open.last().map(|region| region.span));
-        self.slots.entry(tensor.storage_id()).or_insert_with(|| {
-            is_new = true;
-            let slot = Slot::new(tensor);
-            slot.moment.buffer.mark_as_activation();
-            Slot { maker, ..slot }
-        });
-        is_new
-    }
-
-    pub(super) fn slot(&mut self, id: StorageId) -> &mut Slot {
-        (self.slots.get_mut(&id)).expect("a storage gets its slot when it is first seen")
-    }
-
-    /// Says what a storage holds now. The slot takes over the caller's need of that value.
-    pub(super) fn assign(&mut self, id: StorageId, content: Content) {
-        let slot = self.slot(id);
-        let is_overwritten = !slot.moment.is_current();
-        if is_overwritten {
-            slot.moment = slot.moment.buffer.now();
-        }
-        let old = slot.content;
-        if !matches!((old, content), (Content::Volatile, Content::Unknown)) {
-            slot.content = content;
-        }
-        if !matches!(content, Content::Value(_)) {
-            slot.saved.clear();
-        }
-        let Some(old) = old.value() else { return };
-        if let Some(replayable) = self.replayable(old).filter(|_| is_overwritten) {
-            (replayable.kept, replayable.moment) = (None, None);
-            self.graph.note(old, Fate::Overwritten);
-            (self.cutters.iter()).for_each(|cutter| cutter.cache.lock().remove(old));
-        }
-        self.release(old);
-    }
-
-    /// The value of a tensor that is about to be used, if backward can make that anew.
-    pub(super) fn rebuilt(&mut self, tensor: Dense<'_>) -> Result<Option<ValueId>> {
-        self.see(tensor).moment.buffer.verify()?;
-        self.touch(tensor, false)?;
-        let slot = self.see(tensor);
-        let Content::Value(value) = slot.content else {
-            // A write may have given it a history since it was first seen.
-            if tensor.has_history() {
-                slot.moment.buffer.mark_as_activation();
-            }
-            return Ok(None);
-        };
-        let made = &self.graph.values[value];
-        if matches!(self.sources[value], Source::Held(_))
-            || self.is_split_elsewhere(value)
-            || made.bytes != tensor.storage().bytes()
-        {
-            return Ok(None);
-        }
-        let reader = self.open.last().filter(|reader| reader.span != made.span);
-        if let Some(reader) = reader.filter(|_| made.producer.is_some()) {
-            match crossing(&self.graph.spans, made.span, reader.span, &reader.policy) {
-                Crossing::Hold => return Ok(None),
-                Crossing::Replay(scope) => self.graph.add_import(scope, value, reader.span),
-            }
-        }
-        if self.graph.values[value].saved > 0 && self.is_recording() {
-            self.watch_again(&tensor.storage(), value);
-        }
-        Ok(Some(value))
-    }
-
-    /// The value of an operand, which is held from now on unless it can be made anew.
-    pub(super) fn read(&mut self, tensor: Dense<'_>) -> Result<ValueId> {
-        if let Some(value) = self.rebuilt(tensor)? {
-            return Ok(value);
-        }
-        let (id, storage) = (tensor.storage_id(), tensor.storage());
-        if let Content::Value(value) = self.slot(id).content
-            && matches!(self.sources[value], Source::Held(_))
-        {
-            return Ok(value);
-        }
-        let buffer = self.slot(id).moment.buffer.clone();
-        let (hold, stored) = buffer.hold(&storage, &self.region().account);
-        let value = self.add_value(Source::Held(hold), storage.bytes());
-        self.assign(id, Content::Value(value));
-        if !tensor.is_parameter() {
-            self.add_traffic(&stored, Need::Uncertain);
-            self.watch_held(&buffer, &storage)?;
-        }
-        Ok(value)
-    }
-
-    /// Lets go of the values that nothing can read any more, and of all that are held.
-    pub(super) fn sweep_slots(&mut self) {
-        if self.slots.len() <= FEW_SLOTS || self.slots.len() >= 2 * self.slots_after_sweep {
-            self.release_slots(|slot| slot.moment.buffer.storage().is_none());
-            self.slots_after_sweep = self.slots.len();
-        }
-    }
-
-    /// The outermost region or group has ended, and later ones will hold what they read of it.
-    pub(super) fn forget_slots(&mut self) {
-        self.finish_windows();
-        for slot in self.slots.values().filter(|_| !self.is_closed) {
-            if let Some((maker, storage)) = slot.maker.zip(slot.moment.buffer.storage()) {
-                let ledger = &self.regions[&maker].account.ledger;
-                ledger.survivors.lock().add(&storage);
-            }
-        }
-        self.release_slots(|_| true);
-        self.streams.clear();
-        self.precision = Precision::default();
-        // A small region must not pay for clearing a large one's table.
-        self.slots.shrink_to(FEW_SLOTS / 2);
-    }
-
-    fn release_slots(&mut self, is_done: impl Fn(&Slot) -> bool) {
-        work::count(self.slots.len());
-        let mut held = SmallVec::<[(ValueId, Arc<TrackedStorage>); 8]>::new();
-        self.slots.retain(|_, slot| {
-            match slot.content.value() {
-                Some(value) if matches!(self.sources[value], Source::Held(_)) => {
-                    self.graph.release(value);
-                    slot.content = Content::Unknown;
-                    held.push((value, slot.moment.buffer.clone()));
-                    return slot.maker.is_some() && !is_done(slot);
-                }
-                _ if !is_done(slot) => return true,
-                Some(value) => self.graph.release(value),
-                None => {}
-            }
-            false
-        });
-        self.drop_unneeded();
-        // A result that a later region holds is free for the region that saved it, too.
-        for (_, buffer) in held
-            .iter()
-            .filter(|(value, _)| self.graph.is_needed(*value))
-        {
-            if buffer.is_held() {
-                buffer.hold_for_savers(None);
-            }
+            Self::Value(value)
+            | Self::Untouched(Untouched::Constant(value, _) | Untouched::Zeroed(value)) => Some(value),
+            Self::Untouched(Untouched::Empty) | Self::Unknown | Self::Volatile => None,
         }
     }
 }
 
 impl Slot {
-    fn new(tensor: Dense<'_>) -> Self {
+    fn new(tensor: Dense<'_>, maker: Option<SpanId>) -> Self {
         Self {
-            moment: TrackedStorage::of(tensor).now(),
+            version: TrackedStorage::of(tensor).current_version(),
             content: Content::Unknown,
-            maker: None,
+            maker,
             saved: SmallVec::new(),
-            is_watched: false,
+        }
+    }
+
+    pub(super) fn tracked(&self) -> &Arc<TrackedStorage> {
+        &self.version.tracked
+    }
+
+    /// Says what the storage has now. The slot takes over the caller's reference to that value.
+    pub(super) fn assign(&mut self, tape: &mut Tape, content: Content) {
+        let was_overwritten = !self.version.is_current();
+        if was_overwritten {
+            self.version = self.tracked().current_version();
+        }
+        let old = self.content;
+        if !matches!((old, content), (Content::Volatile, Content::Unknown)) {
+            self.content = content;
+        }
+        if !matches!(content, Content::Value(_)) {
+            self.saved.clear();
+        }
+        let Some(old) = old.value() else { return };
+        if was_overwritten && let Source::Replay(replayable) = &mut tape.sources[old] {
+            replayable.version = None;
+            tape.graph.note(old, Fate::Overwritten);
+            tape.keepers.remove(old);
+        }
+        tape.release(old);
+    }
+
+    /// Forgets the content if the storage has been written since, as by another thread.
+    pub(super) fn refresh(&mut self, tape: &mut Tape) {
+        if !self.version.is_current() {
+            self.assign(tape, Content::Unknown);
+        }
+    }
+}
+
+impl Slots {
+    /// The up-to-date slot of a tensor that `region` uses, which is made if there is none.
+    pub(super) fn see(&mut self, tape: &mut Tape, region: &Region, tensor: Dense<'_>) -> &mut Slot {
+        let id = tensor.storage_id();
+        let slot = self.by_storage.entry(id).or_insert_with(|| {
+            let slot = Slot::new(tensor, None);
+            if tensor.has_history() || region.step.has_survivor(id) {
+                slot.tracked().mark_as_activation();
+            }
+            slot
+        });
+        slot.refresh(tape);
+        slot
+    }
+
+    /// Makes a slot for an operator's result. There is none if the result is an alias of a storage
+    /// that has one already.
+    pub(super) fn add_result(&mut self, maker: SpanId, tensor: Dense<'_>) -> Option<&mut Slot> {
+        let Entry::Vacant(vacant) = self.by_storage.entry(tensor.storage_id()) else {
+            return None;
+        };
+        let slot = vacant.insert(Slot::new(tensor, Some(maker)));
+        slot.tracked().mark_as_activation();
+        Some(slot)
+    }
+
+    /// The slot of a storage that has been seen.
+    pub(super) fn get(&mut self, id: StorageId) -> &mut Slot {
+        let slot = self.by_storage.get_mut(&id);
+        slot.expect("a storage gets its slot when it is first seen")
+    }
+
+    pub(super) fn maker_of(&self, id: StorageId) -> Option<SpanId> {
+        self.by_storage.get(&id)?.maker
+    }
+
+    /// A region has ended inside another or in a group. Lets go of the storages that are gone.
+    pub(super) fn sweep(&mut self, tape: &mut Tape) {
+        let count = self.by_storage.len();
+        if count <= FEW_SLOTS || count >= 2 * self.count_after_sweep {
+            self.release(tape, |slot| slot.tracked().storage().is_none());
+            self.count_after_sweep = self.by_storage.len();
+        }
+    }
+
+    /// Tells the step of each storage that a region made and that is still alive.
+    pub(super) fn note_survivors(&self, tape: &Tape) {
+        for slot in self.by_storage.values() {
+            if let Some(maker) = slot.maker
+                && let Some(storage) = slot.tracked().storage()
+            {
+                tape.regions[&maker].step.add_survivor(&storage);
+            }
+        }
+    }
+
+    /// The outermost region or group has ended, and later ones will hold what they read of it.
+    pub(super) fn clear(&mut self, tape: &mut Tape) {
+        self.release(tape, |_| true);
+        // A small region must not pay for clearing the table of a large one.
+        self.by_storage.shrink_to(FEW_SLOTS / 2);
+    }
+
+    /// Removes the slots that are done. It also lets go of every held value, so that a storage is
+    /// held on only if a needed operator reads it.
+    fn release(&mut self, tape: &mut Tape, is_done: impl Fn(&Slot) -> bool) {
+        work::count(self.by_storage.len());
+        let mut held = SmallVec::<[(ValueId, Arc<TrackedStorage>); 8]>::new();
+        self.by_storage.retain(|_, slot| {
+            let value = slot.content.value();
+            if let Some(value) = value
+                && tape.sources[value].is_held()
+            {
+                tape.graph.release(value);
+                slot.content = Content::Unknown;
+                held.push((value, slot.tracked().clone()));
+                return slot.maker.is_some() && !is_done(slot);
+            }
+            if !is_done(slot) {
+                return true;
+            }
+            if let Some(value) = value {
+                tape.graph.release(value);
+            }
+            false
+        });
+        tape.drop_unneeded();
+        // A result that a later region holds is free for the region that saved it, too.
+        for (value, tracked) in held {
+            if tape.graph.is_needed(value) && tracked.is_held() {
+                tracked.hold_for_savers(None);
+            }
         }
     }
 }

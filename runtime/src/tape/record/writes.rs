@@ -2,22 +2,28 @@
 
 use smallvec::SmallVec;
 use tch::Kind;
-use tch_checkpoint_bridge::{Call, RawTensor, Storage, StorageId};
+use tch_checkpoint_bridge::{Call, Dense, RawTensor, Storage, StorageId};
 
+use super::factory::{FirstUse, touch};
+use super::operands::replayable_value;
+use super::recorder::Recorder;
 use super::slots::Content;
-use super::tape::{Source, Tape};
 use crate::base::error::Result;
 use crate::op::{Access, Operator};
 use crate::storage::tracked::TrackedStorage;
-use crate::storage::traffic::Need;
-use crate::storage::writes::{protect, written};
+use crate::storage::writes::{dense_operands, protect, written};
+use crate::tape::add_on::Need;
+use crate::tape::lasting::Tape;
+use crate::tape::source::Source;
 
-/// Following more saved tensors than this through each write would take quadratic time.
+/// Following more saved tensors than this through each write would take quadratic time. One operator
+/// saves a few, and only a buffer that is filled in a loop gets this many.
 const MOST_SAVED_TO_FOLLOW: usize = 16;
 
 /// A storage that an operator is about to write to.
 pub(super) struct Write {
     pub(super) storage: Storage,
+    /// The storage's size before the write.
     pub(super) bytes: usize,
     /// The type of its numbers, unless they are integers.
     pub(super) kind: Option<Kind>,
@@ -25,104 +31,129 @@ pub(super) struct Write {
 }
 pub(super) type Writes = SmallVec<[Write; 2]>;
 
-/// The bytes that a write starts from.
+/// The bytes from which a write starts.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Start {
-    /// None matter: it sets every byte of a storage that the region made, and reads none.
+    /// None of them matter. The write sets every byte of a storage that a region made, and reads none.
     Blank,
-    Rebuilt,
-    /// Replay makes the write again on a copy, and throws that away.
+    /// Replay makes them again, and then repeats the write.
+    Replayed,
+    /// They are held. If the operator is replayed, it writes to a copy that is then thrown away.
     Held,
 }
 
-impl Tape {
-    pub(super) fn find_writes(&mut self, operator: &Operator, call: &Call<'_>) -> Result<Writes> {
-        let mut writes = Writes::new();
-        for (access, tensor) in written(operator, call) {
-            let storage = tensor.storage();
-            if (writes.iter()).any(|write| write.storage.id() == storage.id()) {
-                continue;
-            }
-            let slot = self.see(tensor);
-            let is_followed = slot.saved.len() <= MOST_SAVED_TO_FOLLOW;
-            let is_blank = slot.maker.is_some()
-                && matches!(access, Access::Fill | Access::Out)
-                && tensor.layout().covers(storage.bytes())
-                && operands_on(call, storage.id()) == 1;
-            if !is_followed {
-                slot.moment.buffer.hold_for_savers(None);
-                slot.saved.clear();
-            }
-            let start = if is_blank {
-                Start::Blank
-            } else {
-                self.touch(
-                    tensor,
-                    access != Access::Update && access != Access::Reshape,
-                )?;
-                // Tensors that were saved on an input before the region cannot follow a replay.
-                self.rebuilt(tensor)?
-                    .filter(|value| !matches!(self.sources[*value], Source::Split(_)))
-                    .map_or(Start::Held, |_| Start::Rebuilt)
-            };
-            writes.push(Write {
-                bytes: storage.bytes(),
-                kind: tensor.layout().float_kind(),
-                storage,
-                start,
-            });
+/// The storages that a call writes to, each once.
+pub(super) fn find_writes(
+    recorder: &mut Recorder,
+    tape: &mut Tape,
+    operator: &Operator,
+    call: &Call<'_>,
+) -> Result<Writes> {
+    let mut writes = Writes::new();
+    for (access, tensor) in written(operator, call) {
+        let storage = tensor.storage();
+        if writes.iter().any(|write| write.storage.id() == storage.id()) {
+            continue;
         }
-        Ok(writes)
-    }
-
-    /// Lets the holders of what a call writes keep the old bytes. Replay will repeat `replayed`.
-    pub(super) fn protect(
-        &mut self,
-        operator: &Operator,
-        call: &Call<'_>,
-        replayed: &[Write],
-    ) -> Result<()> {
-        let is_replayed = |id| {
-            (replayed.iter()).any(|write| write.storage.id() == id && write.start != Start::Held)
+        let slot = recorder.see(tape, tensor);
+        if slot.saved.len() > MOST_SAVED_TO_FOLLOW {
+            slot.tracked().hold_for_savers(None);
+            slot.saved.clear();
+        }
+        let is_blank = slot.maker.is_some()
+            && matches!(access, Access::Fill | Access::Out)
+            && tensor.layout().covers(storage.bytes())
+            && count_operands_on(call, storage.id()) == 1;
+        let start = if is_blank {
+            Start::Blank
+        } else {
+            start_of_partial_write(recorder, tape, tensor, access)?
         };
-        for copy in protect(operator, call, is_replayed)? {
-            self.add_traffic(&copy, Need::Uncertain);
-        }
-        Ok(())
+        writes.push(Write {
+            bytes: storage.bytes(),
+            kind: tensor.layout().float_kind(),
+            storage,
+            start,
+        });
     }
+    Ok(writes)
+}
 
-    /// Notes the effects of a call that has run and will not be replayed.
-    pub(crate) fn skip(&mut self, operator: &Operator, call: &Call<'_>) -> Result<()> {
-        for (access, tensor) in written(operator, call) {
-            if let Some(buffer) =
-                TrackedStorage::find(tensor.storage_id()).filter(|_| access != Access::Reshape)
-            {
-                buffer.hold_for_savers(None);
-                self.see(tensor);
-                self.watch_held(&buffer, &tensor.storage())?;
-            }
-        }
-        // A sparse tensor can share the storage of the dense one that it was made from.
-        if call.results().any(|tensor| tensor.dense().is_none()) {
-            for tensor in call.operands().filter_map(|(_, tensor)| tensor.dense()) {
-                let buffer = self.see(tensor).moment.buffer.clone();
-                buffer.before_write(|| None)?;
-                buffer.hold_for_savers(None);
-                self.assign(tensor.storage_id(), Content::Volatile);
-            }
-        }
-        for tensor in call.results().filter_map(RawTensor::dense) {
-            if operands_on(call, tensor.storage_id()) == 0 {
-                self.see_result(tensor);
-            }
-        }
-        Ok(())
+fn start_of_partial_write(
+    recorder: &mut Recorder,
+    tape: &mut Tape,
+    tensor: Dense<'_>,
+    access: Access,
+) -> Result<Start> {
+    let first_use = match access {
+        Access::Update | Access::Reshape => FirstUse::Read,
+        _ => FirstUse::FillPiece,
+    };
+    touch(recorder, tape, tensor, first_use)?;
+    let Some(value) = replayable_value(recorder, tape, tensor)? else {
+        return Ok(Start::Held);
+    };
+    // An input may have been saved before the region, and such a tensor cannot follow a replay.
+    match tape.sources[value] {
+        Source::Deposited(_) => Ok(Start::Held),
+        _ => Ok(Start::Replayed),
     }
 }
 
-fn operands_on(call: &Call<'_>, storage: StorageId) -> usize {
-    let tensors = call.operands().filter_map(|(_, tensor)| tensor.dense());
-    tensors
-        .filter(|tensor| tensor.storage_id() == storage)
-        .count()
+/// Lets the holders of what a call writes keep the old bytes. `recorded` is the call's writes if the
+/// call goes on the tape, and is empty otherwise.
+pub(super) fn protect_holders(
+    recorder: &mut Recorder,
+    tape: &mut Tape,
+    operator: &Operator,
+    call: &Call<'_>,
+    recorded: &[Write],
+) -> Result<()> {
+    let is_replayed = |id| {
+        let mut writes = recorded.iter();
+        writes.any(|write| write.storage.id() == id && write.start != Start::Held)
+    };
+    for copy in protect(operator, call, is_replayed)? {
+        recorder.note_held(tape, &copy, Need::Uncertain);
+    }
+    Ok(())
+}
+
+/// Notes the effects of a call that has run and will not be replayed.
+pub(crate) fn note_skipped(
+    recorder: &mut Recorder,
+    tape: &mut Tape,
+    operator: &Operator,
+    call: &Call<'_>,
+) -> Result<()> {
+    let region = recorder.regions.innermost();
+    for (access, tensor) in written(operator, call) {
+        if access != Access::Reshape
+            && let Some(tracked) = TrackedStorage::find(tensor.storage_id())
+        {
+            tracked.hold_for_savers(None);
+            recorder.slots.see(tape, region, tensor);
+            recorder.watcher.watch_held(region, &tensor.storage(), &tracked)?;
+        }
+    }
+    // A sparse tensor can share the storage of the dense one that it was made from.
+    if call.results().any(|tensor| tensor.dense().is_none()) {
+        for tensor in dense_operands(call) {
+            let slot = recorder.slots.see(tape, region, tensor);
+            slot.tracked().before_write(|| None)?;
+            slot.tracked().hold_for_savers(None);
+            slot.assign(tape, Content::Volatile);
+        }
+    }
+    for tensor in call.results().filter_map(RawTensor::dense) {
+        if count_operands_on(call, tensor.storage_id()) == 0 {
+            recorder.slots.add_result(region.span, tensor);
+        }
+    }
+    Ok(())
+}
+
+fn count_operands_on(call: &Call<'_>, storage: StorageId) -> usize {
+    let operands = dense_operands(call);
+    operands.filter(|tensor| tensor.storage_id() == storage).count()
 }

@@ -3,66 +3,52 @@
 use smallvec::SmallVec;
 use tch_checkpoint_bridge::{RawTensor, Replay, Storage};
 
-use super::Ready;
-use super::compare::Replayed;
+use super::ready::Ready;
 use crate::base::error::{Error, Result};
+use crate::graph::schedule::Run;
 use crate::graph::{OpId, ValueId};
-use crate::record::tape::{Origin, RecordedCall, Source, Tape};
-use crate::storage::bound::{binds_an_accelerator, make_room_on_accelerator};
+use crate::keep::peak::limits_an_accelerator;
+use crate::keep::reserve::reserve;
 use crate::storage::tracked::TrackedStorage;
+use crate::tape::check::compare::Replayed;
+use crate::tape::lasting::Tape;
+use crate::tape::source::{Origin, RecordedCall, Source};
 
 type Storages = SmallVec<[Storage; 4]>;
 
+/// It has the stack of arguments that the calls of one request share.
 #[derive(Default)]
 pub(super) struct Runner(Replay);
 
 impl Runner {
-    /// Returns the operator's name, and its outputs.
-    pub(super) fn run(
-        &mut self,
-        tape: &Tape,
-        ready: &mut Ready,
-        op: OpId,
-        frees: &[ValueId],
-    ) -> Result<(&'static str, Storages)> {
-        let call = (tape.calls[op].as_ref()).expect("a needed operator keeps its call");
-        let mut run = || {
-            let operands = operands(tape, ready, op, call)?;
-            frees.iter().for_each(|value| ready.remove(*value));
-            if let Some(stream) = call.stream.filter(|_| binds_an_accelerator()) {
-                let made = tape
-                    .graph
-                    .outputs_of(op)
-                    .map(|value| tape.graph.values[value].bytes);
-                let (layouts, made) = (Vec::from_iter(&call.layouts), made.sum());
-                let bytes = call.operator.most_bytes(&layouts, Some(made));
-                make_room_on_accelerator(
-                    stream.device,
-                    bytes,
-                    if call.operator.writes { 0 } else { made },
-                );
-            }
-            let outputs = self.call_and_compare(tape, op, call, operands)?;
-            Ok((call.operator.name, outputs))
-        };
+    /// Runs the call on the stream on which forward ran it, and returns its outputs.
+    pub(super) fn run(&mut self, tape: &Tape, ready: &mut Ready, call: &RecordedCall, run: &Run) -> Result<Storages> {
         match call.stream {
-            Some(stream) => stream.scope(run)?,
-            None => run(),
+            Some(stream) => stream.scope(|| self.run_on_current_stream(tape, ready, call, run))?,
+            None => self.run_on_current_stream(tape, ready, call, run),
         }
     }
 
-    fn call_and_compare(
+    fn run_on_current_stream(
         &mut self,
         tape: &Tape,
-        op: OpId,
+        ready: &mut Ready,
         call: &RecordedCall,
-        operands: Storages,
+        run: &Run,
     ) -> Result<Storages> {
-        let values = tape.graph.operands_of(op);
-        // A write uses its operand up.
-        let spare_operands = (!call.operator.writes).then(|| operands.clone());
+        let operands = fetch_operands(tape, ready, run.op, call)?;
+        // This comes before the call, so that a write in place finds its operand with no other owner.
+        for value in &run.frees {
+            ready.remove(*value);
+        }
+        reserve_memory(tape, run.op, call);
+
+        // A comparison may want to run the call once more, but a write uses its operand up.
+        let can_run_again = !call.operator.writes;
+        let spare_operands = can_run_again.then(|| operands.clone());
+        let values = tape.graph.operands_of(run.op);
         let outputs = self.call(call, values, operands)?;
-        for (index, (value, storage)) in tape.graph.outputs_of(op).zip(&outputs).enumerate() {
+        for (index, (value, storage)) in tape.graph.outputs_of(run.op).zip(&outputs).enumerate() {
             let replayed = Replayed {
                 value,
                 storage,
@@ -76,12 +62,8 @@ impl Runner {
         Ok(outputs)
     }
 
-    fn call(
-        &mut self,
-        call: &RecordedCall,
-        values: &[ValueId],
-        mut operands: Storages,
-    ) -> Result<Storages> {
+    /// Calls the operator on `operands`, which are the storages of `values`.
+    fn call(&mut self, call: &RecordedCall, values: &[ValueId], mut operands: Storages) -> Result<Storages> {
         let operator = call.operator.name;
         let mut outputs = Storages::new();
         for origin in &call.origins {
@@ -89,89 +71,98 @@ impl Runner {
                 outputs.push(make_writable(values, *old, &mut operands)?);
             }
         }
-        let collect = |results: &[&RawTensor]| {
+        let collect_results = |results: &[&RawTensor]| {
             for origin in &call.origins {
-                if let Origin::Returned { index, layout } = origin {
-                    let result = results.get(*index).and_then(|result| result.dense());
-                    let result = result.filter(|result| result.layout().reads_like(layout));
-                    outputs.push(result.ok_or(Error::Differs { operator })?.storage());
+                let Origin::Returned { index, layout } = origin else {
+                    continue;
+                };
+                match results.get(*index).and_then(|result| result.dense()) {
+                    Some(result) if result.layout().reads_like(layout) => outputs.push(result.storage()),
+                    _ => return Err(Error::ReplayDiffers { operator }),
                 }
             }
             Ok(())
         };
-        let bound = operands.iter().zip(&call.layouts);
+        let tensors = operands.iter().zip(&call.layouts);
         call.randomness.replay(operator, |generator| {
-            self.0.run(&call.captured, bound, generator, collect)?
+            self.0.run(&call.captured, tensors, generator, collect_results)?
         })?;
         Ok(outputs)
     }
 }
 
-fn operands(tape: &Tape, ready: &mut Ready, op: OpId, call: &RecordedCall) -> Result<Storages> {
+fn reserve_memory(tape: &Tape, op: OpId, call: &RecordedCall) {
+    if let Some(stream) = call.stream
+        && limits_an_accelerator()
+    {
+        let outputs = tape.graph.outputs_of(op);
+        let output_bytes = outputs.map(|value| tape.graph.values[value].bytes).sum();
+        let bytes = call.operator.most_bytes(&call.layouts, Some(output_bytes));
+        let block_bytes = if call.operator.writes { 0 } else { output_bytes };
+        reserve(stream.device, bytes, block_bytes);
+    }
+}
+
+fn fetch_operands(tape: &Tape, ready: &mut Ready, op: OpId, call: &RecordedCall) -> Result<Storages> {
     let lost = |shape: &[i64]| Error::InputLost {
         shape: shape.to_vec(),
         operator: call.operator.name,
     };
-    if let Some((version, recorded, shape)) = &call.quantized
-        && version.current() != *recorded
+    if let Some(quantized) = &call.quantized
+        && quantized.counter.current() != quantized.count_in_forward
     {
-        return Err(lost(shape));
+        return Err(lost(&quantized.shape));
     }
-    let operands = tape.graph.operands_of(op).iter().zip(&call.layouts);
-    operands
-        .map(|(value, layout)| fetch(tape, ready, *value)?.ok_or_else(|| lost(layout.sizes())))
-        .collect()
+    let mut operands = Storages::new();
+    for (value, layout) in tape.graph.operands_of(op).iter().zip(&call.layouts) {
+        operands.push(fetch(tape, ready, *value)?.ok_or_else(|| lost(layout.sizes()))?);
+    }
+    Ok(operands)
 }
 
-/// A value that needs no operator to run, unless it is lost.
+/// A value that needs no operator to run. There is none if an unseen write has destroyed it.
 fn fetch(tape: &Tape, ready: &mut Ready, value: ValueId) -> Result<Option<Storage>> {
     if let Some(storage) = ready.get(value) {
         return Ok(Some(storage.clone()));
     }
     let bytes = tape.graph.values[value].bytes;
-    let storage = match &tape.sources[value] {
-        Source::Held(hold) => hold.read()?,
-        Source::Split(split) => Some(split.get()?),
-        Source::Mask(mask) => Some(mask.unpack()?),
-        Source::Blank(device) => Some(Storage::allocate(*device, bytes)?),
+    let compare = |storage: &Storage, operator| {
+        let replayed = Replayed {
+            value,
+            storage,
+            operator,
+        };
+        replayed.compare(tape, || Ok(None))
+    };
+    match &tape.sources[value] {
+        Source::Held(held) => match held.read()? {
+            Some(storage) => ready.insert_counted(value, storage),
+            None => return Ok(None),
+        },
+        Source::Deposited(deposited) => ready.insert_counted(value, deposited.bytes.fetch()?),
+        Source::Mask(mask) => {
+            let storage = mask.unpack()?;
+            compare(&storage, "bernoulli_")?;
+            ready.insert_made(value, storage);
+        }
         Source::Zeros(device) => {
             let storage = Storage::allocate(*device, bytes)?;
             storage.zero()?;
-            Some(storage)
+            compare(&storage, "empty")?;
+            ready.insert_made(value, storage);
         }
+        Source::Blank(device) => ready.insert_made(value, Storage::allocate(*device, bytes)?),
         Source::Replay(_) | Source::Unneeded => unreachable!("the schedule counts every use"),
-    };
-    let added = if matches!(tape.sources[value], Source::Held(_) | Source::Split(_)) {
-        0
-    } else {
-        bytes
-    };
-    let Some(storage) = storage else {
-        return Ok(None);
-    };
-    let maker = match tape.sources[value] {
-        Source::Mask(_) => Some("bernoulli_"),
-        Source::Zeros(_) => Some("empty"),
-        _ => None,
-    };
-    if let Some(operator) = maker {
-        let replayed = Replayed {
-            value,
-            storage: &storage,
-            operator,
-        };
-        replayed.compare(tape, || Ok(None))?;
     }
-    ready.insert(value, storage.clone(), added);
-    Ok(Some(storage))
+    Ok(ready.get(value).cloned())
 }
 
 /// A saved tensor's value, ready for this thread's stream.
 pub(super) fn hand_out(tape: &Tape, ready: &mut Ready, value: ValueId) -> Result<Storage> {
     let storage = fetch(tape, ready, value)?.expect("no saved tensor stands for a held value");
-    let call = tape.graph.values[value].producer;
-    if let Some(own) = call.and_then(|op| tape.calls[op].as_ref()?.stream)
-        && let Some(current) = (storage.device().current_stream()?).filter(|it| *it != own)
+    if let Some(own) = tape.stream_of(value)
+        && let Some(current) = storage.device().current_stream()?
+        && current != own
     {
         current.wait_for(own)?;
         storage.used_on(current)?;
@@ -179,19 +170,18 @@ pub(super) fn hand_out(tape: &Tape, ready: &mut Ready, value: ValueId) -> Result
     Ok(storage)
 }
 
-/// Puts all of an operator's operands on `old` onto one storage that nothing else can see.
+/// Puts all of the operands whose value is `old` onto one storage that nothing else can see.
 fn make_writable(values: &[ValueId], old: ValueId, operands: &mut [Storage]) -> Result<Storage> {
-    let aliases = values.iter().zip(operands);
-    let aliases = aliases.filter_map(|(value, storage)| (*value == old).then_some(storage));
-    let mut aliases: SmallVec<[_; 2]> = aliases.collect();
-    // One that has a buffer could be found again, and taken for its old value.
-    if let [only] = &aliases[..]
-        && only.is_unique()
-        && TrackedStorage::find(only.id()).is_none()
-    {
-        return Ok(Storage::clone(only));
+    let aliases = (0..values.len()).filter(|index| values[*index] == old);
+    let aliases: SmallVec<[usize; 2]> = aliases.collect();
+    let storage = &operands[aliases[0]];
+    // A storage that is tracked could be found again, and be taken for its old value.
+    if aliases.len() == 1 && storage.is_unique() && TrackedStorage::find(storage.id()).is_none() {
+        return Ok(storage.clone());
     }
-    let copy = aliases[0].duplicate()?;
-    aliases.iter_mut().for_each(|alias| **alias = copy.clone());
+    let copy = storage.duplicate()?;
+    for index in aliases {
+        operands[index] = copy.clone();
+    }
     Ok(copy)
 }

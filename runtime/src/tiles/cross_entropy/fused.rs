@@ -3,115 +3,181 @@
 use tch::{Kind, Reduction, TchError, Tensor};
 use tch_checkpoint_bridge::{PooledStep, RawTensor, gradients_of, is_grad_enabled};
 
-use super::{Head, kind_of_loss};
-use crate::tiles::ahead::{self, Again};
-use crate::tiles::sums::{add, kind_of_sum};
-use crate::tiles::tiling::{Tiling, shape};
-use crate::engine::context::pause;
+use super::head::{Head, kind_of_loss};
+use super::totals::{ForEachInput, PARTS, Totals};
+use crate::engine::guard::pause;
 use crate::engine::saved::SavedVersion;
+use crate::tiles::ahead;
+use crate::tiles::sums::add;
+use crate::tiles::tiling::{Tiling, shape};
 
-/// What is wider than the logits is made for this share of a tile at a time.
-const PARTS: i64 = 16;
-/// Rounding a total to bf16 this often adds less error than the logits' own rounding.
-const FEW_TILES: usize = 4;
-
-/// The gradients of the hidden states, the weight and the bias. One that is not wanted is undefined.
-struct Totals([Tensor; 3]);
-
-/// The sum of the rows' losses, divided by `count` if there is one. The product's type is `kind`.
-pub(super) fn loss(
+/// One call of the loss, whose result is a sum or a mean.
+pub(super) struct FusedLoss {
     head: Head,
-    tiling: &Tiling,
-    [hidden, labels]: [&Tensor; 2],
+    /// The bias is undefined if the head has none.
+    inputs: ForEachInput<Tensor>,
+    is_wanted: ForEachInput<bool>,
+    labels: Tensor,
+    /// The type of the product.
     kind: Kind,
+    /// For a mean, how many rows count.
     count: Option<Tensor>,
-) -> Result<Tensor, TchError> {
-    let bias = head
-        .bias
-        .as_ref()
-        .map_or_else(Tensor::new, Tensor::shallow_clone);
-    let inputs = [hidden.shallow_clone(), head.weight.shallow_clone(), bias];
-    let is_wanted =
-        (inputs.each_ref()).map(|it| is_grad_enabled() && it.defined() && it.requires_grad());
-    let share = match &count {
-        Some(count) => Some(
-            count
-                .f_clamp_min(1)?
-                .f_to_kind(kind_of_loss(kind))?
-                .f_reciprocal()?,
-        ),
-        None => None,
-    };
-    let (loss, Totals(totals)) = {
+    /// For a mean, the weight of each of those rows.
+    share: Option<Tensor>,
+}
+
+impl FusedLoss {
+    pub(super) fn new(
+        head: Head,
+        hidden: &Tensor,
+        labels: &Tensor,
+        kind: Kind,
+        count: Option<Tensor>,
+    ) -> Result<Self, TchError> {
+        let inputs = ForEachInput {
+            hidden: hidden.shallow_clone(),
+            weight: head.weight.shallow_clone(),
+            bias: head.bias.as_ref().map(Tensor::shallow_clone).unwrap_or_default(),
+        };
+        let needs_gradient = |input: &Tensor| is_grad_enabled() && input.defined() && input.requires_grad();
+        let is_wanted = ForEachInput {
+            hidden: needs_gradient(&inputs.hidden),
+            weight: needs_gradient(&inputs.weight),
+            bias: needs_gradient(&inputs.bias),
+        };
+        let mut share = None;
+        if let Some(count) = &count {
+            let count = count.f_clamp_min(1)?.f_to_kind(kind_of_loss(kind))?;
+            share = Some(count.f_reciprocal()?);
+        }
+        Ok(Self {
+            head,
+            inputs,
+            is_wanted,
+            labels: labels.shallow_clone(),
+            kind,
+            count,
+            share,
+        })
+    }
+
+    fn wants_gradients(&self) -> bool {
+        self.is_wanted.each().contains(&&true)
+    }
+
+    /// The loss, whose backward only scales the gradients that are taken here.
+    pub(super) fn run(self, tiling: &Tiling) -> Result<Tensor, TchError> {
+        let (loss, totals) = self.loss_and_gradients(tiling)?;
+        let Some(in_step) = &tiling.in_step else {
+            return Ok(loss);
+        };
+        if !self.wants_gradients() {
+            return Ok(loss);
+        }
+        in_step.site.count_regions(tiling.count());
+        let inputs = self.inputs.each().map(Tensor::shallow_clone);
+        let mut versions = Vec::new();
+        for tensor in inputs.iter().chain([&self.labels]) {
+            if tensor.defined() {
+                versions.push((SavedVersion::new(RawTensor::of(tensor).version()), shape(tensor)));
+            }
+        }
+        let rows = tiling.rows;
+        let again = move |gradient: &Tensor| {
+            for (version, shape) in &versions {
+                version.check(shape)?;
+            }
+            Ok(self.gradients_with_graph(gradient, rows)?.into_vec())
+        };
+        ahead::attach(&loss, &inputs, totals.gradients.into_vec(), Box::new(again), in_step)?;
+        Ok(loss)
+    }
+
+    fn loss_and_gradients(&self, tiling: &Tiling) -> Result<(Tensor, Totals), TchError> {
         let (_no_graph, _unrecorded) = (tch::no_grad_guard(), pause());
         // No region opens here, and each tile should still reuse the pages of the one before.
         let _pooled = PooledStep::begin();
-        let mut totals = Totals::new(&inputs, is_wanted, kind, tiling.count())?;
-        let head = head.cast(kind)?;
+        let mut totals = Totals::new(&self.inputs, &self.is_wanted, self.kind, tiling.count())?;
+        let head = self.head.cast(self.kind)?;
         let mut losses = Vec::new();
-        for (index, part) in tiling.split([hidden, labels])?.iter().enumerate() {
-            let (hidden, labels) = (part.slices[0].f_to_kind(kind)?, &part.slices[1]);
+        for (index, tile) in tiling.split([&self.inputs.hidden, &self.labels])?.iter().enumerate() {
+            let [hidden, labels] = &tile.slices;
+            let hidden = hidden.f_to_kind(self.kind)?;
             let logits = head.logits(&hidden)?;
-            for (mut logits, labels) in logits
-                .f_chunk(PARTS, 0)?
-                .into_iter()
-                .zip(labels.f_chunk(PARTS, 0)?)
-            {
-                let log_probabilities = logits.f_log_softmax(1, kind_of_loss(kind))?;
+            let parts = logits.f_chunk(PARTS, 0)?;
+            for (mut logits, labels) in parts.into_iter().zip(labels.f_chunk(PARTS, 0)?) {
+                let log_probabilities = logits.f_log_softmax(1, kind_of_loss(self.kind))?;
                 losses.push(head.loss_of(&log_probabilities, &labels)?);
-                if is_wanted.contains(&true) {
-                    logits.f_copy_(&head.gradient_of(
-                        log_probabilities,
-                        &labels,
-                        share.as_ref(),
-                    )?)?;
+                if self.wants_gradients() {
+                    let share = self.share.as_ref();
+                    logits.f_copy_(&head.gradient_of(log_probabilities, &labels, share)?)?;
                 }
             }
-            totals.add(
-                &logits,
-                (&hidden, &head.weight),
-                index as i64 * tiling.rows,
-                tiling.count(),
-            )?;
+            totals.add(&logits, &hidden, &head.weight, index as i64 * tiling.rows)?;
         }
-        let sum = Tensor::f_stack(&losses, 0)?.f_sum(None)?;
-        (
-            count.map_or(Ok(sum.shallow_clone()), |count| sum.f_div(&count))?,
-            totals,
-        )
-    };
-    if let Some(account) = tiling
-        .account
-        .as_ref()
-        .filter(|_| is_wanted.contains(&true))
-    {
-        account.row.figures.lock().regions += tiling.count();
-        let again = again(
-            head,
-            (&inputs, is_wanted),
-            labels,
-            (kind, tiling.rows),
-            share,
-        );
-        ahead::attach(&loss, (&inputs, totals.into()), again, account)?;
+        let mut loss = Tensor::f_stack(&losses, 0)?.f_sum(None)?;
+        if let Some(count) = &self.count {
+            loss = loss.f_div(count)?;
+        }
+        Ok((loss, totals))
     }
-    Ok(loss)
+
+    /// For a graph of the gradients, runs the tiles again as plain code.
+    fn gradients_with_graph(&self, of_loss: &Tensor, rows: i64) -> Result<ForEachInput<Tensor>, TchError> {
+        let of_sum = match &self.share {
+            Some(share) => of_loss.f_mul(share)?,
+            None => of_loss.shallow_clone(),
+        };
+        // Each input gets a view of its own, since the hidden states may come from a tied weight.
+        let own_view = |tensor: &Tensor| tensor.f_to_kind(self.kind)?.f_view_as(tensor);
+        let head = Head {
+            weight: own_view(&self.head.weight)?,
+            bias: self.head.bias.as_ref().map(own_view).transpose()?,
+            ..self.head
+        };
+        let (mut totals, mut of_rows) = (ForEachInput::<Tensor>::default(), Vec::new());
+        let tiles = own_view(&self.inputs.hidden)?.f_split(rows, 0)?;
+        for (hidden, labels) in tiles.iter().zip(self.labels.f_split(rows, 0)?) {
+            let loss = head.loss(hidden, &labels, Reduction::Sum)?;
+            let mut wanted = Vec::new();
+            let inputs = [Some(hidden), Some(&head.weight), head.bias.as_ref()];
+            for (input, is_wanted) in inputs.into_iter().zip(self.is_wanted.each()) {
+                if *is_wanted {
+                    wanted.extend(input.map(Tensor::shallow_clone));
+                }
+            }
+            let mut found = gradients_of((&loss, &of_sum), &wanted, true)?.into_iter();
+            let mut next = || found.next().unwrap_or_default();
+            if self.is_wanted.hidden {
+                of_rows.push(next());
+            }
+            if self.is_wanted.weight {
+                add(&mut totals.weight, &next(), tiles.len())?;
+            }
+            if self.is_wanted.bias {
+                add(&mut totals.bias, &next(), tiles.len())?;
+            }
+        }
+        if self.is_wanted.hidden {
+            totals.hidden = Tensor::f_cat(&of_rows, 0)?;
+        }
+        Ok(totals)
+    }
 }
 
 impl Head {
     fn cast(&self, kind: Kind) -> Result<Self, TchError> {
         Ok(Self {
             weight: self.weight.f_to_kind(kind)?,
-            bias: self
-                .bias
-                .as_ref()
-                .map(|bias| bias.f_to_kind(kind))
-                .transpose()?,
+            bias: match &self.bias {
+                Some(bias) => Some(bias.f_to_kind(kind)?),
+                None => None,
+            },
             ..*self
         })
     }
 
-    /// It also refuses a label that is no class.
+    /// The sum of these rows' losses. It also refuses a label that is no class.
     fn loss_of(&self, log_probabilities: &Tensor, labels: &Tensor) -> Result<Tensor, TchError> {
         let loss = log_probabilities.f_nll_loss(
             labels,
@@ -148,115 +214,4 @@ impl Head {
             None => gradient.f_mul_(&weights),
         }
     }
-}
-
-impl Totals {
-    fn new(
-        inputs: &[Tensor; 3],
-        is_wanted: [bool; 3],
-        kind: Kind,
-        tiles: usize,
-    ) -> Result<Self, TchError> {
-        let [hidden, weight, bias] = inputs;
-        let zeros = |like: &Tensor, kind| {
-            let corner = like.f_as_strided([0_i64; 0], [0_i64; 0], None)?;
-            corner.f_to_kind(kind)?.f_expand_as(like)?.f_zeros_like()
-        };
-        let mut totals = [(); 3].map(|()| Tensor::new());
-        if is_wanted[0] {
-            totals[0] = hidden.f_empty_like()?;
-        }
-        if is_wanted[1] {
-            let stays = kind != Kind::BFloat16 || tiles <= FEW_TILES && weight.f_kind()? == kind;
-            totals[1] = zeros(weight, if stays { kind } else { Kind::Float })?;
-        }
-        if is_wanted[2] {
-            totals[2] = zeros(bias, kind_of_sum(bias, tiles)?)?;
-        }
-        Ok(Self(totals))
-    }
-
-    /// Adds the gradients that follow from that of the logits of the rows from `first` on.
-    fn add(
-        &mut self,
-        gradient: &Tensor,
-        (hidden, weight): (&Tensor, &Tensor),
-        first: i64,
-        tiles: usize,
-    ) -> Result<(), TchError> {
-        let [of_hidden, of_weight, of_bias] = &mut self.0;
-        if of_hidden.defined() {
-            let mut rows = of_hidden.f_narrow(0, first, shape(hidden)[0])?;
-            rows.f_copy_(&gradient.f_mm(weight)?)?;
-        }
-        let columns = gradient.f_tr()?;
-        if of_weight.defined() && of_weight.f_kind()? == gradient.f_kind()? {
-            drop(of_weight.f_addmm_(&columns, hidden)?);
-        } else if of_weight.defined() {
-            for (mut total, columns) in of_weight
-                .f_chunk(PARTS, 0)?
-                .into_iter()
-                .zip(columns.f_chunk(PARTS, 0)?)
-            {
-                add(&mut total, &columns.f_mm(hidden)?, tiles)?;
-            }
-        }
-        if of_bias.defined() {
-            add(of_bias, &gradient.f_sum_dim_intlist(0, false, None)?, tiles)?;
-        }
-        Ok(())
-    }
-}
-
-/// For a graph of the gradients, runs the tiles again as plain code.
-fn again(
-    head: Head,
-    (inputs, is_wanted): (&[Tensor; 3], [bool; 3]),
-    labels: &Tensor,
-    (kind, rows): (Kind, i64),
-    share: Option<Tensor>,
-) -> Again {
-    let (hidden, labels) = (inputs[0].shallow_clone(), labels.shallow_clone());
-    let read = inputs.iter().chain([&labels]).filter(|it| it.defined());
-    let versions =
-        Vec::from_iter(read.map(|it| (SavedVersion::new(RawTensor::of(it).version()), shape(it))));
-    Box::new(move |gradient| {
-        (versions.iter()).try_for_each(|(version, shape)| version.check(shape))?;
-        let gradient = share
-            .as_ref()
-            .map_or(Ok(gradient.shallow_clone()), |share| gradient.f_mul(share))?;
-        // Views of their own, since the hidden states may have been made from a tied weight.
-        let own = |tensor: &Tensor| tensor.f_to_kind(kind)?.f_view_as(tensor);
-        let head = Head {
-            weight: own(&head.weight)?,
-            bias: head.bias.as_ref().map(own).transpose()?,
-            ..head
-        };
-        let (mut of_rows, mut totals) = (Vec::new(), [(); 3].map(|()| Tensor::new()));
-        let parts = own(&hidden)?.f_split(rows, 0)?;
-        for (hidden, labels) in parts.iter().zip(labels.f_split(rows, 0)?) {
-            let loss = head.loss(hidden, &labels, Reduction::Sum)?;
-            let inputs = [Some(hidden), Some(&head.weight), head.bias.as_ref()];
-            let wanted = Vec::from_iter((0..3).filter(|index| is_wanted[*index]));
-            let inputs = Vec::from_iter(
-                wanted
-                    .iter()
-                    .filter_map(|index| Some(inputs[*index]?.shallow_clone())),
-            );
-            for (index, found) in
-                wanted
-                    .into_iter()
-                    .zip(gradients_of((&loss, &gradient), &inputs, true)?)
-            {
-                match index {
-                    0 => of_rows.push(found),
-                    _ => add(&mut totals[index], &found, parts.len())?,
-                }
-            }
-        }
-        if is_wanted[0] {
-            totals[0] = Tensor::f_cat(&of_rows, 0)?;
-        }
-        Ok(totals.into())
-    })
 }

@@ -4,7 +4,7 @@ use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
 use super::*;
-use crate::plan::budget::model::ModelOp;
+use crate::keep::plan::model::ModelValue;
 
 /// Operators with one or two outputs and any earlier operands.
 fn models(most_ops: usize) -> impl Strategy<Value = Model> {

@@ -1,0 +1,176 @@
+//! Divides a tape's operators on one device into segments, so that backward replays one at a time.
+//!
+//! That happens under `peak`. It also happens in a region with no option that is most of its step,
+//! because one replay of such a region would take as much memory as the plain run. With no limit to
+//! evict for, that region keeps its cuts and nothing else.
+
+use std::sync::Arc;
+
+use tch_checkpoint_bridge::{Device, Storage};
+
+use super::cache::{Maker, SharedCache};
+use super::forward::Forward;
+use super::peak::{PeakLimit, PeakLimitInUse};
+use super::ranking::Class;
+use super::window::{Segment, Window};
+use crate::graph::{Fate, Graph, OpId, ValueId};
+use crate::storage::account::Account;
+use crate::storage::owned::OwnedStorage;
+
+/// A segment makes this share of a `peak`. Eviction can join segments but not split one, so they
+/// start small enough that a replay, its gradients and the cuts all fit together.
+const SEGMENTS_IN_A_PEAK: usize = 12;
+/// A region with no option is cut only once it has saved this much, and into no smaller segments.
+/// Less than this is nobody's reason to run out of memory.
+pub(super) const LARGE_BYTES: usize = 8 << 20;
+/// With no limit to evict it, a cut must be this many times smaller than its segment. All such cuts
+/// together then take at most a quarter of what forward made.
+const LEAST_NARROWNESS: usize = 4;
+/// Under a very tight `peak`, replay would take a time in the square of the tape's length. So once it
+/// has run this many times the tape's operators, the limit is raised instead.
+const MOST_REPLAYS: usize = 4;
+
+pub(super) struct Cutter {
+    pub(super) device: Device,
+    pub(super) cache: SharedCache,
+    limit: Option<PeakLimitInUse>,
+    window: Window,
+    replayed_ops: usize,
+}
+
+impl Cutter {
+    pub(super) fn new(device: Device, limit: Option<Arc<PeakLimit>>) -> Self {
+        Self {
+            device,
+            cache: match &limit {
+                Some(limit) => limit.caches().add_cache(),
+                None => SharedCache::default(),
+            },
+            limit: limit.map(PeakLimitInUse::new),
+            window: Window::default(),
+            replayed_ops: 0,
+        }
+    }
+
+    pub(super) fn serves(&self, device: Device, limit: Option<&Arc<PeakLimit>>) -> bool {
+        let own_limit = self.limit.as_deref().map(std::ptr::from_ref);
+        self.device == device && own_limit == limit.map(Arc::as_ptr)
+    }
+
+    /// Keeps an operator's outputs, and those of its operands that it reads across a cut.
+    pub(super) fn add_operator(
+        &mut self,
+        account: &Arc<Account>,
+        forward: Forward<'_>,
+        op: OpId,
+        new_bytes: usize,
+    ) {
+        let graph = forward.graph;
+        let operands = graph.operands_of(op).iter().copied();
+        for value in operands.chain(graph.outputs_of(op)) {
+            let Some(owned) = forward.own(value, account) else {
+                continue;
+            };
+            if owned.device != self.device {
+                continue;
+            }
+            let mut cache = self.cache.lock();
+            let (ranking, made) = (cache.ranking(), &graph.values[value]);
+            let known = ranking.class(value);
+            let class = if let Some(Class::Cut(place)) = known {
+                Class::Cut(place)
+            } else if let Some(place) = ranking.first_place_crossed(value, made.last_read) {
+                Class::Cut(place)
+            } else {
+                let is_from_before = made.producer != Some(op) && self.window.starts_after(graph, value);
+                if is_from_before && known != Some(Class::Working) {
+                    self.window.add_stray(value);
+                }
+                known.unwrap_or(Class::Working)
+            };
+            cache.insert(graph, value, class, owned, Maker::Forward);
+        }
+        self.window.push(op, new_bytes);
+    }
+
+    /// Makes a cut if the window is long enough. All that its last operator saves is known by now.
+    pub(super) fn before_operator(&mut self, forward: Forward<'_>, bytes_needed_outside: usize) {
+        let segment_bytes = match &self.limit {
+            Some(limit) => {
+                // Values that were kept only to be evicted would split the loss head's large blocks.
+                limit.leave_room(bytes_needed_outside);
+                limit.room() / SEGMENTS_IN_A_PEAK
+            }
+            // Segments grow with the cuts, so that both stay near the square root of the whole.
+            None => LARGE_BYTES.max(self.cache.lock().ranking().cut_bytes()),
+        };
+        if !self.window.has_a_segment(segment_bytes) {
+            return;
+        }
+        let is_kept = |value| self.cache.lock().contains(value);
+        let mut segment = self.window.cut(forward.graph, is_kept, |value| forward.is_in_use(value));
+        if self.limit.is_none() && !self.is_worth_its_cut(forward.graph, &segment, segment_bytes) {
+            segment.cut = None;
+        }
+        self.rank_segment(forward.graph, segment);
+    }
+
+    fn is_worth_its_cut(&self, graph: &Graph, segment: &Segment, wanted_bytes: usize) -> bool {
+        let cut = segment.cut.iter().flatten();
+        let width: usize = cut.map(|value| graph.values[*value].bytes).sum();
+        let length = segment.bytes_made - self.cache.lock().ranking().bytes_made_before_last_place();
+        length >= wanted_bytes / 2 && length >= LEAST_NARROWNESS * width
+    }
+
+    /// Ranks what is left in the window, from which nothing later will be replayed.
+    pub(super) fn finish_window(&mut self, graph: &Graph) {
+        let is_kept = |value| self.cache.lock().contains(value);
+        let segment = self.window.take_all(graph, is_kept, |_| false);
+        self.rank_segment(graph, segment);
+    }
+
+    fn rank_segment(&self, graph: &Graph, mut segment: Segment) {
+        if self.limit.is_none() {
+            segment.spare.clear();
+        }
+        self.cache.lock().rank_segment(graph, segment);
+    }
+
+    /// Keeps a value that replay has made, if it crosses a cut or `is_wanted_later`.
+    pub(super) fn add_replayed(
+        &self,
+        graph: &Graph,
+        value: ValueId,
+        storage: &Storage,
+        is_wanted_later: bool,
+    ) {
+        let made = &graph.values[value];
+        if made.fate == Fate::Overwritten || !graph.is_needed(value) {
+            return;
+        }
+        let mut cache = self.cache.lock();
+        let class = match cache.ranking().first_place_crossed(value, made.last_read) {
+            Some(place) => Class::Cut(place),
+            None if is_wanted_later => Class::Working,
+            None => return,
+        };
+        let owned = OwnedStorage::uncharged(storage.clone());
+        cache.insert(graph, value, class, owned, Maker::Replay);
+    }
+
+    pub(super) fn count_replayed(&mut self, graph: &Graph, ops: usize) {
+        self.replayed_ops += ops;
+        if let Some(limit) = &self.limit
+            && self.replayed_ops > MOST_REPLAYS * graph.ops.len()
+        {
+            self.replayed_ops -= graph.ops.len();
+            limit.widen();
+        }
+    }
+
+    /// Drops what backward replayed and did not use.
+    pub(super) fn end_backward(&mut self) {
+        self.replayed_ops = 0;
+        self.cache.lock().drop_replayed();
+    }
+}

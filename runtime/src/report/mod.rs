@@ -1,0 +1,22 @@
+//! What the user hears: warnings, the report of a step, and the meter.
+//!
+//! This folder only observes. The rest of the runtime writes into a [`Ledger`] and cannot read from
+//! it, so no figure here decides what is checked, kept or replayed.
+
+mod advice;
+mod figures;
+mod json;
+mod ledger;
+#[cfg(feature = "meter")]
+pub mod memory;
+mod peak;
+mod summary;
+mod table;
+mod warning;
+
+pub(crate) use self::figures::{PeakOutcome, SiteBytes, Turns};
+pub(crate) use self::ledger::{Ledger, Row};
+pub use self::peak::PeakReport;
+pub(crate) use self::peak::{CountedBytes, Reading, Stage};
+pub use self::summary::{Report, SiteReport};
+pub use self::warning::{Warning, WarningKind, set_warning_sink};
