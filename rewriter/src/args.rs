@@ -9,7 +9,7 @@ use tch_checkpoint_syntax::names::parse_names;
 use tch_checkpoint_syntax::options::Options;
 use tch_checkpoint_syntax::source::{Emit, Job};
 
-use crate::check_flags::CheckFlags;
+use crate::cargo_flags::CargoFlags;
 
 const SUBCOMMAND: &str = "checkpoint-rewrite";
 const SELECTION: &str = "Selection";
@@ -142,7 +142,7 @@ pub(crate) struct Args {
     #[arg(long, conflicts_with_all = FLAGS_OF_THE_CHECK, help_heading = SAFETY)]
     pub(crate) no_verify: bool,
     #[command(flatten, next_help_heading = "Passed on to `cargo check`")]
-    pub(crate) cargo: CheckFlags,
+    pub(crate) cargo: CargoFlags,
 }
 
 #[derive(Clone, Copy, Debug, ValueEnum)]

@@ -14,7 +14,7 @@ use crate::manifest::MANIFEST;
 use crate::report::Reporter;
 use crate::sources::{self, Rewritten, Source};
 use crate::text::count;
-use crate::{advice, dependency, doubts, files, tally, vcs, verify};
+use crate::{advice, dependency, files, flag_checks, tally, vcs, verify};
 
 pub(crate) enum Status {
     Fine,
@@ -24,7 +24,7 @@ pub(crate) enum Status {
 
 pub(crate) fn run(args: &Args, reporter: &Reporter) -> Result<Status> {
     let job = args.job()?;
-    doubts::check(&job.options.policy, args.policy_flags())?;
+    flag_checks::check(&job.options.policy, args.policy_flags())?;
     let is_filter = args.paths.iter().any(|path| path == Path::new("-"));
     let mut sources = if is_filter {
         ensure!(args.paths.len() == 1, "`-` takes no other path beside it");

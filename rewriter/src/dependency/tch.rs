@@ -9,7 +9,7 @@ use toml_edit::{DocumentMut, InlineTable, value};
 
 use super::origin::{PLACE_KEYS, RUNTIME, bare, is_same_place, place_of};
 use crate::cargo::{cargo, output_of};
-use crate::check_flags::CheckFlags;
+use crate::cargo_flags::CargoFlags;
 use crate::files::seen_from;
 use crate::lock::{Locked, locked_in};
 use crate::manifest::{Dependency, MANIFEST, Manifest, text_of};
@@ -59,7 +59,7 @@ pub(super) fn declared_in(package: &Package) -> Vec<Dependency> {
 pub(super) fn find(
     package: &Package,
     declared: &Dependency,
-    flags: &CheckFlags,
+    flags: &CargoFlags,
     reporter: &Reporter,
 ) -> Tch {
     let root = &package.workspace;
@@ -171,7 +171,7 @@ fn in_lock(
 fn resolve_alone(
     package: &Package,
     place: &InlineTable,
-    flags: &CheckFlags,
+    flags: &CargoFlags,
 ) -> Result<Vec<Locked>> {
     let folder = tempfile::tempdir()?;
     let mut manifest: DocumentMut =

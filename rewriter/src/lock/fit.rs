@@ -18,7 +18,7 @@ use cargo_metadata::semver::Version;
 
 use super::file::{Locked, locked_in};
 use crate::cargo::{cargo, from_first_error};
-use crate::check_flags::CheckFlags;
+use crate::cargo_flags::CargoFlags;
 
 /// These belong to the libtorch that is installed, so they are never unlocked.
 const TIED_TO_LIBTORCH: [&str; 2] = ["tch", "torch-sys"];
@@ -29,7 +29,7 @@ pub(crate) struct Resolver<'a> {
     pub(crate) folder: &'a Path,
     /// The folder of the lock file.
     pub(crate) root: &'a Path,
-    pub(crate) flags: &'a CheckFlags,
+    pub(crate) flags: &'a CargoFlags,
 }
 
 /// A locked crate that has another version now.

@@ -7,7 +7,7 @@ use anyhow::Result;
 use cargo_metadata::Metadata;
 
 use crate::cargo;
-use crate::check_flags::CheckFlags;
+use crate::cargo_flags::CargoFlags;
 use crate::lock::Resolver;
 use crate::sources::Source;
 
@@ -45,7 +45,7 @@ impl<'a> Workspace<'a> {
         self.metadata.workspace_root.as_ref()
     }
 
-    pub(super) fn resolver(&'a self, flags: &'a CheckFlags) -> Resolver<'a> {
+    pub(super) fn resolver(&'a self, flags: &'a CargoFlags) -> Resolver<'a> {
         Resolver {
             folder: self.folder,
             root: self.root(),

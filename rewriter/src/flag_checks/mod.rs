@@ -1,16 +1,17 @@
-//! Policy flags that parse, but are not what anyone means. Training would show that much later.
+//! Refuses policy flags that parse but are almost certainly mistakes, such as a misspelled
+//! operator in `--keep`. Without these checks, the mistake would show only in training.
 
 use std::collections::BTreeSet;
 
 use anyhow::{Result, bail, ensure};
 use tch_checkpoint_policy::{Keep, Policy, PolicyOption, closest};
 
-/// ATen's operators that can reach a tape, and those that never do in training.
-/// A test holds both against libtorch.
+/// The ATen operators that can reach a tape. A test compares this list and the next with libtorch.
 const RECORDED: &str = include_str!("recorded.txt");
+/// The ATen operators that never reach a tape in training.
 const UNRECORDED: &str = include_str!("unrecorded.txt");
 
-/// Refuses a mistake. `written` has each flag's value as the user wrote it.
+/// Fails on the first mistake in `policy`. `written` has each flag's value as the user wrote it.
 pub(crate) fn check(policy: &Policy, written: &[(PolicyOption, String)]) -> Result<()> {
     if let (Some(first), Some(every)) = (policy.first, policy.every) {
         ensure!(
@@ -32,8 +33,13 @@ pub(crate) fn check(policy: &Policy, written: &[(PolicyOption, String)]) -> Resu
 fn check_operator(written: &str) -> Result<()> {
     let name = written.strip_suffix(".default").unwrap_or(written);
     let unrecorded = BTreeSet::from_iter(UNRECORDED.split_whitespace());
-    let recorded = || (RECORDED.split_whitespace()).filter(|name| !unrecorded.contains(name));
-    // With its namespace, a name is taken on trust.
+    let recorded = || {
+        RECORDED
+            .split_whitespace()
+            .filter(|name| !unrecorded.contains(name))
+    };
+    // A name with a namespace or an overload is not checked, since the user's libtorch may have
+    // operators that the lists do not.
     if name.contains([':', '.']) || recorded().any(|known| known == name) {
         return Ok(());
     }

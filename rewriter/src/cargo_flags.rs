@@ -1,10 +1,11 @@
-//! Cargo's own flags, with which the check shares its work with the user's builds.
+//! The flags that the rewriter passes on to cargo. With the same flags as the user's own builds,
+//! the check after a rewrite reuses what those builds compiled.
 
 use std::ffi::OsString;
 use std::path::{self, PathBuf};
 
 #[derive(Debug, clap::Args)]
-pub(crate) struct CheckFlags {
+pub(crate) struct CargoFlags {
     #[command(flatten)]
     pub(crate) features: clap_cargo::Features,
 
@@ -66,7 +67,7 @@ pub(crate) struct CheckFlags {
     all_targets: bool,
 }
 
-impl CheckFlags {
+impl CargoFlags {
     pub(crate) fn is_offline(&self) -> bool {
         self.offline || self.frozen
     }
