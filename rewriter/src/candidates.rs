@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use tch_checkpoint_syntax::source::{Candidate, HeadEdit, Models, Prospect};
+use tch_checkpoint_syntax::source::{Candidate, CandidateKind, HeadEdit, Models};
 
 use crate::args::Args;
 use crate::present::{Flags, earlier_sites};
@@ -42,7 +42,7 @@ pub(crate) fn suggestions<'a>(
     for ((source, _), candidates) in rewritten.iter().zip(models.worth_wrapping(&found)) {
         for candidate in candidates {
             let is_wanted =
-                candidate.prospect == Prospect::Mlp || !served.contains(&source.path.parent());
+                candidate.kind == CandidateKind::Mlp || !served.contains(&source.path.parent());
             if (all || is_wanted) && !commands.has_tiled(&candidate) {
                 suggestions.push(Suggestion {
                     source,
@@ -80,7 +80,7 @@ pub(crate) fn loss_heads<'a>(
                     .count()
                     + 1,
                 function: edit.function,
-                prospect: Prospect::LossHead,
+                kind: CandidateKind::LossHead,
                 names: String::new(),
             },
         });
@@ -117,7 +117,7 @@ struct Commands {
 
 impl Commands {
     fn has_tiled(&self, candidate: &Candidate) -> bool {
-        candidate.prospect == Prospect::Mlp && self.present.tile_modules.contains(&candidate.names)
+        candidate.kind == CandidateKind::Mlp && self.present.tile_modules.contains(&candidate.names)
     }
 
     fn command(&self, source: &Source, candidate: &Candidate) -> String {
@@ -126,24 +126,27 @@ impl Commands {
         let mut words = self.code.clone().unwrap_or_else(|| vec![file.clone()]);
         let mut flags = self.present.clone();
         // `--whole`, `--types` and `--modules` each leave no room for the others' sites.
-        match candidate.prospect {
-            Prospect::Method => {
+        match candidate.kind {
+            CandidateKind::Method => {
                 flags.whole = false;
                 flags.modules.clear();
                 flags.types.extend(names);
             }
-            Prospect::Fields => {
+            CandidateKind::Fields => {
                 flags.whole = false;
                 flags.types.clear();
                 flags.modules.extend(names);
             }
-            Prospect::Mlp => flags.tile_modules.extend(names),
-            Prospect::Function => {
+            CandidateKind::Mlp => flags.tile_modules.extend(names),
+            CandidateKind::Function => {
                 words = vec![file, "--function".to_owned(), candidate.names.clone()];
                 flags = flags.without_selection();
                 flags.whole = true;
             }
-            Prospect::Chain | Prospect::Steps | Prospect::Model | Prospect::LossHead => {
+            CandidateKind::Chain
+            | CandidateKind::Steps
+            | CandidateKind::Model
+            | CandidateKind::LossHead => {
                 words = vec![format!("{file}:{}", candidate.line), "--wrap".to_owned()];
                 flags = flags.without_selection();
             }
@@ -158,24 +161,27 @@ impl Commands {
 
 impl Suggestion<'_> {
     pub(crate) fn is_for_tiles(&self) -> bool {
-        matches!(self.candidate.prospect, Prospect::Mlp | Prospect::LossHead)
+        matches!(
+            self.candidate.kind,
+            CandidateKind::Mlp | CandidateKind::LossHead
+        )
     }
 
     /// Its name in JSON, and its description.
     pub(crate) fn kind(&self) -> (&'static str, &'static str) {
-        match self.candidate.prospect {
-            Prospect::Method | Prospect::Function => ("forward", "a forward pass"),
-            Prospect::Fields => ("fields", "layers in fields"),
-            Prospect::Chain => ("chain", "layers added without a loop"),
-            Prospect::Steps => ("steps", "a loop over time steps"),
-            Prospect::Model => ("model", "a call of the model that is trained"),
-            Prospect::Mlp => ("mlp", "an MLP, which tiles would help on long sequences"),
-            Prospect::LossHead => ("loss-head", "a loss head, which tiles would help"),
+        match self.candidate.kind {
+            CandidateKind::Method | CandidateKind::Function => ("forward", "a forward pass"),
+            CandidateKind::Fields => ("fields", "layers in fields"),
+            CandidateKind::Chain => ("chain", "layers added without a loop"),
+            CandidateKind::Steps => ("steps", "a loop over time steps"),
+            CandidateKind::Model => ("model", "a call of the model that is trained"),
+            CandidateKind::Mlp => ("mlp", "an MLP, which tiles would help on long sequences"),
+            CandidateKind::LossHead => ("loss-head", "a loss head, which tiles would help"),
         }
     }
 
     /// A loss head has none, since it takes an edit.
     pub(crate) fn command(&self) -> Option<&str> {
-        (self.candidate.prospect != Prospect::LossHead).then_some(&self.what_to_do)
+        (self.candidate.kind != CandidateKind::LossHead).then_some(&self.what_to_do)
     }
 }

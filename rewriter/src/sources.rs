@@ -226,7 +226,7 @@ impl Surroundings {
         let in_test = named.is_test.then_some(Reason::TestCode);
         let mut job = Job {
             lines: named.lines.clone(),
-            muted: in_test.or(is_foreign.then_some(Reason::Foreign)),
+            exclusion: in_test.or(is_foreign.then_some(Reason::Foreign)),
             ..job.clone()
         };
         if let Some(package) = &package

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use anyhow::{Result, bail};
 use tch_checkpoint_syntax::names::{fits, no_match};
-use tch_checkpoint_syntax::source::{Job, Names, Outcome, Prospect};
+use tch_checkpoint_syntax::source::{CandidateKind, Job, Names, Outcome};
 
 use crate::args::Args;
 use crate::candidates::{COMMAND, suggestions};
@@ -76,15 +76,13 @@ pub(crate) fn sites(rewritten: &[Rewritten<'_>], args: &Args) -> Result<String> 
 pub(crate) fn way_out(rewritten: &[Rewritten<'_>], args: &Args) -> String {
     let mut candidates = suggestions(rewritten, args, true);
     candidates.retain(|suggestion| !suggestion.is_for_tiles());
-    let is_whole = |prospect| {
+    let is_whole = |kind| {
         matches!(
-            prospect,
-            Prospect::Method | Prospect::Function | Prospect::Model
+            kind,
+            CandidateKind::Method | CandidateKind::Function | CandidateKind::Model
         )
     };
-    let has_model = candidates
-        .iter()
-        .any(|one| is_whole(one.candidate.prospect));
+    let has_model = candidates.iter().any(|one| is_whole(one.candidate.kind));
     let others = if args.list {
         "each candidate above has its own command"
     } else {

@@ -102,6 +102,13 @@ pub(crate) fn for_each_expr<'a>(expr: &'a Expr, each: impl FnMut(&'a Expr)) {
     Walk(each).visit_expr(expr);
 }
 
+/// Whether `test` holds for `expr` or for any expression inside it.
+pub(crate) fn any_expr<'a>(expr: &'a Expr, test: impl Fn(&'a Expr) -> bool) -> bool {
+    let mut found = false;
+    for_each_expr(expr, |inner| found |= test(inner));
+    found
+}
+
 /// The variables that `expr` mentions.
 pub(crate) fn variables(expr: &Expr) -> Vec<&Ident> {
     let mut found = Vec::new();

@@ -93,17 +93,20 @@ pub(crate) fn try_expand(
 fn plan(functions: &[Function<'_>], arguments: &Arguments, inherits: bool) -> syn::Result<Splice> {
     let request = Request {
         options: &arguments.options,
-        or_whole: !functions.iter().any(is_rewritten),
+        may_wrap_whole: !functions.iter().any(is_rewritten),
         is_named: arguments.is_on_function && arguments.options.whole,
-        muted: None,
-        comment: &|_| None,
+        exclusion: None,
+        read_comment: &|_| None,
     };
     let surveyed = survey(functions, request);
     check(functions, &surveyed, arguments)?;
 
     let mut splice = Splice::default();
     for (function, found) in functions.iter().zip(&surveyed) {
-        let marks = found.marks.iter().filter_map(|(_, mark)| mark.attribute);
+        let marks = found
+            .marks
+            .iter()
+            .filter_map(|marked| marked.mark.attribute);
         for attribute in marks.chain(function.attribute()) {
             splice.remove(attribute);
         }

@@ -37,6 +37,11 @@ impl<'a> Call<'a> {
         }
     }
 
+    /// The receiver, if there is one, and then the arguments.
+    pub(crate) fn operands(&self) -> impl Iterator<Item = &'a Expr> + use<'a> {
+        self.receiver.into_iter().chain(self.arguments)
+    }
+
     /// The tensor of a tensor's method, also where that is called as `Tensor::name(&tensor)`.
     pub(crate) fn first_operand(&self) -> Option<&'a Expr> {
         self.receiver.or(self.arguments.first())
@@ -78,7 +83,7 @@ impl<'a> Call<'a> {
 
     /// The layer and its first input, in a call that may have any name.
     pub(crate) fn layer_and_input(&self) -> Option<(&'a Expr, &'a Expr)> {
-        let mut operands = self.receiver.into_iter().chain(self.arguments);
+        let mut operands = self.operands();
         let (first, second) = (operands.next()?, operands.next()?);
         Some(if self.is_apply() {
             (second, first)

@@ -1,4 +1,7 @@
-//! The options of the attribute and of the rewriter: a policy, and a selection of code.
+//! The options of the attribute, of a mark and of the rewriter's flags.
+//!
+//! There are two groups. The *policy*, such as `every`, goes into the generated code, and the
+//! runtime follows it. The *selection*, such as `modules`, tells the finder which code to wrap.
 
 use std::fmt;
 
@@ -12,7 +15,7 @@ use tch_checkpoint_policy::{Policy, PolicyError, PolicyOption, closest};
 use crate::entry::{Entry, check_distinct, literal_text};
 use crate::names::parse_names;
 
-/// The options that choose code, which a run cannot change.
+/// The options that choose code. Unlike the policy, they cannot be changed at run time.
 pub(crate) const SELECTION: [&str; 8] = [
     "impl",
     "modules",
@@ -42,11 +45,14 @@ impl Scheme {
     }
 
     fn parse(text: &str) -> Result<Self, String> {
-        let mut schemes = [Self::NonReentrant, Self::Reentrant].into_iter();
-        let refusal =
-            || format!(r#"`impl` cannot be `{text}`; write "non_reentrant" or "reentrant""#);
-        let is_named = |one: &Self| one.name().eq_ignore_ascii_case(text.trim());
-        schemes.find(is_named).ok_or_else(refusal)
+        for scheme in [Self::NonReentrant, Self::Reentrant] {
+            if scheme.name().eq_ignore_ascii_case(text.trim()) {
+                return Ok(scheme);
+            }
+        }
+        Err(format!(
+            r#"`impl` cannot be `{text}`; write "non_reentrant" or "reentrant""#
+        ))
     }
 }
 
@@ -55,7 +61,7 @@ impl Scheme {
 pub struct Options {
     /// The policy that the sites get.
     pub policy: Policy,
-    /// How the user wrote some of the policy's values, which is how they are written out.
+    /// How the user wrote some of the policy's values. Generated code repeats that spelling.
     pub spellings: Vec<(PolicyOption, String)>,
     /// The value of `impl`.
     pub scheme: Option<Scheme>,
@@ -84,8 +90,24 @@ pub struct Refusal {
     pub message: String,
 }
 
+impl Refusal {
+    fn new(option: &str, message: impl Into<String>) -> Self {
+        Self {
+            option: option.to_owned(),
+            message: message.into(),
+        }
+    }
+
+    fn conflict(option: &str, other: &str, reason: &str) -> Self {
+        Self::new(
+            option,
+            format!("`{option}` conflicts with `{other}`: {reason}"),
+        )
+    }
+}
+
 impl Options {
-    /// Sets one option from its value as text; a flag has none.
+    /// Sets the option `name` from the text of its value. A flag such as `whole` has no value.
     pub fn set(&mut self, name: &str, value: Option<&str>) -> Result<(), String> {
         let flag = || match value {
             None => Ok(true),
@@ -103,8 +125,13 @@ impl Options {
             "modules" => self.modules = parse_names(name, text()?)?,
             _ => {
                 let option = PolicyOption::named(name).ok_or_else(|| unknown_option(name))?;
-                let is_alone = value.is_none() && option.is_switch();
-                let outcome = (self.policy).set(option, if is_alone { "true" } else { text()? });
+                // A switch that is written alone is turned on.
+                let text = if value.is_none() && option.is_switch() {
+                    "true"
+                } else {
+                    text()?
+                };
+                let outcome = self.policy.set(option, text);
                 outcome.map_err(|error| error.to_string())?;
             }
         }
@@ -113,52 +140,52 @@ impl Options {
 
     /// Refuses options that contradict each other.
     pub fn check(&self) -> Result<(), Refusal> {
-        let refuse = |option: &str, message| {
-            let option = option.to_owned();
-            Err(Refusal { option, message })
-        };
-        let conflict = |one: &str, other: &str, reason: &str| {
-            refuse(one, format!("`{one}` conflicts with `{other}`: {reason}"))
-        };
-        match self.policy.check() {
-            Err(error @ PolicyError::Conflict { options, .. }) => {
-                return refuse(options[0], error.to_string());
-            }
-            Err(error) => return refuse("", error.to_string()),
-            Ok(()) => {}
+        if let Err(error) = self.policy.check() {
+            let option = match &error {
+                PolicyError::Conflict { options, .. } => options[0],
+                _ => "",
+            };
+            return Err(Refusal::new(option, error.to_string()));
         }
         if self.skip && self.entries().len() > 1 {
             let message = "`skip` takes no other option; write it alone";
-            return refuse("skip", message.to_owned());
+            return Err(Refusal::new("skip", message));
         }
         if self.loss_only && self.entries().len() > 1 {
             let message = "`loss_only` takes no other option, since none applies to a loss; \
                            write it alone";
-            return refuse("loss_only", message.to_owned());
+            return Err(Refusal::new("loss_only", message));
         }
         if self.whole && (self.loops || !self.modules.is_empty()) {
             let other = if self.loops { "loops" } else { "modules" };
             let reason = "a whole method has no sites inside it; remove one of them";
-            return conflict("whole", other, reason);
+            return Err(Refusal::conflict("whole", other, reason));
         }
-        if self.steps.is_some() && self.is_reentrant() {
+        if self.is_reentrant() {
+            self.check_reentrant()?;
+        }
+        Ok(())
+    }
+
+    /// Refuses the options that the reentrant scheme cannot follow.
+    fn check_reentrant(&self) -> Result<(), Refusal> {
+        const REENTRANT: &str = r#"impl = "reentrant""#;
+        if self.steps.is_some() {
             let reason = "that scheme runs one call again, and not a round; remove one of them";
-            return conflict("steps", r#"impl = "reentrant""#, reason);
+            return Err(Refusal::conflict("steps", REENTRANT, reason));
         }
-        if !self.tile_modules.is_empty() && self.is_reentrant() {
+        if !self.tile_modules.is_empty() {
             let reason = "tiles are regions of the other scheme; remove one of them";
-            return conflict("tile_modules", r#"impl = "reentrant""#, reason);
+            return Err(Refusal::conflict("tile_modules", REENTRANT, reason));
         }
-        let mut set = self.policy.entries().map(|(option, _)| option);
-        match set.find(|option| option.needs_a_tape()) {
-            Some(option) if self.is_reentrant() => conflict(
-                option.name(),
-                r#"impl = "reentrant""#,
-                "that scheme runs the whole layer again and records no operators to choose \
-                 from; remove one of them",
-            ),
-            _ => Ok(()),
+        for (option, _) in self.policy.entries() {
+            if option.needs_a_tape() {
+                let reason = "that scheme runs the whole layer again and records no operators to \
+                              choose from; remove one of them";
+                return Err(Refusal::conflict(option.name(), REENTRANT, reason));
+            }
         }
+        Ok(())
     }
 
     /// The options of a `#[checkpoint]` or `#[checkpoint(...)]`.
@@ -182,11 +209,11 @@ impl Options {
             let outcome = options.set(&option, text.as_deref());
             outcome.map_err(|message| Error::new(span, message))?;
         }
-        options.check().map_err(|refusal| {
+        if let Err(refusal) = options.check() {
             let culprit = entries.iter().find(|entry| entry.name == refusal.option);
             let span = culprit.map_or(Span::call_site(), |entry| entry.name.span());
-            Error::new(span, refusal.message)
-        })?;
+            return Err(Error::new(span, refusal.message));
+        }
         Ok(options)
     }
 
@@ -200,25 +227,29 @@ impl Options {
         self.whole || self.loops || self.loss_only || self.skip || !self.modules.is_empty()
     }
 
+    /// Whether these say how to checkpoint, by a policy option or by the reentrant scheme.
     pub(crate) fn sets_policy(&self) -> bool {
         self.policy != Policy::default() || self.is_reentrant()
     }
 
+    /// Whether loops are sites. `modules` replaces them, unless `loops` asks for both.
     pub(crate) fn wraps_loops(&self) -> bool {
         self.loops || self.modules.is_empty()
     }
 
     /// Whether a forward method is one region where there is nothing else to wrap.
     pub(crate) fn falls_back_to_whole(&self) -> bool {
-        !self.loss_only && self.modules.is_empty() && (self.tile_modules.is_empty() || !self.loops)
+        // With `loops` beside `tile_modules`, a function without a loop gets its tiles alone.
+        let wants_only_tiles_and_loops = self.loops && !self.tile_modules.is_empty();
+        !self.loss_only && self.modules.is_empty() && !wants_only_tiles_and_loops
     }
 
-    /// The names that must each fit a called field.
+    /// The patterns in `modules` and `tile_modules`. Each has to match a field that is called.
     pub fn field_names(&self) -> impl Iterator<Item = &String> {
         self.modules.iter().chain(&self.tile_modules)
     }
 
-    /// The same policy and scheme, for whole methods.
+    /// The same policy, scheme and tiles, but with `whole` as the selection.
     pub(crate) fn as_whole(&self) -> Self {
         Self {
             policy: self.policy.clone(),
@@ -230,7 +261,8 @@ impl Options {
         }
     }
 
-    /// These without the options that choose among layers, which a lone call has no use for.
+    /// A copy without `every`, `first` and `group`. They choose among a site's layers, and a lone
+    /// call has only one.
     pub(crate) fn without_counting(&self) -> Self {
         let mut options = self.clone();
         options.policy.every = None;
@@ -244,8 +276,12 @@ impl Options {
         *self != self.without_counting()
     }
 
-    /// These options under those of a method or a statement inside the item.
+    /// Merges an item's options with the `inner` ones of a method or a statement inside it.
+    ///
+    /// The policy is overridden option by option. The selection is replaced as a whole, since a
+    /// mix such as an outer `whole` and an inner `modules` would conflict. Errors point to `at`.
     pub(crate) fn overridden_by(&self, inner: &Self, at: Span) -> syn::Result<Self> {
+        // `loss_only` takes no other option, so there is nothing to merge.
         if inner.loss_only || self.loss_only {
             return Ok(inner.clone());
         }
@@ -262,6 +298,7 @@ impl Options {
             steps: inner.steps,
             ..selection.clone()
         };
+        // A `skip` may inherit a policy, which `check` would refuse if it were written beside it.
         if !merged.skip {
             let outcome = merged.check();
             outcome.map_err(|refusal| Error::new(at, refusal.message))?;
@@ -269,42 +306,55 @@ impl Options {
         Ok(merged)
     }
 
-    /// The user's spelling of the value `text`, unless a mark has replaced that value.
-    fn spelled(&self, option: PolicyOption, text: String) -> String {
-        let read = |text: &str| Policy::parse([(option.name(), text)]);
-        let mut spellings = self.spellings.iter();
-        let given = spellings.find(|(of, given)| *of == option && read(given) == read(&text));
-        given.map_or(text, |(_, given)| given.clone())
+    /// The user's spelling of the value `text`. A spelling that means another value is ignored,
+    /// since a mark may have overridden the option.
+    fn spelling_of(&self, option: PolicyOption, text: String) -> String {
+        let parse = |text: &str| Policy::parse([(option.name(), text)]);
+        for (spelled_option, spelling) in &self.spellings {
+            if *spelled_option == option && parse(spelling) == parse(&text) {
+                return spelling.clone();
+            }
+        }
+        text
     }
 
-    /// The options that are set, each with its value as Rust source; a flag has none.
-    pub(crate) fn entries(&self) -> Vec<(&'static str, Option<String>)> {
-        let spell = |(option, text)| (PolicyOption::name(option), self.spelled(option, text));
-        let mut entries = Vec::from_iter(self.policy.entries().map(spell));
+    /// The name of each option that is set, with its value as Rust source. A flag has no value.
+    fn entries(&self) -> Vec<(&'static str, Option<String>)> {
+        let mut entries = Vec::new();
+        for (option, text) in self.policy.entries() {
+            let text = self.spelling_of(option, text);
+            // A switch's `true` or `false` is a literal already.
+            let value = if option.is_switch() {
+                text
+            } else {
+                literal(&text)
+            };
+            entries.push((option.name(), Some(value)));
+        }
         if let Some(scheme) = self.scheme {
-            entries.push(("impl", scheme.name().to_owned()));
+            entries.push(("impl", Some(literal(scheme.name()))));
         }
         if !self.modules.is_empty() {
-            entries.push(("modules", self.modules.join(", ")));
+            entries.push(("modules", Some(literal(&self.modules.join(", ")))));
         }
         if !self.tile_modules.is_empty() {
-            entries.push(("tile_modules", self.tile_modules.join(", ")));
+            entries.push(("tile_modules", Some(literal(&self.tile_modules.join(", ")))));
         }
         if let Some(steps) = self.steps {
-            entries.push(("steps", steps.to_string()));
+            entries.push(("steps", Some(literal(&steps.to_string()))));
         }
-        let valued = entries.into_iter().map(|(name, text)| {
-            let is_switch = PolicyOption::named(name).is_some_and(PolicyOption::is_switch);
-            (name, Some(if is_switch { text } else { literal(&text) }))
-        });
         let flags = [
             ("loops", self.loops),
             ("whole", self.whole),
             ("loss_only", self.loss_only),
             ("skip", self.skip),
         ];
-        let flags = flags.into_iter().filter(|(_, set)| *set);
-        valued.chain(flags.map(|(name, _)| (name, None))).collect()
+        for (name, is_set) in flags {
+            if is_set {
+                entries.push((name, None));
+            }
+        }
+        entries
     }
 }
 
@@ -319,45 +369,50 @@ impl Parse for Options {
 /// Writes the options as the attribute takes them.
 impl fmt::Display for Options {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let spell = |(name, value): (&str, Option<String>)| match value {
-            Some(value) => format!("{name} = {value}"),
-            None => name.to_owned(),
-        };
-        let entries: Vec<_> = self.entries().into_iter().map(spell).collect();
+        let mut entries = Vec::new();
+        for (name, value) in self.entries() {
+            match value {
+                Some(value) => entries.push(format!("{name} = {value}")),
+                None => entries.push(name.to_owned()),
+            }
+        }
         f.write_str(&entries.join(", "))
     }
 }
 
 fn parse_steps(text: &str) -> Result<usize, String> {
-    let steps = text.parse().ok().filter(|steps| *steps > 0);
-    steps.ok_or_else(|| format!("`steps` cannot be `{text}`; write a whole number from 1 up"))
+    match text.parse() {
+        Ok(steps) if steps > 0 => Ok(steps),
+        _ => Err(format!(
+            "`steps` cannot be `{text}`; write a whole number from 1 up"
+        )),
+    }
 }
 
 pub(crate) fn is_option(name: &str) -> bool {
     PolicyOption::named(name).is_some() || SELECTION.contains(&name)
 }
 
+/// The error message for an option that does not exist.
 fn unknown_option(name: &str) -> String {
-    let names = || {
-        PolicyOption::ALL
-            .map(PolicyOption::name)
-            .into_iter()
-            .chain(SELECTION)
-    };
-    match (name, closest(name, names())) {
-        ("preserve_rng_state", _) => PolicyError::UnknownOption(name.to_owned()).to_string(),
-        ("use_reentrant", _) => {
-            r#"unknown option `use_reentrant`; write `impl = "reentrant"` or `impl = "non_reentrant"`"#
-                .to_owned()
-        }
-        (_, Some(near)) => format!("unknown option `{name}`; did you mean `{near}`?"),
-        (_, None) => {
-            let names = names().collect::<Vec<_>>().join("`, `");
-            format!("unknown option `{name}`; the options are `{names}`")
-        }
+    // Users of PyTorch will try these two, so each has its own advice.
+    if name == "preserve_rng_state" {
+        return PolicyError::UnknownOption(name.to_owned()).to_string();
     }
+    if name == "use_reentrant" {
+        let advice = r#"write `impl = "reentrant"` or `impl = "non_reentrant"`"#;
+        return format!("unknown option `use_reentrant`; {advice}");
+    }
+    let mut names = PolicyOption::ALL.map(PolicyOption::name).to_vec();
+    names.extend(SELECTION);
+    if let Some(near) = closest(name, names.iter().copied()) {
+        return format!("unknown option `{name}`; did you mean `{near}`?");
+    }
+    let names = names.join("`, `");
+    format!("unknown option `{name}`; the options are `{names}`")
 }
 
+/// Writes `text` as a Rust literal: a whole number as it is, and anything else as a string.
 fn literal(text: &str) -> String {
     match text.parse::<u32>() {
         Ok(number) => number.to_string(),

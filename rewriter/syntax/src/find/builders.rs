@@ -1,77 +1,130 @@
-//! Loops and chains that add layers to a `Sequential`.
+//! Finds the loops and chains that add layers to a `Sequential`.
+//!
+//! A `Sequential` runs its layers in a loop inside tch, which cannot be wrapped. So the site is the
+//! code that builds it, and each layer is wrapped as it is added.
 
 use syn::{Expr, ExprMethodCall};
 
 use super::fact::{Fact, LoopId, Value};
 use super::findings::{Form, Region, Site};
-use super::state::{Claimed, Walker};
-use super::verdict::{Kind, Reason};
+use super::kinds::{Kind, Reason};
+use super::state::{EarlyChain, LoopRegion, Walker};
 use crate::ast::{address, peel};
 use crate::call::Call;
 use crate::chain::Chain;
 use crate::options::Options;
 
 impl<'a> Walker<'a, '_> {
-    /// Takes `seq.add(layer).add_fn(f)` for the loop in which `seq` grows.
+    /// If `expr` is a chain such as `seq.add(layer).add_fn(f)`, adds it to the loop in which `seq`
+    /// grows.
     pub(super) fn find_additions(&mut self, expr: &'a Expr) {
-        let Some(chain) = Chain::of(expr).filter(|_| self.muted.is_none()) else {
+        if self.exclusion.is_some() {
+            return;
+        }
+        let Some(chain) = Chain::of(expr) else {
             return;
         };
-        if !self.take_links(&chain) {
+        if !self.note_links(&chain) {
             return;
         }
         let sequence = self.scopes.fact(chain.start);
-        let growing = self.scopes.open_loops.get(sequence.depth..);
-        match growing.and_then(<[_]>::last).copied() {
-            Some(innermost) if self.is_sequential(&sequence, &chain, expr, innermost) => {
-                self.claim_addition(expr, sequence, innermost);
+        if let Some(&innermost) = self.loops_that_grow(&sequence).last() {
+            if self.adds_to_sequential(expr, &chain, &sequence, innermost) {
+                self.add_chain_to_loop(expr, sequence, innermost);
             }
-            None if chain.layers().next().is_some() => {
-                self.note_chain(expr, &chain, &sequence);
-                (self.early_chains).extend(sequence.origin.map(|origin| (origin, expr)));
-            }
-            _ => {}
-        }
-    }
-
-    /// Says whether they were still to be had.
-    pub(super) fn take_links(&mut self, chain: &Chain<'a>) -> bool {
-        (chain.links.iter()).all(|link| self.linked.insert(address(*link)))
-    }
-
-    fn is_sequential(&self, sequence: &Fact, chain: &Chain<'a>, expr: &Expr, id: LoopId) -> bool {
-        let adds_layer = |link: &'a ExprMethodCall| {
-            Call::of(peel(&link.args[0])).is_some_and(|new| self.makes_layer(&new))
-                || (self.loops[id].is_marked && !self.handles_tensors)
-        };
-        sequence.value == Value::Sequential
-            || (sequence.value == Value::Unknown
-                && self.discarded != address(expr)
-                && chain.layers().any(adds_layer))
-    }
-
-    fn claim_addition(&mut self, chain: &'a Expr, sequence: Fact, innermost: LoopId) {
-        // Layers are counted through a whole nest of loops, as they will be run.
-        let growing = self.scopes.open_loops[sequence.depth..].iter().rev();
-        let nest = growing.take_while(|id| self.loops[**id].can_hold_counter());
-        let id = nest.last().copied().unwrap_or(innermost);
-        let is_marked = self.loops[id].is_marked;
-        if !self.options.wraps_loops() && !is_marked {
-            self.loops[id].note(Reason::NotSelected);
-        } else if self.can_see_turn(innermost) {
-            let label = sequence.name.unwrap_or_default();
-            self.add_region(id, innermost, Region::Chain(chain), &label);
-            if self.options.wraps_loops() && !self.options.is_reentrant() {
-                let is_its_start = |(origin, _): &mut _| Some(*origin) == sequence.origin;
-                for (_, early) in Vec::from_iter(self.early_chains.extract_if(.., is_its_start)) {
-                    self.add_chain(early, label.clone(), self.options.without_counting());
-                }
+        } else if chain.layers().next().is_some() {
+            self.suggest_chain(expr, &chain, &sequence);
+            if let Some(origin) = sequence.origin {
+                self.early_chains.push(EarlyChain { origin, expr });
             }
         }
     }
 
-    /// Makes a site of a chain that is in no loop's round.
-    pub(super) fn add_chain(&mut self, chain: &'a Expr, label: String, options: Options) {
+    /// Records the links of `chain` as seen. Returns false if they were seen before, as part of a
+    /// longer chain or of a marked one.
+    pub(super) fn note_links(&mut self, chain: &Chain<'a>) -> bool {
+        for link in &chain.links {
+            if !self.seen_links.insert(address(*link)) {
+                return false;
+            }
+        }
+        true
+    }
+
+    /// The open loops that began after `sequence` was made, outermost first.
+    fn loops_that_grow(&self, sequence: &Fact) -> &[LoopId] {
+        self.scopes
+            .open_loops
+            .get(sequence.depth..)
+            .unwrap_or_default()
+    }
+
+    /// Whether `chain` adds to a `Sequential`. Tensors and many other types have an `add` too.
+    fn adds_to_sequential(
+        &self,
+        expr: &Expr,
+        chain: &Chain<'a>,
+        sequence: &Fact,
+        id: LoopId,
+    ) -> bool {
+        if sequence.value == Value::Sequential {
+            return true;
+        }
+        // `Sequential::add` consumes its receiver, so nobody throws its result away.
+        if sequence.value != Value::Unknown || !self.is_used(expr) {
+            return false;
+        }
+        let is_marked_builder = self.loops[id].is_marked && !self.handles_tensors;
+        chain.layers().any(|link| {
+            let constructor = Call::of(peel(&link.args[0]));
+            is_marked_builder || constructor.is_some_and(|call| self.makes_layer(&call))
+        })
+    }
+
+    fn add_chain_to_loop(&mut self, chain: &'a Expr, sequence: Fact, innermost: LoopId) {
+        // The site is the outermost loop of the nest, so that the layers are counted from the
+        // first to the last, as the `Sequential` will run them.
+        let mut site = innermost;
+        for &id in self.loops_that_grow(&sequence).iter().rev() {
+            if !self.loops[id].can_hold_counter() {
+                break;
+            }
+            site = id;
+        }
+        if !self.options.wraps_loops() && !self.loops[site].is_marked {
+            self.loops[site].note_reason(Reason::NotSelected);
+            return;
+        }
+        if !self.try_use_turn(innermost) {
+            return;
+        }
+        let label = sequence.name.unwrap_or_default();
+        self.add_region(site, innermost, Region::Chain(chain), &label);
+        if self.options.wraps_loops()
+            && !self.options.is_reentrant()
+            && let Some(origin) = sequence.origin
+        {
+            self.wrap_early_chains(origin, &label);
+        }
+    }
+
+    /// Makes sites of what the `Sequential` from `origin` was given before its loop.
+    fn wrap_early_chains(&mut self, origin: usize, label: &str) {
+        for early in std::mem::take(&mut self.early_chains) {
+            if early.origin == origin {
+                self.add_chain_site(
+                    early.expr,
+                    label.to_owned(),
+                    self.options.without_counting(),
+                );
+            } else {
+                self.early_chains.push(early);
+            }
+        }
+    }
+
+    /// Makes a site of a chain that takes no loop's turn.
+    pub(super) fn add_chain_site(&mut self, chain: &'a Expr, label: String, options: Options) {
         if let Some(last) = Call::of(chain) {
             self.found.sites.push(Site {
                 kind: Kind::Builder,
@@ -83,45 +136,59 @@ impl<'a> Walker<'a, '_> {
         }
     }
 
-    /// Gives each round of a builder its shape: the plain `add` where that is all of the round.
-    pub(super) fn settle_additions(&mut self, id: LoopId) {
+    /// Chooses the final region for each chain of the loop `id`.
+    ///
+    /// A round that is a single `add` gets the simpler [`Region::Add`]. So does each `add` in the
+    /// reentrant scheme, which wraps one layer at a time.
+    pub(super) fn finish_additions(&mut self, id: LoopId) {
         let state = &mut self.loops[id];
-        let all = std::mem::take(&mut state.regions);
-        let chain_of = |claimed: &Claimed<'a>| match claimed.region {
-            Region::Chain(expr) => Chain::of(expr),
-            _ => None,
-        };
-        let has_layer = |one: &Claimed<'a>| chain_of(one).is_none_or(|it| it.layers().count() > 0);
-        for claimed in &all {
-            let Some(chain) = chain_of(claimed) else {
-                state.regions.push(*claimed);
+        let regions = std::mem::take(&mut state.regions);
+        let has_only_closures = regions.iter().all(adds_only_closures);
+        for region in &regions {
+            let Some(chain) = chain_of(region) else {
+                state.regions.push(*region);
                 continue;
             };
-            let in_round = || all.iter().filter(|other| other.round == claimed.round);
-            let links: usize = in_round().flat_map(chain_of).map(|it| it.links.len()).sum();
-            let adds_layer = in_round().any(|other| chain_of(other).is_some() && has_layer(other));
-            let is_plain = |link: &&ExprMethodCall| link.turbofish.is_none();
-            let as_region = |link| Claimed {
-                region: Region::Add(link),
-                ..*claimed
-            };
-            let additions = Vec::from_iter(chain.layers().filter(is_plain).map(as_region));
-            if state.options.is_reentrant() || (links, additions.len()) == (1, 1) {
-                state.regions.extend(additions);
-            } else if adds_layer || !all.iter().any(has_layer) {
-                // Beside layers, a round of closures alone is pooling or the like, and no turn.
-                state.regions.push(*claimed);
+            let mut links_in_round = 0;
+            let mut round_adds_layer = false;
+            for other in &regions {
+                if other.round == region.round
+                    && let Some(other_chain) = chain_of(other)
+                {
+                    links_in_round += other_chain.links.len();
+                    round_adds_layer |= other_chain.layers().next().is_some();
+                }
+            }
+
+            // An `add::<T>` is left out, because `Region::Add` renames the method.
+            let additions: Vec<&ExprMethodCall> = chain
+                .layers()
+                .filter(|link| link.turbofish.is_none())
+                .collect();
+            let is_single_add = links_in_round == 1 && additions.len() == 1;
+            if is_single_add || state.options.is_reentrant() {
+                for link in additions {
+                    state.regions.push(LoopRegion {
+                        region: Region::Add(link),
+                        ..*region
+                    });
+                }
+            } else if round_adds_layer || has_only_closures {
+                // Where other rounds add layers, a round that adds only closures is pooling or
+                // the like. It is dropped, so that it does not count as a layer.
+                state.regions.push(*region);
             }
         }
     }
 
+    /// Notes that the innermost loop builds layers, if `call` makes one.
     pub(super) fn note_building(&mut self, call: &Call<'a>) {
         if self.scopes.innermost_loop().is_some() && self.makes_layer(call) {
-            self.note(Reason::OnlyBuilds);
+            self.note_reason(Reason::OnlyBuilds);
         }
     }
 
-    /// Whether `call` is given a part of a variable store, as in `block(p / i)`.
+    /// Whether `call` is a function that gets a new path in a variable store, as in `block(p / i)`.
     fn makes_layer(&self, call: &Call<'a>) -> bool {
         call.receiver.is_none()
             && call.arguments.iter().any(|argument| {
@@ -129,4 +196,15 @@ impl<'a> Walker<'a, '_> {
                 is_new_path && self.scopes.fact(argument).value == Value::VariablePath
             })
     }
+}
+
+fn chain_of<'a>(region: &LoopRegion<'a>) -> Option<Chain<'a>> {
+    match region.region {
+        Region::Chain(expr) => Chain::of(expr),
+        _ => None,
+    }
+}
+
+fn adds_only_closures(region: &LoopRegion<'_>) -> bool {
+    chain_of(region).is_some_and(|chain| chain.layers().next().is_none())
 }

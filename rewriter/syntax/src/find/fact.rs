@@ -1,26 +1,29 @@
-//! What can be told about an expression without its type.
+//! Facts, which are what the finder can tell about an expression without knowing its type.
 
 use syn::ext::IdentExt;
-use syn::{GenericArgument, Member, PathArguments, PathSegment, Type};
+use syn::{GenericArgument, Member, PathArguments, Type};
 
 use crate::ast::{last_name, mentions};
 use crate::vocabulary::suggests_layers;
 
-/// A loop, numbered in the order met: of two that are both open, the inner has the higher number.
+/// Loops are numbered in the order in which the walk meets them. Of two open loops the inner one
+/// has the higher number, so `max` picks the innermost, also among `Option`s.
 pub(super) type LoopId = usize;
 
+/// A rough stand-in for a type.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(super) enum Value {
     #[default]
     Unknown,
     /// A tensor, or a container of tensors.
     Tensor,
+    /// An `nn::Sequential` or an `nn::SequentialT`.
     Sequential,
     /// An `nn::Path`, from which layers are made.
     VariablePath,
     /// A number or a size, or a container of numbers.
     Number,
-    /// Known to be none of those.
+    /// Something that is known to be none of the above.
     Other,
 }
 
@@ -29,6 +32,7 @@ impl Value {
         match ty {
             Type::Reference(inner) => Self::of_type(&inner.elem),
             Type::Group(inner) => Self::of_type(&inner.elem),
+            // A function or a tuple can mention `Tensor` and still be, or hold, a layer.
             _ if mentions(ty, &["Fn", "FnMut", "fn"]) => Self::Unknown,
             Type::Tuple(_) => Self::Unknown,
             _ if mentions(ty, &["Tensor"]) => Self::Tensor,
@@ -48,28 +52,40 @@ impl Value {
     }
 }
 
-/// `[f32]`, `Vec<Vec<i64>>` and the like.
+/// Whether `ty` is a container of numbers, such as `[f32]` or `Vec<Vec<i64>>`.
 fn holds_numbers(ty: &Type) -> bool {
     const NUMBERS: [&str; 8] = ["f32", "f64", "i32", "i64", "u8", "u32", "u64", "usize"];
-    let element = match ty {
-        Type::Slice(slice) => &*slice.elem,
-        Type::Array(array) => &*array.elem,
-        Type::Path(syn::TypePath { path, .. }) => match path.segments.last() {
-            Some(PathSegment {
-                ident,
-                arguments: PathArguments::AngleBracketed(list),
-            }) if ident == "Vec" => match list.args.first() {
-                Some(GenericArgument::Type(element)) => element,
-                _ => return false,
-            },
-            _ => return false,
-        },
-        _ => return false,
+    let Some(element) = element_type(ty) else {
+        return false;
     };
-    matches!(element, Type::Path(name) if NUMBERS.contains(&&*last_name(&name.path)))
-        || holds_numbers(element)
+    let is_number =
+        matches!(element, Type::Path(name) if NUMBERS.contains(&last_name(&name.path).as_str()));
+    is_number || holds_numbers(element)
 }
 
+/// The `T` of `[T]`, `[T; N]` or `Vec<T>`.
+fn element_type(ty: &Type) -> Option<&Type> {
+    match ty {
+        Type::Slice(slice) => Some(&slice.elem),
+        Type::Array(array) => Some(&array.elem),
+        Type::Path(name) => {
+            let last = name.path.segments.last()?;
+            if last.ident == "Vec"
+                && let PathArguments::AngleBracketed(arguments) = &last.arguments
+                && let Some(GenericArgument::Type(element)) = arguments.args.first()
+            {
+                return Some(element);
+            }
+            None
+        }
+        _ => None,
+    }
+}
+
+/// What is known about the value of an expression. The default says that nothing is.
+///
+/// In `for block in &self.blocks`, the fact of `block.attention` has the name `attention` and the
+/// container `blocks`, and its `element_in` is that loop.
 #[derive(Clone, Debug, Default)]
 pub(super) struct Fact {
     pub(super) value: Value,
@@ -82,9 +98,9 @@ pub(super) struct Fact {
     /// The loop with whose rounds its value changes, as an index does.
     pub(super) changes_in: Option<LoopId>,
     pub(super) is_iterator: bool,
-    /// How many loops were open where it was made.
+    /// How many loops were open where it was made. It outlives the rounds of any further loops.
     pub(super) depth: usize,
-    /// The address of the `nn::seq()` that made it.
+    /// The address of the `nn::seq()` call that made it, which tells one `Sequential` from another.
     pub(super) origin: Option<usize>,
 }
 
@@ -96,7 +112,8 @@ impl Fact {
         }
     }
 
-    pub(super) fn numbers() -> Self {
+    /// The fact of a range, or of the indices that `enumerate` gives.
+    pub(super) fn indices() -> Self {
         Self {
             is_iterator: true,
             ..Self::of(Value::Other)
@@ -108,21 +125,26 @@ impl Fact {
         names.any(|name| suggests_layers(name))
     }
 
-    /// One of this container's elements.
+    /// The fact of an element of this container. `varies_in` is the loop that picks another
+    /// element in each round, if there is one.
     pub(super) fn element(self, varies_in: Option<LoopId>) -> Self {
+        // A container of some other type may hold anything, but a range holds only numbers.
+        let value = if self.value == Value::Other && !self.is_iterator {
+            Value::Unknown
+        } else {
+            self.value
+        };
         Self {
+            value,
             container: Some(self.name.clone().unwrap_or_default()),
             element_in: self.element_in.max(varies_in),
             changes_in: self.changes_in.max(varies_in),
             is_iterator: false,
-            value: match self.value {
-                Value::Other if !self.is_iterator => Value::Unknown,
-                value => value,
-            },
             ..self
         }
     }
 
+    /// The fact of a field of this value. It changes with the same loop as the value does.
     pub(super) fn field(self, member: &Member) -> Self {
         Self {
             value: match self.value {

@@ -1,11 +1,11 @@
-//! What the finder hands back: sites, their forms, and marks.
+//! The finder's results: sites, marks, candidates, and the loops that it passed over.
 
 use std::collections::BTreeSet;
 
 use proc_macro2::Span;
-use syn::{Attribute, Block, Expr, Pat};
+use syn::{Attribute, Block, Expr, Pat, Stmt};
 
-use super::verdict::{Kind, Prospect, Reason};
+use super::kinds::{CandidateKind, Kind, Reason};
 use crate::options::Options;
 
 /// A place to wrap.
@@ -13,22 +13,27 @@ pub(crate) struct Site<'a> {
     pub(crate) kind: Kind,
     /// The container's or submodule's name; empty for a whole method.
     pub(crate) label: String,
-    /// A token on the site's own line, whose span generated code takes.
+    /// A token on the site's own line. Generated code takes its span, and so that line's number.
     pub(crate) anchor: Span,
     pub(crate) options: Options,
     pub(crate) form: Form<'a>,
 }
 
+/// The syntax that a site wraps, from which `shape` chooses the generated code.
 pub(crate) enum Form<'a> {
     Loop(LoopSite<'a>),
     Fold(Fold<'a>),
+    /// One call of a layer. The code that makes its inputs stays outside the region.
     Call(&'a Expr),
     /// Like a call, but the layers that make its inputs are part of the region too.
     Expression(&'a Expr),
-    /// Calls that add to a `Sequential`, outside any loop that it grows in.
+    /// Calls that add to a `Sequential`, and that take no loop's turn.
     Chain(&'a Expr),
+    /// A call that runs in tiles.
     Tiles(&'a Expr),
+    /// A cross-entropy.
     Loss(&'a Expr),
+    /// The function's whole body.
     Whole,
     /// The body of the closure that a function returns as its model.
     Closure(&'a Block),
@@ -38,22 +43,25 @@ pub(crate) enum Form<'a> {
 pub(crate) struct Fold<'a> {
     pub(crate) expr: &'a Expr,
     pub(crate) iterable: &'a Expr,
-    pub(crate) taken: Taken,
+    pub(crate) iterator_use: IteratorUse,
+    /// The name of that function.
     pub(crate) step: &'a Expr,
 }
 
+/// A loop, and the regions that share its turns.
 pub(crate) struct LoopSite<'a> {
     pub(crate) expr: &'a Expr,
     pub(crate) counting: Counting<'a>,
     pub(crate) regions: Vec<Region<'a>>,
-    /// How many sites' loops lie around this one.
+    /// How many loops around this one are sites. Each depth has its own name for the turn.
     pub(crate) depth: usize,
-    /// Whether a `#[cfg]` may take regions away, and leave their turn unused.
-    pub(crate) conditional: bool,
+    /// Whether a `#[cfg]` may remove a region, which would leave the turn's variable unused.
+    pub(crate) has_conditional_region: bool,
 }
 
 /// Where a loop's turns come from.
 pub(crate) enum Counting<'a> {
+    /// The loop's iterator is wrapped, so that it yields a turn with each item.
     Items(Iteration<'a>),
     /// A counter is declared at `before`, and advanced at the top of each of `bodies`.
     Counter {
@@ -67,18 +75,21 @@ pub(crate) enum Counting<'a> {
 pub(crate) struct Iteration<'a> {
     pub(crate) pattern: &'a Pat,
     pub(crate) iterable: &'a Expr,
-    pub(crate) taken: Taken,
+    pub(crate) iterator_use: IteratorUse,
 }
 
 /// How a loop takes its iterator.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Taken {
-    ByFor,
-    AsReceiver,
+pub(crate) enum IteratorUse {
+    /// As the iterable of a `for` loop.
+    ForLoop,
+    /// As the receiver of a method that consumes it, such as `fold`.
+    ByValue,
     /// As the receiver of a method that leaves it usable, such as `try_fold`.
     ByMutableBorrow,
 }
 
+/// Code in a loop that is checkpointed if the policy chooses the round's turn.
 #[derive(Clone, Copy)]
 pub(crate) enum Region<'a> {
     /// An expression that calls the layer.
@@ -87,10 +98,10 @@ pub(crate) enum Region<'a> {
     Add(&'a syn::ExprMethodCall),
     /// Calls that add to a `Sequential`, which are one region with the others of their round.
     Chain(&'a Expr),
-    /// The rest of the loop's body.
+    /// The loop's body, from `at` to its end.
     Round {
         at: Position<'a>,
-        /// The place that has the type of its layer.
+        /// The round's layer, which is named so that run-time rules can match its type.
         layer: Option<&'a Expr>,
     },
 }
@@ -107,38 +118,56 @@ pub(crate) struct Position<'a> {
 pub(crate) struct Mark<'a> {
     pub(crate) options: Options,
     pub(crate) at: Span,
-    /// `None` for a comment.
+    /// The attribute itself, or `None` for a comment.
     pub(crate) attribute: Option<&'a Attribute>,
+}
+
+pub(crate) struct MarkedStatement<'a> {
+    pub(crate) position: Position<'a>,
+    pub(crate) mark: Mark<'a>,
+}
+
+/// A loop that is no site.
+pub(crate) struct PassedOver<'a> {
+    pub(crate) expr: &'a Expr,
+    pub(crate) reason: Reason,
+}
+
+/// An expression that is no site, but would be one with the right option or mark.
+pub(crate) struct CandidateExpr<'a> {
+    pub(crate) expr: &'a Expr,
+    pub(crate) kind: CandidateKind,
+    /// The field that an option would name; empty if the candidate needs a mark instead.
+    pub(crate) field: String,
 }
 
 /// All that the finder has to say about one function.
 #[derive(Default)]
 pub(crate) struct Findings<'a> {
     pub(crate) sites: Vec<Site<'a>>,
-    pub(crate) passed_over: Vec<(&'a Expr, Reason)>,
-    /// Each with its field's name, if it is about one.
-    pub(crate) candidates: Vec<(&'a Expr, Prospect, String)>,
-    /// The fields that are called like layers.
+    pub(crate) passed_over: Vec<PassedOver<'a>>,
+    pub(crate) candidates: Vec<CandidateExpr<'a>>,
+    /// The fields that are called like layers; filled only where an option names some.
     pub(crate) called_fields: BTreeSet<String>,
-    /// Whether a call was passed over that earlier releases took for a layer's.
+    /// Whether a call has the shape of a layer's call, but too little else speaks for that. An
+    /// attribute that finds nothing more gives a warning then, and not an error.
     pub(crate) has_lookalike: bool,
-    /// The marked statements.
-    pub(crate) marks: Vec<(Position<'a>, Mark<'a>)>,
+    pub(crate) marks: Vec<MarkedStatement<'a>>,
     pub(crate) errors: Vec<syn::Error>,
 }
 
 impl Findings<'_> {
-    /// Whether it has neither a site nor a mark.
+    /// Whether the function has neither a site nor a mark.
     pub(crate) fn is_empty(&self) -> bool {
         self.sites.is_empty() && self.marks.is_empty()
     }
 
-    /// Whether it has a mark, or a site that a policy applies to. None applies to a loss.
+    /// Whether the function has a mark, or a site that a policy applies to. None applies to a loss.
     pub(crate) fn takes_options(&self) -> bool {
         !self.marks.is_empty() || self.sites.iter().any(|site| site.kind != Kind::Loss)
     }
 
-    /// Whether it has a site other than tiles and losses, which come on top of the others.
+    /// Whether the function has a site other than tiles and losses, which come on top of the others.
     pub(crate) fn has_regions(&self) -> bool {
         let comes_on_top = |site: &Site<'_>| matches!(site.kind, Kind::Tiles | Kind::Loss);
         !self.sites.iter().all(comes_on_top)
@@ -151,9 +180,13 @@ impl Findings<'_> {
 }
 
 impl<'a> Position<'a> {
-    /// The place before the first statement that is not an item.
+    pub(crate) fn statement(self) -> &'a Stmt {
+        &self.block.stmts[self.index]
+    }
+
+    /// The place before the first statement that is not an item, or else before the last item.
     pub(crate) fn top_of(block: &'a Block) -> Self {
-        let is_item = |statement: &&syn::Stmt| matches!(statement, syn::Stmt::Item(_));
+        let is_item = |statement: &&Stmt| matches!(statement, Stmt::Item(_));
         let items = block.stmts.iter().take_while(is_item).count();
         let index = items.min(block.stmts.len().saturating_sub(1));
         Self { block, index }

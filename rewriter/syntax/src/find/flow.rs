@@ -1,16 +1,19 @@
-//! How values move from one round of a loop to the next.
+//! Follows values through variables, as from one round of a loop to the next.
+//!
+//! The analysis goes by names alone. It ignores the order of statements, since in a loop a later
+//! statement runs before the next round's earlier one.
 
 use std::collections::HashSet;
 
 use syn::visit::{self, Visit};
 use syn::{Expr, Ident, Pat};
 
-use crate::ast::{bindings, for_each_expr, is_compound_assignment, variable, variables};
+use crate::ast::{any_expr, bindings, for_each_expr, is_compound_assignment, variable, variables};
 use crate::call::Call;
 use crate::vocabulary::is_backward;
 
 /// The variables that are assigned anywhere in `expr`.
-pub(super) fn assigned(expr: &Expr) -> Vec<&Ident> {
+pub(super) fn assigned_variables(expr: &Expr) -> Vec<&Ident> {
     let mut names = Vec::new();
     for_each_expr(expr, |inner| match inner {
         Expr::Assign(assign) => names.extend(variable(&assign.left)),
@@ -24,71 +27,87 @@ pub(super) fn assigned(expr: &Expr) -> Vec<&Ident> {
 
 /// Whether `expr` has a backward pass in it, as a training loop does.
 pub(super) fn runs_backward(expr: &Expr) -> bool {
-    let mut found = false;
-    for_each_expr(expr, |inner| {
-        found |= Call::of(inner).is_some_and(|call| is_backward(&call.name));
-    });
-    found
+    any_expr(expr, |inner| {
+        Call::of(inner).is_some_and(|call| is_backward(&call.name))
+    })
 }
 
-/// The moves of values inside one loop: each takes an expression to some variables.
-pub(super) struct Flows<'a>(Vec<(&'a Expr, Vec<&'a Ident>)>);
+/// A `let`, an assignment or a `push`, which stores the value of `source` in `targets`.
+struct Flow<'a> {
+    source: &'a Expr,
+    targets: Vec<&'a Ident>,
+}
+
+/// All the flows in a loop or in a function.
+#[derive(Default)]
+pub(super) struct Flows<'a> {
+    flows: Vec<Flow<'a>>,
+}
 
 impl<'a> Flows<'a> {
-    /// `accumulator` is the parameter that gets the value of `body`, as in `fold`.
-    pub(super) fn of(body: &'a Expr, accumulator: Option<&'a Pat>) -> Self {
-        let carried = accumulator.map(|into| (body, bindings(into)));
-        let mut flows = Self(Vec::from_iter(carried));
+    /// `accumulator` is the parameter that gets the value of `body` in the next round of a `fold`.
+    pub(super) fn of_loop(body: &'a Expr, accumulator: Option<&'a Pat>) -> Self {
+        let mut flows = Self::default();
+        if let Some(accumulator) = accumulator {
+            flows.add(body, bindings(accumulator));
+        }
         flows.visit_expr(body);
         flows
     }
 
     pub(super) fn of_function(body: &'a syn::Block) -> Self {
-        let mut flows = Self(Vec::new());
+        let mut flows = Self::default();
         flows.visit_block(body);
         flows
     }
 
-    /// Whether the result of `call` comes round to `input`, as a hidden state does.
-    pub(super) fn feed_back(&self, call: &Expr, input: &Expr) -> bool {
+    fn add(&mut self, source: &'a Expr, targets: Vec<&'a Ident>) {
+        self.flows.push(Flow { source, targets });
+    }
+
+    /// Whether the result of `call` flows into a variable that `destination` mentions.
+    pub(super) fn reaches(&self, call: &Expr, destination: &Expr) -> bool {
         let mut reached: HashSet<&Ident> = HashSet::new();
         loop {
-            let before = reached.len();
-            for (source, targets) in &self.0 {
-                let mut carries = false;
-                for_each_expr(source, |inner| {
-                    carries |= std::ptr::eq(inner, call)
-                        || variable(inner).is_some_and(|name| reached.contains(name));
+            let count_before = reached.len();
+            for flow in &self.flows {
+                let carries_result = any_expr(flow.source, |inner| {
+                    std::ptr::eq(inner, call)
+                        || variable(inner).is_some_and(|name| reached.contains(name))
                 });
-                if carries {
-                    reached.extend(targets.iter().filter(|name| **name != "self"));
+                if carries_result {
+                    // A write to one field of `self` must not count for all of its fields.
+                    reached.extend(flow.targets.iter().filter(|name| **name != "self"));
                 }
             }
-            if reached.len() == before {
-                return variables(input).iter().any(|name| reached.contains(name));
+            if reached.len() == count_before {
+                break;
             }
         }
+        variables(destination)
+            .iter()
+            .any(|name| reached.contains(name))
     }
 }
 
 impl<'a> Visit<'a> for Flows<'a> {
     fn visit_local(&mut self, local: &'a syn::Local) {
         if let Some(init) = &local.init {
-            self.0.push((&init.expr, bindings(&local.pat)));
+            self.add(&init.expr, bindings(&local.pat));
         }
         visit::visit_local(self, local);
     }
 
     fn visit_expr(&mut self, expr: &'a Expr) {
         match expr {
-            Expr::Assign(assign) => self.0.push((&assign.right, variables(&assign.left))),
+            Expr::Assign(assign) => self.add(&assign.right, variables(&assign.left)),
             Expr::Binary(binary) if is_compound_assignment(&binary.op) => {
-                self.0.push((&binary.right, variables(&binary.left)));
+                self.add(&binary.right, variables(&binary.left));
             }
-            Expr::Let(test) => self.0.push((&test.expr, bindings(&test.pat))),
+            Expr::Let(test) => self.add(&test.expr, bindings(&test.pat)),
             Expr::MethodCall(call) if call.method == "push" => {
                 for pushed in &call.args {
-                    self.0.push((pushed, variables(&call.receiver)));
+                    self.add(pushed, variables(&call.receiver));
                 }
             }
             _ => {}

@@ -1,12 +1,13 @@
-//! Functions, and the choice between wrapping their sites and wrapping them whole.
+//! The finder's entry point, [`survey`]. It chooses between wrapping the sites inside a function
+//! and making the whole function one region.
 
 use syn::spanned::Spanned;
 use syn::{Attribute, Block, Error, Expr, ExprClosure, FnArg, ReturnType, Signature, Stmt};
 
 use super::findings::{Findings, Form, Site};
+use super::kinds::{Kind, Reason};
 use super::marks::value_of;
-use super::state::Comments;
-use super::verdict::{Kind, Reason};
+use super::state::ReadComment;
 use super::walk::walk;
 use crate::ast::{bindings, checkpoint_attribute, is_container, mentions, peel_groups, variable};
 use crate::call::Call;
@@ -25,13 +26,14 @@ pub(crate) struct Function<'a> {
 #[derive(Clone, Copy)]
 pub(crate) struct Request<'r> {
     pub(crate) options: &'r Options,
-    /// Where the group has no site, its forward methods are wrapped whole.
-    pub(crate) or_whole: bool,
-    /// The user or the rewriter named these functions, so `whole` takes them whatever they are.
+    /// Whether the forward methods are wrapped whole if the group has no region.
+    pub(crate) may_wrap_whole: bool,
+    /// Whether the user or the rewriter chose these functions by name. `whole` then applies to
+    /// them even if they do not look like forward passes.
     pub(crate) is_named: bool,
-    /// Finds no site, and gives this as the reason for each loop.
-    pub(crate) muted: Option<Reason>,
-    pub(crate) comment: Comments<'r>,
+    /// If this is set, no layer is wrapped, and it is given as the reason for each loop.
+    pub(crate) exclusion: Option<Reason>,
+    pub(crate) read_comment: ReadComment<'r>,
 }
 
 impl<'a> Function<'a> {
@@ -69,6 +71,7 @@ impl<'a> Function<'a> {
         is_forward(&self.signature.ident.to_string())
     }
 
+    /// Whether it takes a tensor and returns something.
     fn maps_tensors(&self) -> bool {
         mentions(&self.signature.inputs, &["Tensor"])
             && !matches!(self.signature.output, ReturnType::Default)
@@ -76,16 +79,20 @@ impl<'a> Function<'a> {
 
     /// The closures that it returns as its model, as in `nn::func_t(move |x, train| ...)`.
     pub(crate) fn returned_closures(&self) -> Vec<&'a ExprClosure> {
-        let closure = |value: &'a Expr| {
-            let call = Call::of(value).filter(|call| matches!(&*call.name, "func" | "func_t"))?;
-            match peel_groups(call.arguments.first()?) {
-                Expr::Closure(closure) => Some(closure),
-                _ => None,
+        let mut closures = Vec::new();
+        for value in returned_values(self.body) {
+            if let Some(call) = Call::of(value)
+                && matches!(&*call.name, "func" | "func_t")
+                && let Some(Expr::Closure(closure)) = call.arguments.first().map(peel_groups)
+            {
+                closures.push(closure);
             }
-        };
-        results(self.body).into_iter().filter_map(closure).collect()
+        }
+        closures
     }
 
+    /// An async function may change threads inside a region, and a const one cannot call the
+    /// runtime.
     pub(crate) fn can_be_region(&self) -> bool {
         let signature = self.signature;
         signature.asyncness.is_none()
@@ -96,27 +103,28 @@ impl<'a> Function<'a> {
 
 /// Finds the sites of the functions of one `impl`, or of one function alone.
 pub(crate) fn survey<'a>(functions: &[Function<'a>], request: Request<'_>) -> Vec<Findings<'a>> {
-    let has_forward = functions.iter().any(Function::is_named_forward);
+    let has_named_forward = functions.iter().any(Function::is_named_forward);
     let is_forward_code = |function: &Function<'_>| {
-        let stands_in = !has_forward && (function.is_method() || functions.len() == 1);
+        // Where nothing is named `forward`, a function that maps tensors stands in for it.
+        let may_stand_in = !has_named_forward && (function.is_method() || functions.len() == 1);
         function.can_be_region()
             && (request.is_named
                 || function.is_named_forward()
-                || (stands_in && function.maps_tensors()))
+                || (may_stand_in && function.maps_tensors()))
     };
-    let mut surveyed: Vec<_> = functions
-        .iter()
-        .map(|function| survey_one(function, request, is_forward_code(function)))
-        .collect();
+    let mut surveyed = Vec::new();
+    for function in functions {
+        surveyed.push(survey_one(function, request, is_forward_code(function)));
+    }
 
-    let is_plain = |found: &Findings<'_>| {
-        let is_wrapped = |(_, reason): &(_, Reason)| *reason == Reason::AlreadyWrapped;
-        !found.has_regions() && found.errors.is_empty() && !found.passed_over.iter().any(is_wrapped)
-    };
-    if request.or_whole && request.options.falls_back_to_whole() && surveyed.iter().all(is_plain) {
+    let falls_back_to_whole = request.may_wrap_whole
+        && request.exclusion.is_none()
+        && request.options.falls_back_to_whole()
+        && surveyed.iter().all(has_nothing_to_wrap);
+    if falls_back_to_whole {
         for (function, found) in functions.iter().zip(&mut surveyed) {
-            let is_open = function.attribute().is_none() && found.marks.is_empty();
-            if is_open && request.muted.is_none() && is_forward_code(function) {
+            let has_own_choice = function.attribute().is_some() || !found.marks.is_empty();
+            if !has_own_choice && is_forward_code(function) {
                 wrap_whole(function, request.options, found);
             }
         }
@@ -124,52 +132,86 @@ pub(crate) fn survey<'a>(functions: &[Function<'a>], request: Request<'_>) -> Ve
     surveyed
 }
 
-fn survey_one<'a>(function: &Function<'a>, request: Request<'_>, is_forward: bool) -> Findings<'a> {
-    let own = function.attribute();
-    let merged = own.map(|attribute| {
-        let (inner, at) = (Options::of_attribute(attribute)?, attribute.path().span());
-        request.options.overridden_by(&inner, at)
-    });
-    let options = match &merged {
-        None => request.options,
-        Some(Ok(options)) => options,
-        Some(Err(error)) => {
-            let errors = vec![error.clone()];
+/// Whether a function has no region, no error, and no loop that is checkpointed already.
+fn has_nothing_to_wrap(found: &Findings<'_>) -> bool {
+    let is_wrapped = found
+        .passed_over
+        .iter()
+        .any(|one| one.reason == Reason::AlreadyWrapped);
+    !found.has_regions() && found.errors.is_empty() && !is_wrapped
+}
+
+fn survey_one<'a>(
+    function: &Function<'a>,
+    request: Request<'_>,
+    is_forward_code: bool,
+) -> Findings<'a> {
+    let options = match options_of(function, request.options) {
+        Ok(options) => options,
+        Err(error) => {
             return Findings {
-                errors,
+                errors: vec![error],
                 ..Findings::default()
             };
         }
     };
-    let muted = request.muted.or(options.skip.then_some(Reason::Skipped));
-    let has_other_choice = options.whole || options.loss_only;
-    let in_walk = muted.or(has_other_choice.then_some(Reason::NotSelected));
-    let mut found = walk(
-        function.signature,
-        function.body,
-        options,
-        in_walk,
-        request.comment,
-    );
-    if muted.is_some() {
-        return found;
+    let walk_with = |exclusion| {
+        walk(
+            function.signature,
+            function.body,
+            &options,
+            exclusion,
+            request.read_comment,
+        )
+    };
+    // An excluded function is still walked, so that each of its loops is listed with the reason.
+    if request.exclusion.is_some() {
+        return walk_with(request.exclusion);
     }
+    if options.skip {
+        return walk_with(Some(Reason::Skipped));
+    }
+    let mut found = if options.whole || options.loss_only {
+        walk_with(Some(Reason::NotSelected))
+    } else {
+        walk_with(None)
+    };
 
-    // An attribute on the function itself asks for a region, one way or another.
-    let must_wrap = own.is_some() && !found.has_regions() && options.falls_back_to_whole();
-    let named_directly = own.is_some()
-        && function.can_be_region()
-        && (options.whole || function.is_named_forward() || function.maps_tensors());
-    if (options.whole && is_forward) || (must_wrap && named_directly && found.marks.is_empty()) {
-        wrap_whole(function, options, &mut found);
-    } else if let Some(attribute) = own.filter(|_| {
-        let has_use = found.sites.iter().any(|site| site.kind != Kind::Loss)
-            || (!found.sites.is_empty() && !options.sets_policy());
-        must_wrap && found.errors.is_empty() && !has_use && !found.has_lookalike
-    }) {
-        found.errors.push(no_forward_code(attribute.path().span()));
+    if options.whole && is_forward_code {
+        wrap_whole(function, &options, &mut found);
+    } else if let Some(attribute) = function.attribute()
+        && !found.has_regions()
+        && options.falls_back_to_whole()
+    {
+        // An attribute on the function itself asks for a region, and the body has none. So the
+        // function becomes one if it can, and otherwise the attribute must have some other use.
+        let can_be_whole = function.can_be_region()
+            && (options.whole || function.is_named_forward() || function.maps_tensors());
+        if can_be_whole && found.marks.is_empty() {
+            wrap_whole(function, &options, &mut found);
+        } else if found.errors.is_empty() && !found.has_lookalike && !has_use(&options, &found) {
+            found.errors.push(no_forward_code(attribute.path().span()));
+        }
     }
     found
+}
+
+/// The `outer` options, overridden by the function's own attribute if it has one.
+fn options_of(function: &Function<'_>, outer: &Options) -> syn::Result<Options> {
+    let Some(attribute) = function.attribute() else {
+        return Ok(outer.clone());
+    };
+    let own = Options::of_attribute(attribute)?;
+    outer.overridden_by(&own, attribute.path().span())
+}
+
+/// Whether `options` have an effect on the sites. A policy has none on a loss.
+fn has_use(options: &Options, found: &Findings<'_>) -> bool {
+    if options.sets_policy() {
+        found.sites.iter().any(|site| site.kind != Kind::Loss)
+    } else {
+        !found.sites.is_empty()
+    }
 }
 
 fn wrap_whole<'a>(function: &Function<'a>, options: &Options, found: &mut Findings<'a>) {
@@ -181,21 +223,16 @@ fn wrap_whole<'a>(function: &Function<'a>, options: &Options, found: &mut Findin
         found.errors.push(Error::new(anchor, message));
         return;
     }
-    // A function that builds a model has returned long before the model's forward runs.
+    // A function that builds a model has returned long before the model's forward runs. So under
+    // the option `whole`, the regions are the closures that it returns.
     let mut forms = Vec::new();
-    for closure in function.returned_closures() {
-        forms.push(match &*closure.body {
-            Expr::Block(body) => match &body.block.stmts[..] {
-                [] => continue,
-                // rustfmt puts braces around a long expression, which must not change its shape.
-                [Stmt::Expr(value, None)] => Form::Expression(value),
-                _ => Form::Closure(&body.block),
-            },
-            value => Form::Expression(value),
-        });
+    if options.whole {
+        for closure in function.returned_closures() {
+            forms.extend(form_of_closure(closure));
+        }
     }
-    if forms.is_empty() || !options.whole {
-        forms = vec![Form::Whole];
+    if forms.is_empty() {
+        forms.push(Form::Whole);
     }
     for form in forms {
         found.sites.push(Site {
@@ -208,26 +245,43 @@ fn wrap_whole<'a>(function: &Function<'a>, options: &Options, found: &mut Findin
     }
 }
 
-/// The expressions that `block` may end with, less an `Ok` or a `Box` around them.
-pub(crate) fn results(block: &Block) -> Vec<&Expr> {
-    let last = |block| value_of(<[_]>::last(block)?);
-    let mut waiting = Vec::from_iter(last(&block.stmts));
-    let mut results = Vec::new();
-    while let Some(value) = waiting.pop() {
+/// The form that makes the body of `closure` one region, or `None` if the body is empty.
+fn form_of_closure(closure: &ExprClosure) -> Option<Form<'_>> {
+    let Expr::Block(body) = &*closure.body else {
+        return Some(Form::Expression(&closure.body));
+    };
+    match &body.block.stmts[..] {
+        [] => None,
+        // rustfmt puts braces around a long expression, which must not change the generated code.
+        [Stmt::Expr(value, None)] => Some(Form::Expression(value)),
+        _ => Some(Form::Closure(&body.block)),
+    }
+}
+
+/// The expressions that `block` may end with, one for each branch. An `Ok`, a `Box` or the like is
+/// taken off, and a variable is replaced by the value that its `let` gives it.
+pub(crate) fn returned_values(block: &Block) -> Vec<&Expr> {
+    let mut pending = Vec::from_iter(last_value(block));
+    let mut values = Vec::new();
+    while let Some(value) = pending.pop() {
         match value {
-            Expr::Block(inner) => waiting.extend(last(&inner.block.stmts)),
+            Expr::Block(inner) => pending.extend(last_value(&inner.block)),
             Expr::If(branches) => {
-                waiting.extend(last(&branches.then_branch.stmts));
-                waiting.extend(branches.else_branch.as_ref().map(|(_, other)| &**other));
+                pending.extend(last_value(&branches.then_branch));
+                if let Some((_, else_branch)) = &branches.else_branch {
+                    pending.push(else_branch);
+                }
             }
-            Expr::Match(choice) => waiting.extend(choice.arms.iter().map(|arm| &*arm.body)),
-            Expr::Call(call) if is_container(call) => {
-                waiting.extend(call.args.first());
-            }
-            _ => results.push(definition(value, block).unwrap_or(value)),
+            Expr::Match(choice) => pending.extend(choice.arms.iter().map(|arm| &*arm.body)),
+            Expr::Call(call) if is_container(call) => pending.extend(call.args.first()),
+            _ => values.push(definition(value, block).unwrap_or(value)),
         }
     }
-    results
+    values
+}
+
+fn last_value(block: &Block) -> Option<&Expr> {
+    value_of(block.stmts.last()?)
 }
 
 pub(crate) fn no_forward_code(at: proc_macro2::Span) -> Error {
@@ -237,9 +291,15 @@ pub(crate) fn no_forward_code(at: proc_macro2::Span) -> Error {
     Error::new(at, message)
 }
 
-/// What the last `let` of `block` that declares the variable `expr` gives it.
+/// If `expr` is a variable, returns the value of the last `let` in `block` that declares it.
 fn definition<'a>(expr: &Expr, block: &'a Block) -> Option<&'a Expr> {
     let name = variable(expr)?;
-    let declares_it = |statement: &&Stmt| matches!(statement, Stmt::Local(local) if bindings(&local.pat) == [name]);
-    value_of(block.stmts.iter().rfind(declares_it)?)
+    for statement in block.stmts.iter().rev() {
+        if let Stmt::Local(local) = statement
+            && bindings(&local.pat) == [name]
+        {
+            return value_of(statement);
+        }
+    }
+    None
 }

@@ -1,22 +1,22 @@
-//! The cross-entropies, which are sites beside whatever else the options choose.
+//! Finds cross-entropies, which are sites beside whatever else the options choose.
 
 use syn::Expr;
 
 use super::fact::Value;
 use super::findings::{Form, Site};
+use super::kinds::Kind;
 use super::state::Walker;
-use super::verdict::Kind;
-use crate::ast::{for_each_expr, peel};
+use crate::ast::{any_expr, peel};
 use crate::call::Call;
 use crate::loss::is_cross_entropy;
 use crate::options::Options;
 
-/// The last part of a loss's name, which its macro gives it unasked.
+/// The label of every loss. The loss's macro uses the same word, so generated code need not pass it.
 const LABEL: &str = "loss";
 
 impl<'a> Walker<'a, '_> {
     pub(super) fn find_loss(&mut self, call: &Call<'a>) {
-        if !self.wraps_losses || !is_cross_entropy(call.expr) || is_suspended(call.expr) {
+        if !self.wraps_losses || !is_cross_entropy(call.expr) || has_await(call.expr) {
             return;
         }
         // Another type's method may have the same name as the tensor's.
@@ -35,14 +35,13 @@ impl<'a> Walker<'a, '_> {
     }
 }
 
-/// Whether the code may move to another thread in the middle of `expr`.
-fn is_suspended(expr: &Expr) -> bool {
-    let mut found = false;
-    for_each_expr(expr, |inner| found |= matches!(inner, Expr::Await(_)));
-    found
+/// Whether `expr` has an `.await`, at which the code may move to another thread.
+fn has_await(expr: &Expr) -> bool {
+    any_expr(expr, |inner| matches!(inner, Expr::Await(_)))
 }
 
-/// The calls between an `nll_loss` and its `log_softmax`, with the latter.
+/// The calls from the operand of an `nll_loss` down to its `log_softmax`, both included. The list
+/// is empty if the expression has no `log_softmax`.
 fn links_down_to_softmax<'a>(loss: &Call<'a>) -> Vec<&'a Expr> {
     let mut links = Vec::new();
     let mut next = loss.first_operand();

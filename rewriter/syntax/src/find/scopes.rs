@@ -11,20 +11,32 @@ use crate::ast::{bindings, for_each_expr, variable, words_in};
 /// The variables in scope, and the loops that are open.
 #[derive(Default)]
 pub(super) struct Scopes {
+    /// The facts for each name. The last one is current, and shadows the others.
     facts: HashMap<Ident, Vec<Fact>>,
+    /// The variables in scope, in the order of their declarations.
     declared: Vec<Ident>,
+    /// The loops around this point, outermost first.
     pub(super) open_loops: Vec<LoopId>,
 }
 
+/// A part of a loop's pattern, and the container from which that part gets its items.
+pub(super) struct ItemSource<'p> {
+    pub(super) pattern: &'p Pat,
+    pub(super) container: Fact,
+}
+
 impl Scopes {
-    /// Returns what [`Scopes::leave`] takes.
+    /// Begins a scope. Returns the number of declarations so far, for [`Scopes::leave`].
     pub(super) fn enter(&self) -> usize {
         self.declared.len()
     }
 
+    /// Forgets the variables that were declared since [`Scopes::enter`] returned `entered`.
     pub(super) fn leave(&mut self, entered: usize) {
         for name in self.declared.drain(entered..) {
-            self.facts.get_mut(&name).and_then(Vec::pop);
+            if let Some(facts) = self.facts.get_mut(&name) {
+                facts.pop();
+            }
         }
     }
 
@@ -37,12 +49,12 @@ impl Scopes {
         self.facts.get(name)?.last()
     }
 
-    /// What [`Scopes::enter`] gave just before `name` was declared.
+    /// The number of declarations before that of `name`, to compare with [`Scopes::enter`].
     pub(super) fn declared_at(&self, name: &Ident) -> Option<usize> {
         self.declared.iter().rposition(|known| known == name)
     }
 
-    /// Declares the variables of a pattern that takes apart something of which `fact` holds.
+    /// Declares the variables of `pattern`, which matches a value that `fact` describes.
     pub(super) fn bind(&mut self, pattern: &Pat, fact: Fact) {
         match pattern {
             Pat::Type(typed) => self.bind_typed(typed, fact),
@@ -51,71 +63,100 @@ impl Scopes {
                     self.bind(&field.pat, fact.clone().field(&field.member));
                 }
             }
-            _ => {
-                let is_slice = matches!(pattern, Pat::Slice(_));
-                let mut fact = if is_slice { fact.element(None) } else { fact };
-                if fact.value == Value::Other && !matches!(pattern, Pat::Ident(_)) {
-                    fact.value = Value::Unknown;
-                }
-                for name in bindings(pattern) {
-                    let own_name = || Some(name.unraw().to_string());
-                    let mut fact = fact.clone();
-                    fact.name = fact.name.or_else(own_name);
-                    self.declare(name, fact);
-                }
-            }
+            Pat::Slice(_) => self.bind_all(pattern, fact.element(None)),
+            _ => self.bind_all(pattern, fact),
         }
     }
 
+    /// Gives every variable of `pattern` the same fact.
+    fn bind_all(&mut self, pattern: &Pat, mut fact: Fact) {
+        // A value that is no tensor may still have one among its parts.
+        if fact.value == Value::Other && !matches!(pattern, Pat::Ident(_)) {
+            fact.value = Value::Unknown;
+        }
+        for name in bindings(pattern) {
+            // A variable keeps the name of the field that it came from, which options refer to.
+            let mut fact = fact.clone();
+            if fact.name.is_none() {
+                fact.name = Some(name.unraw().to_string());
+            }
+            self.declare(name, fact);
+        }
+    }
+
+    /// Declares the variables of `pattern: Type`. The type outranks what `fact` guesses.
     pub(super) fn bind_typed(&mut self, typed: &syn::PatType, mut fact: Fact) {
-        match Value::of_type(&typed.ty) {
-            Value::Unknown => {}
-            value => fact.value = value,
+        let value = Value::of_type(&typed.ty);
+        if value != Value::Unknown {
+            fact.value = value;
         }
         self.bind(&typed.pat, fact);
     }
 
     /// Declares the variables of `let pattern = value`.
     pub(super) fn bind_to(&mut self, pattern: &Pat, value: &Expr) {
-        let parts: Vec<_> = match (pattern, value) {
-            (Pat::Tuple(patterns), Expr::Tuple(values))
-                if patterns.elems.len() == values.elems.len() =>
-            {
-                patterns.elems.iter().zip(&values.elems).collect()
+        if let Pat::Tuple(patterns) = pattern
+            && let Expr::Tuple(values) = value
+            && patterns.elems.len() == values.elems.len()
+        {
+            // All facts are worked out first, since `let (a, b) = (b, a)` reads the old variables.
+            let facts: Vec<Fact> = values
+                .elems
+                .iter()
+                .map(|one| self.fact_to_bind(one))
+                .collect();
+            for (pattern, fact) in patterns.elems.iter().zip(facts) {
+                self.bind(pattern, fact);
             }
-            _ => vec![(pattern, value)],
-        };
-        let fact_of = |value| {
-            let mut fact = self.fact(value);
-            fact.changes_in = self.changes_in(value);
-            if fact.value != Value::Sequential {
-                fact.depth = self.open_loops.len();
-            }
-            fact
-        };
-        let facts: Vec<_> = parts.iter().map(|(_, value)| fact_of(value)).collect();
-        for ((pattern, _), fact) in parts.into_iter().zip(facts) {
-            self.bind(pattern, fact);
+        } else {
+            self.bind(pattern, self.fact_to_bind(value));
         }
     }
 
-    /// The parts of a loop's pattern, each with what it takes its items from.
-    pub(super) fn containers<'p>(&self, pattern: &'p Pat, iterable: &Expr) -> Vec<(&'p Pat, Fact)> {
-        if let (Pat::Tuple(pair), Expr::MethodCall(call)) = (pattern, iterable)
-            && let [left, right] = pair.elems.iter().collect::<Vec<_>>()[..]
+    /// The fact of a variable that is declared here with `value`.
+    fn fact_to_bind(&self, value: &Expr) -> Fact {
+        let mut fact = self.fact(value);
+        fact.changes_in = self.changes_in(value);
+        // A `Sequential` keeps its depth, because `let seq = seq.add(..)` continues the same one.
+        if fact.value != Value::Sequential {
+            fact.depth = self.open_loops.len();
+        }
+        fact
+    }
+
+    /// Splits a loop's pattern along the `zip` and `enumerate` calls of its iterable. In
+    /// `for (layer, mask) in layers.iter().zip(masks)`, each variable gets its own container.
+    pub(super) fn item_sources<'p>(
+        &self,
+        pattern: &'p Pat,
+        iterable: &Expr,
+    ) -> Vec<ItemSource<'p>> {
+        if let Pat::Tuple(pair) = pattern
+            && pair.elems.len() == 2
+            && let Expr::MethodCall(call) = iterable
         {
-            let part = |pattern, iterable| self.containers(pattern, iterable);
-            match (&*call.method.to_string(), call.args.first()) {
-                ("zip", Some(other)) => {
-                    return [part(left, &call.receiver), part(right, other)].concat();
-                }
-                ("enumerate", None) => {
-                    return [vec![(left, Fact::numbers())], part(right, &call.receiver)].concat();
-                }
-                _ => {}
+            let left = &pair.elems[0];
+            let right = &pair.elems[1];
+            if call.method == "zip"
+                && let Some(other) = call.args.first()
+            {
+                let mut sources = self.item_sources(left, &call.receiver);
+                sources.extend(self.item_sources(right, other));
+                return sources;
+            }
+            if call.method == "enumerate" && call.args.is_empty() {
+                let mut sources = vec![ItemSource {
+                    pattern: left,
+                    container: Fact::indices(),
+                }];
+                sources.extend(self.item_sources(right, &call.receiver));
+                return sources;
             }
         }
-        vec![(pattern, self.fact(iterable))]
+        vec![ItemSource {
+            pattern,
+            container: self.fact(iterable),
+        }]
     }
 
     pub(super) fn innermost_loop(&self) -> Option<LoopId> {
@@ -131,11 +172,15 @@ impl Scopes {
         let mut innermost = None;
         for_each_expr(expr, |inner| {
             innermost = innermost.max(variable(inner).and_then(changes_in));
-            // A key such as `format!("h{index}")`.
+            // A macro's arguments are only tokens, but a key such as `format!("h{index}")` changes
+            // with the variables among them.
             if let Expr::Macro(call) = inner {
                 let words = words_in(call.mac.tokens.clone());
-                let names = (self.declared.iter()).filter(|name| words.contains(&name.to_string()));
-                innermost = innermost.max(names.filter_map(changes_in).max());
+                for name in &self.declared {
+                    if words.contains(&name.to_string()) {
+                        innermost = innermost.max(changes_in(name));
+                    }
+                }
             }
         });
         innermost

@@ -1,24 +1,30 @@
-//! The calls that `tile_modules` names.
+//! Finds the calls that `tile_modules` names, which are sites beside whatever else is wrapped.
 
 use super::findings::{Form, Site};
-use super::state::Walker;
-use super::verdict::{Kind, Reason};
+use super::kinds::Kind;
+use super::state::{Walker, allows_extra_sites};
 use crate::call::Call;
 use crate::names::fits_any;
 
 impl<'a> Walker<'a, '_> {
     pub(super) fn find_tiles(&mut self, call: &Call<'a>) {
         let names = &self.options.tile_modules;
-        if names.is_empty() || !matches!(self.muted, None | Some(Reason::NotSelected)) {
+        if names.is_empty() || !allows_extra_sites(self.exclusion) {
             return;
         }
         let Some((layer, input)) = call.layer_and_input() else {
             return;
         };
-        let may_be_layer = || call.receiver.is_some() && call.may_call_layer();
-        let is_layer = call.named_layer().is_some()
-            || (may_be_layer() && self.is_used(call) && self.may_be_tensor(input));
-        let Some(field) = self.scopes.fact(layer).name.filter(|_| is_layer) else {
+        // The user has named the field, so any method that may take a tensor counts as its call.
+        let is_layer_call = call.named_layer().is_some()
+            || (call.receiver.is_some()
+                && call.may_call_layer()
+                && self.is_used(call.expr)
+                && self.may_be_tensor(input));
+        if !is_layer_call {
+            return;
+        }
+        let Some(field) = self.scopes.fact(layer).name else {
             return;
         };
         self.found.called_fields.insert(field.clone());

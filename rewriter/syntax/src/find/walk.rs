@@ -1,35 +1,40 @@
-//! One pass over a function's body, which keeps track of what is in scope.
+//! The pass over a function's body.
+//!
+//! It keeps the [`Walker`]'s account of the current point up to date, and offers each statement,
+//! expression and call to the methods that look for sites. A method that changes that account for
+//! a part of the code restores it afterwards.
 
 use syn::visit::{self, Visit};
 use syn::{Block, Expr, ExprClosure, FnArg, Signature, Stmt};
 
-use super::fact::{Fact, Value};
-use super::findings::{Findings, Position};
-use super::flow;
+use super::fact::{Fact, LoopId, Value};
+use super::findings::{Findings, Mark, MarkedStatement, Position};
+use super::flow::assigned_variables;
 use super::header::Header;
+use super::kinds::Reason;
 use super::marks::{misplaced_steps, value_of};
-use super::state::{Comments, Walker};
-use super::verdict::Reason;
+use super::scopes::ItemSource;
+use super::state::{ReadComment, Walker, allows_extra_sites};
 use crate::ast::{self, address, peel, peel_groups};
 use crate::call::Call;
 use crate::options::Options;
 use crate::vocabulary::{WRAPPERS, makes_module, stores_closure, takes_region};
 
+/// Finds the sites inside one function. `exclusion` says why its layers are to be left alone.
 pub(super) fn walk<'a>(
     signature: &'a Signature,
     body: &'a Block,
     options: &Options,
-    muted: Option<Reason>,
-    comment: Comments<'_>,
+    exclusion: Option<Reason>,
+    read_comment: ReadComment<'_>,
 ) -> Findings<'a> {
-    let mut walker = Walker::new(signature, body, options, comment);
-    let unfit = unfit(signature);
-    walker.muted = muted.or(unfit);
-    walker.wraps_losses =
-        matches!(muted, None | Some(Reason::NotSelected)) && unfit != Some(Reason::Foreign);
+    let mut walker = Walker::new(signature, body, options, read_comment);
+    let by_signature = exclusion_by_signature(signature);
+    walker.exclusion = exclusion.or(by_signature);
+    walker.wraps_losses = allows_extra_sites(exclusion) && by_signature != Some(Reason::Foreign);
     if options.steps.is_some() {
-        let misplaced = misplaced_steps(signature.ident.span());
-        walker.found.errors.push(misplaced);
+        let error = misplaced_steps(signature.ident.span());
+        walker.found.errors.push(error);
     }
     for input in &signature.inputs {
         if let FnArg::Typed(parameter) = input {
@@ -37,111 +42,162 @@ pub(super) fn walk<'a>(
         }
     }
     walker.visit_block(body);
-    walker.settle_loops();
-    walker.find_trained_models(body);
+    walker.finish_loops();
+    walker.suggest_trained_models(body);
     walker.found
 }
 
 impl<'a> Walker<'a, '_> {
-    fn walk_statement(&mut self, position: Position<'a>, statement: &'a Stmt) {
+    /// Stops wrapping layers from here on. An exclusion that outranks `reason` stays.
+    fn exclude(&mut self, reason: Reason) {
+        self.exclusion = self.exclusion.max(Some(reason));
+    }
+
+    fn walk_statement(&mut self, position: Position<'a>) {
+        let statement = position.statement();
         self.position = Some(position);
-        let outer = (self.muted, self.wraps_losses);
+        let outer_exclusion = self.exclusion;
+        let outer_wraps_losses = self.wraps_losses;
         match self.mark_of(statement) {
             None => {}
             Some(Err(error)) => self.found.errors.push(error),
-            Some(Ok(mark)) => {
-                if mark.options.skip {
-                    self.muted = self.muted.max(Some(Reason::Skipped));
-                    self.wraps_losses = false;
-                    self.keep_out_of_rounds();
-                } else if matches!(self.muted, None | Some(Reason::NotSelected)) {
-                    self.muted = None;
-                    let outcome = self.obey(&mark, statement);
-                    self.found.errors.extend(outcome.err());
-                }
-                self.found.marks.push((position, mark));
-            }
+            Some(Ok(mark)) => self.enter_marked_statement(position, mark),
         }
-        if let Stmt::Expr(expr, Some(_)) = statement {
-            self.discarded = address(peel(expr));
+        if let Stmt::Expr(expr, Some(_semicolon)) = statement {
+            self.discarded = Some(address(peel(expr)));
         }
         self.visit_stmt(statement);
-        (self.muted, self.wraps_losses) = outer;
+        self.exclusion = outer_exclusion;
+        self.wraps_losses = outer_wraps_losses;
     }
 
-    /// Walks `part`, which a `#[cfg]` among `attributes` may take away.
-    fn under_attributes(&mut self, attributes: &[syn::Attribute], part: impl FnOnce(&mut Self)) {
-        let outer = self.is_conditional;
+    fn enter_marked_statement(&mut self, position: Position<'a>, mark: Mark<'a>) {
+        if mark.options.skip {
+            self.exclude(Reason::Skipped);
+            self.wraps_losses = false;
+            self.forbid_round_regions();
+        } else if allows_extra_sites(self.exclusion) {
+            // A mark selects its statement even where the options choose other code.
+            self.exclusion = None;
+            if let Err(error) = self.apply_mark(&mark, position.statement()) {
+                self.found.errors.push(error);
+            }
+        }
+        self.found.marks.push(MarkedStatement { position, mark });
+    }
+
+    /// Runs `walk_part` on code that a `#[cfg]` among `attributes` may remove.
+    fn under_attributes(
+        &mut self,
+        attributes: &[syn::Attribute],
+        walk_part: impl FnOnce(&mut Self),
+    ) {
+        let was_conditional = self.is_conditional;
         self.is_conditional |= ast::is_conditional(attributes);
-        part(self);
-        self.is_conditional = outer;
+        walk_part(self);
+        self.is_conditional = was_conditional;
     }
 
-    fn walk_muted(&mut self, reason: Reason, expr: &'a Expr) {
-        let outer = self.muted;
-        self.muted = outer.max(Some(reason));
+    /// Walks `expr` without wrapping its layers, so that each loop in it is listed with `reason`.
+    fn walk_excluded(&mut self, reason: Reason, expr: &'a Expr) {
+        let outer_exclusion = self.exclusion;
+        self.exclude(reason);
         visit::visit_expr(self, expr);
-        self.muted = outer;
+        self.exclusion = outer_exclusion;
     }
 
     fn walk_loop(&mut self, header: Header<'a>) {
-        let Header {
-            expr,
-            items,
-            block,
-            accumulator,
-            repeated,
-            ..
-        } = header;
-        let before = items.map(|items| items.iterable).into_iter();
-        for operand in before.chain(accumulator.map(|(_, first)| first)) {
-            self.visit_expr(operand);
+        // The iterable and a fold's first value are evaluated once, so they lie outside the loop.
+        let mut item_sources = Vec::new();
+        if let Some(iteration) = header.iteration {
+            self.visit_expr(iteration.iterable);
+        }
+        if let Some(accumulator) = header.accumulator {
+            self.visit_expr(accumulator.initial);
+        }
+        if let Some(iteration) = header.iteration {
+            item_sources = self
+                .scopes
+                .item_sources(iteration.pattern, iteration.iterable);
+        }
+        let initial = header.accumulator.map(|one| self.scopes.fact(one.initial));
+
+        let id = self.open_loop(header);
+        let outer_position = self.position;
+        let was_in_region = self.is_in_region;
+        self.is_in_region = false;
+        let scope = self.scopes.enter();
+
+        self.redeclare_assigned_variables(id, header.repeated);
+        if let Some(accumulator) = header.accumulator
+            && let Some(initial) = initial
+        {
+            // The accumulator is the same kind of value as its first one, but has its own name.
+            let fact = Fact {
+                depth: initial.depth,
+                origin: initial.origin,
+                ..Fact::of(initial.value)
+            };
+            self.scopes.bind(accumulator.pattern, fact);
+        }
+        for source in item_sources {
+            self.bind_item(id, source);
         }
 
-        let outer = self.position;
-        let containers = items.map(|items| self.scopes.containers(items.pattern, items.iterable));
-        let first = accumulator.map(|(pattern, first)| (pattern, self.scopes.fact(first)));
-        let id = self.open_loop(header);
-        let was_covered = std::mem::take(&mut self.is_covered);
-        let scope = self.scopes.enter();
-        for name in flow::assigned(repeated) {
+        if let Expr::While(while_loop) = header.expr {
+            // The turn is declared in the body, so the condition cannot use it.
+            let outer_first_in_reach = self.first_loop_in_reach;
+            self.first_loop_in_reach = id + 1;
+            self.visit_expr(&while_loop.cond);
+            self.first_loop_in_reach = outer_first_in_reach;
+        }
+        self.position = None;
+        match header.block {
+            Some(block) => self.visit_block(block),
+            None => self.visit_expr(header.repeated),
+        }
+
+        self.scopes.leave(scope);
+        self.scopes.open_loops.pop();
+        self.position = outer_position;
+        self.is_in_region = was_in_region;
+    }
+
+    /// Records that the outer variables which the loop assigns change with its rounds. That is how
+    /// `layers[index]` is known to be another layer each time in a `while` loop.
+    fn redeclare_assigned_variables(&mut self, id: LoopId, repeated: &Expr) {
+        for name in assigned_variables(repeated) {
             if let Some(mut fact) = self.scopes.lookup(name).cloned() {
                 fact.changes_in = Some(id);
                 self.scopes.declare(name, fact);
             }
         }
-        if let Some((pattern, first)) = first {
-            let mut carried = Fact::of(first.value);
-            (carried.depth, carried.origin) = (first.depth, first.origin);
-            self.scopes.bind(pattern, carried);
+    }
+
+    /// Declares the variables that get another item of `source` in each round of the loop `id`.
+    fn bind_item(&mut self, id: LoopId, source: ItemSource<'_>) {
+        let container = source.container;
+        let is_index =
+            container.name.is_none() && matches!(container.value, Value::Other | Value::Number);
+        let mut item = container.element(Some(id));
+        item.depth = self.scopes.open_loops.len();
+        // An item of a range changes with the rounds, but it cannot be a layer.
+        if is_index {
+            item.container = None;
+            item.element_in = None;
         }
-        for (pattern, container) in containers.into_iter().flatten() {
-            let is_number =
-                container.name.is_none() && matches!(container.value, Value::Other | Value::Number);
-            let mut item = container.element(Some(id));
-            item.depth = self.scopes.open_loops.len();
-            if is_number {
-                (item.container, item.element_in) = (None, None);
-            }
-            self.scopes.bind(pattern, item);
-        }
-        if let Expr::While(repeat) = expr {
-            // The turn is taken in the body, so the condition cannot use it.
-            let horizon = std::mem::replace(&mut self.first_visible_turn, id + 1);
-            self.visit_expr(&repeat.cond);
-            self.first_visible_turn = horizon;
-        }
-        self.position = None;
-        match block {
-            Some(block) => self.visit_block(block),
-            None => self.visit_expr(repeated),
-        }
-        self.scopes.leave(scope);
-        self.scopes.open_loops.pop();
-        (self.position, self.is_covered) = (outer, was_covered);
+        self.scopes.bind(source.pattern, item);
     }
 
     fn walk_call(&mut self, call: &Call<'a>) {
+        let is_checkpointed_by_hand =
+            call.receiver.is_none() && matches!(&*call.name, "checkpoint" | "reentrant");
+        if is_checkpointed_by_hand {
+            self.note_reason(Reason::AlreadyWrapped);
+            self.forbid_round_regions();
+            self.walk_excluded(Reason::AlreadyWrapped, call.expr);
+            return;
+        }
         self.find_tiles(call);
         self.find_loss(call);
         self.note_backward(call);
@@ -152,74 +208,98 @@ impl<'a> Walker<'a, '_> {
             self.visit_expr(receiver);
         }
         for argument in call.arguments {
-            let Expr::Closure(closure) = peel_groups(argument) else {
-                self.visit_expr(argument);
-                continue;
-            };
-            let outer = self.handles_tensors;
-            let parameter = if makes_module(&call.name) {
-                self.handles_tensors = true;
-                Fact::of(Value::Tensor)
-            } else {
-                // As in `self.norm.as_ref().map(|norm| ...)`.
-                self.fact_of_receiver(call)
-            };
-            self.walk_closure(closure, parameter, stores_closure(&call.name));
-            self.handles_tensors = outer;
+            match peel_groups(argument) {
+                Expr::Closure(closure) => self.walk_closure_argument(call, closure),
+                _ => self.visit_expr(argument),
+            }
         }
     }
 
-    fn walk_closure(&mut self, closure: &'a ExprClosure, first: Fact, may_escape: bool) {
-        let outer = (self.position, self.first_visible_turn, self.muted);
-        let running = self.first_running_loop;
+    fn walk_closure_argument(&mut self, call: &Call<'a>, closure: &'a ExprClosure) {
+        let outer_handles_tensors = self.handles_tensors;
+        let first_parameter = if makes_module(&call.name) {
+            self.handles_tensors = true;
+            Fact::of(Value::Tensor)
+        } else {
+            // The closure most likely gets what is in the receiver, as it does in
+            // `self.norm.as_ref().map(|norm| ...)`.
+            self.fact_of_receiver(call)
+        };
+        self.walk_closure(closure, first_parameter, stores_closure(&call.name));
+        self.handles_tensors = outer_handles_tensors;
+    }
+
+    fn walk_closure(
+        &mut self,
+        closure: &'a ExprClosure,
+        first_parameter: Fact,
+        may_be_stored: bool,
+    ) {
+        let outer_position = self.position;
+        let outer_exclusion = self.exclusion;
+        let outer_first_running = self.first_running_loop;
+        let outer_first_in_reach = self.first_loop_in_reach;
+
         self.position = None;
-        if may_escape {
+        if may_be_stored {
             self.first_running_loop = self.loops.len();
+            // A closure that outlives its round cannot borrow the round's turn. It needs `move`.
+            if closure.capture.is_none() {
+                self.first_loop_in_reach = self.loops.len();
+            }
         }
-        // A closure that outlives its round cannot borrow the round's turn.
-        if may_escape && closure.capture.is_none() {
-            self.first_visible_turn = self.loops.len();
+        if closure.asyncness.is_some() && self.exclusion.is_none() {
+            self.exclusion = Some(Reason::Async);
         }
-        self.muted = self.muted.or(closure.asyncness.map(|_| Reason::Async));
+
         let scope = self.scopes.enter();
-        let mut first = Some(first);
-        for parameter in &closure.inputs {
-            let fact = first.take().unwrap_or_default();
-            self.scopes.bind(parameter, fact);
+        let mut parameters = closure.inputs.iter();
+        if let Some(first) = parameters.next() {
+            self.scopes.bind(first, first_parameter);
+        }
+        for parameter in parameters {
+            self.scopes.bind(parameter, Fact::default());
         }
         self.visit_expr(&closure.body);
         self.scopes.leave(scope);
-        (self.position, self.first_visible_turn, self.muted) = outer;
-        self.first_running_loop = running;
+
+        self.position = outer_position;
+        self.exclusion = outer_exclusion;
+        self.first_running_loop = outer_first_running;
+        self.first_loop_in_reach = outer_first_in_reach;
     }
 
+    /// Walks the expressions inside `expr`, each with the variables that are in scope for it.
     fn walk_parts(&mut self, expr: &'a Expr) {
         if let Some(header) = Header::of(expr, &self.scopes) {
-            return self.walk_loop(header);
+            self.walk_loop(header);
+            return;
         }
-        match (expr, Call::of(expr)) {
-            (Expr::Call(_), Some(call)) if matches!(&*call.name, "checkpoint" | "reentrant") => {
-                self.note(Reason::AlreadyWrapped);
-                self.keep_out_of_rounds();
-                self.walk_muted(Reason::AlreadyWrapped, expr);
+        if let Some(call) = Call::of(expr) {
+            self.walk_call(&call);
+            return;
+        }
+        match expr {
+            Expr::Async(_) => self.walk_excluded(Reason::Async, expr),
+            Expr::Closure(closure) => {
+                // A closure that is no call's argument may be kept in a variable or returned.
+                let may_be_stored = true;
+                self.walk_closure(closure, Fact::default(), may_be_stored);
             }
-            (_, Some(call)) => self.walk_call(&call),
-            (Expr::Async(_), _) => self.walk_muted(Reason::Async, expr),
-            (Expr::Closure(closure), _) => self.walk_closure(closure, Fact::default(), true),
-            (Expr::Let(test), _) => {
+            Expr::Let(test) => {
                 self.visit_expr(&test.expr);
                 self.scopes.bind_to(&test.pat, &test.expr);
             }
-            (Expr::If(branches), _) => {
+            Expr::If(branches) => {
                 let scope = self.scopes.enter();
                 self.visit_expr(&branches.cond);
                 self.visit_block(&branches.then_branch);
                 self.scopes.leave(scope);
-                if let Some((_, other)) = &branches.else_branch {
-                    self.visit_expr(other);
+                if let Some((_, else_branch)) = &branches.else_branch {
+                    self.visit_expr(else_branch);
                 }
             }
-            (Expr::Match(choice), _) => {
+            Expr::Match(choice) => {
                 self.visit_expr(&choice.expr);
                 for arm in &choice.arms {
                     let scope = self.scopes.enter();
@@ -231,32 +311,46 @@ impl<'a> Walker<'a, '_> {
             _ => visit::visit_expr(self, expr),
         }
     }
+
+    /// The innermost loop, if `block` is its body.
+    fn loop_with_body(&self, block: &Block) -> Option<LoopId> {
+        let id = self.scopes.innermost_loop()?;
+        let body = self.loops[id].header.body()?;
+        std::ptr::eq(body, block).then_some(id)
+    }
 }
 
 impl<'a> Visit<'a> for Walker<'a, '_> {
-    /// An item inside a body is surveyed by itself.
+    /// Skips an item inside the body, since each function is surveyed by itself.
     fn visit_item(&mut self, _: &'a syn::Item) {}
 
     fn visit_block(&mut self, block: &'a Block) {
         let scope = self.scopes.enter();
-        let outer = (self.position, self.muted, self.wraps_losses);
-        let is_body =
-            |id: &usize| self.loops[*id].header.body().map(address) == Some(address(block));
-        let round = self.scopes.innermost_loop().filter(is_body);
+        let outer_position = self.position;
+        let outer_exclusion = self.exclusion;
+        let outer_wraps_losses = self.wraps_losses;
+
+        let owner = self.loop_with_body(block);
         for (index, statement) in block.stmts.iter().enumerate() {
-            if let Some(id) = round {
-                self.loops[id].statements.push(self.scopes.enter());
+            if let Some(id) = owner {
+                self.loops[id].statement_scopes.push(self.scopes.enter());
             }
             self.under_attributes(ast::statement_attributes(statement), |walker| {
-                walker.walk_statement(Position { block, index }, statement);
+                walker.walk_statement(Position { block, index });
             });
+            // The region of a `round!` or a `whole!` lasts until the end of the block.
             if matches!(statement, Stmt::Macro(call) if ast::last_name(&call.mac.path) == "round") {
-                self.muted = self.muted.max(Some(Reason::AlreadyWrapped));
+                self.exclude(Reason::AlreadyWrapped);
             }
-            self.wraps_losses &= !begins_region_by_hand(statement);
+            if begins_region_by_hand(statement) {
+                self.wraps_losses = false;
+            }
         }
+
         self.scopes.leave(scope);
-        (self.position, self.muted, self.wraps_losses) = outer;
+        self.position = outer_position;
+        self.exclusion = outer_exclusion;
+        self.wraps_losses = outer_wraps_losses;
     }
 
     fn visit_local(&mut self, local: &'a syn::Local) {
@@ -272,20 +366,25 @@ impl<'a> Visit<'a> for Walker<'a, '_> {
     fn visit_expr(&mut self, expr: &'a Expr) {
         self.find_additions(expr);
         self.find_regions(expr);
-        let was_covered = self.is_covered;
-        self.is_covered |= self.claimed.contains(&address(expr));
-        self.note_work(expr);
-        let wrapped_losses = self.wraps_losses;
-        self.wraps_losses &= !is_wrapped_by_hand(expr);
+
+        let was_in_region = self.is_in_region;
+        let outer_wraps_losses = self.wraps_losses;
+        if self.region_exprs.contains(&address(expr)) {
+            self.is_in_region = true;
+        }
+        if is_wrapped_by_hand(expr) {
+            self.wraps_losses = false;
+        }
+        self.note_tensor_work(expr);
         self.walk_parts(expr);
-        self.wraps_losses = wrapped_losses;
-        self.is_covered = was_covered;
+        self.is_in_region = was_in_region;
+        self.wraps_losses = outer_wraps_losses;
     }
 
     fn visit_macro(&mut self, call: &'a syn::Macro) {
-        if WRAPPERS.contains(&&*ast::last_name(&call.path)) {
-            self.note(Reason::AlreadyWrapped);
-            self.keep_out_of_rounds();
+        if WRAPPERS.contains(&ast::last_name(&call.path).as_str()) {
+            self.note_reason(Reason::AlreadyWrapped);
+            self.forbid_round_regions();
         }
     }
 }
@@ -295,29 +394,42 @@ fn is_wrapped_by_hand(expr: &Expr) -> bool {
     matches!(expr, Expr::Call(call) if takes_region(&ast::function_name(call)))
 }
 
-/// Whether `statement` is a `round!` or a `whole!` that the user imported.
+/// Whether `statement` is a `round!` or a `whole!` that the user imported and wrote.
 fn begins_region_by_hand(statement: &Stmt) -> bool {
-    let call = match (statement, value_of(statement)) {
-        (Stmt::Macro(statement), _) => &statement.mac,
-        (_, Some(Expr::Macro(value))) => &value.mac,
-        _ => return false,
+    let call = if let Stmt::Macro(statement) = statement {
+        &statement.mac
+    } else if let Some(Expr::Macro(value)) = value_of(statement) {
+        &value.mac
+    } else {
+        return false;
     };
     matches!(&*ast::last_name(&call.path), "round" | "whole")
         && ast::generated_name(&call.path).is_none()
 }
 
-/// Why a function can hold no site, going by its signature.
-fn unfit(signature: &Signature) -> Option<Reason> {
-    /// burn's tensors are generic over a backend, and tch's are not.
-    struct GenericTensor(bool);
-    impl Visit<'_> for GenericTensor {
+/// Why a function's layers cannot be wrapped, if its signature shows a reason.
+fn exclusion_by_signature(signature: &Signature) -> Option<Reason> {
+    if has_generic_tensor(signature) {
+        Some(Reason::Foreign)
+    } else if signature.asyncness.is_some() {
+        Some(Reason::Async)
+    } else {
+        None
+    }
+}
+
+/// Whether `signature` names a `Tensor<..>`. That is burn's, since tch's has no type parameters.
+fn has_generic_tensor(signature: &Signature) -> bool {
+    struct Search {
+        found: bool,
+    }
+    impl Visit<'_> for Search {
         fn visit_path_segment(&mut self, segment: &syn::PathSegment) {
-            self.0 |= segment.ident == "Tensor" && !segment.arguments.is_none();
+            self.found |= segment.ident == "Tensor" && !segment.arguments.is_none();
             visit::visit_path_segment(self, segment);
         }
     }
-    let mut generic = GenericTensor(false);
-    generic.visit_signature(signature);
-    let suspended = signature.asyncness.map(|_| Reason::Async);
-    generic.0.then_some(Reason::Foreign).or(suspended)
+    let mut search = Search { found: false };
+    search.visit_signature(signature);
+    search.found
 }

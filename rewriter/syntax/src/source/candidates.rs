@@ -5,12 +5,12 @@ use std::collections::HashSet;
 use syn::visit::{self, Visit};
 use syn::{Block, Expr};
 
-use super::Prospect;
+use super::CandidateKind;
 use super::parsed::Parsed;
 use super::select::Surveyed;
 use crate::ast::{address, for_each_expr};
 use crate::call::Call;
-use crate::find::value_of;
+use crate::find::{CandidateExpr, value_of};
 use crate::vocabulary::{is_sampling, suggests_loss};
 
 /// Code that is no site, but could be one.
@@ -23,7 +23,7 @@ pub struct Candidate {
     /// `name` or `Type::name`.
     pub function: String,
     /// What it is.
-    pub prospect: Prospect,
+    pub kind: CandidateKind,
     /// The type, function or fields that a flag would name, with commas between.
     pub names: String,
 }
@@ -32,7 +32,7 @@ pub struct Candidate {
 pub(super) fn candidates(
     parsed: &Parsed<'_>,
     surveyed: &Surveyed<'_, '_>,
-) -> Vec<(usize, Prospect, String)> {
+) -> Vec<(usize, CandidateKind, String)> {
     let Surveyed { unit, found, .. } = surveyed;
     let mut without_gradients = WithoutGradients::default();
     if !found.candidates.is_empty() {
@@ -40,17 +40,17 @@ pub(super) fn candidates(
     }
     let mut all = Vec::new();
     let mut fields = None::<usize>;
-    for (expr, prospect, name) in &found.candidates {
-        match (prospect, fields) {
+    for CandidateExpr { expr, kind, field } in &found.candidates {
+        match (kind, fields) {
             _ if without_gradients.expressions.contains(&address(*expr)) => {}
-            (Prospect::Steps, _) if is_outside_autograd(expr) => {}
-            (Prospect::Fields, Some(first)) => {
+            (CandidateKind::Steps, _) if is_outside_autograd(expr) => {}
+            (CandidateKind::Fields, Some(first)) => {
                 let (_, _, names): &mut (_, _, String) = &mut all[first];
-                names.extend([",", name]);
+                names.extend([",", field]);
             }
             _ => {
-                fields = fields.or((*prospect == Prospect::Fields).then_some(all.len()));
-                all.push((parsed.range(expr).start, *prospect, name.clone()));
+                fields = fields.or((*kind == CandidateKind::Fields).then_some(all.len()));
+                all.push((parsed.range(expr).start, *kind, field.clone()));
             }
         }
     }
@@ -58,8 +58,10 @@ pub(super) fn candidates(
     if surveyed.is_open && !found.has_regions() && is_model {
         let start = parsed.bytes(unit.start).start;
         all.push(match &unit.context.owner {
-            Some(owner) if unit.function.is_forward() => (start, Prospect::Method, owner.clone()),
-            _ => (start, Prospect::Function, unit.full_name()),
+            Some(owner) if unit.function.is_forward() => {
+                (start, CandidateKind::Method, owner.clone())
+            }
+            _ => (start, CandidateKind::Function, unit.full_name()),
         });
     }
     all

@@ -18,7 +18,7 @@ mod strip;
 
 use std::collections::BTreeSet;
 
-pub use crate::find::{Kind, Prospect, Reason};
+pub use crate::find::{CandidateKind, Kind, Reason};
 use crate::options::Options;
 pub use candidates::Candidate;
 pub use diagnostic::Diagnostic;
@@ -51,7 +51,7 @@ pub struct Job {
     /// What takes the place of earlier edits.
     pub emit: Emit,
     /// Why the file holds no site, if that is known from outside it.
-    pub muted: Option<Reason>,
+    pub exclusion: Option<Reason>,
 }
 
 /// What is written at a site.

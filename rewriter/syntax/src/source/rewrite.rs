@@ -10,8 +10,10 @@ use super::items::{Items, Unit};
 use super::parsed::Parsed;
 use super::scope::Scope;
 use super::select::{Surveyed, survey_file};
-use super::strip::{Earlier, Stripper};
-use super::{Diagnostic, Emit, Finding, Job, Kind, Outcome, Outline, Prospect, Reason, Verdict};
+use super::strip::{GeneratedSite, Stripper};
+use super::{
+    CandidateKind, Diagnostic, Emit, Finding, Job, Kind, Outcome, Outline, Reason, Verdict,
+};
 use crate::ast::CRATE;
 use crate::names::fits;
 use crate::options::Options;
@@ -70,7 +72,7 @@ fn strip(
     let mut attributed = Vec::new();
     for unit in &items.units {
         // Test code gets no new edits, so it keeps those that it has.
-        let is_test = unit.context.is_test || job.muted == Some(Reason::TestCode);
+        let is_test = unit.context.is_test || job.exclusion == Some(Reason::TestCode);
         if is_test && job.emit != Emit::Nothing {
             continue;
         }
@@ -78,7 +80,7 @@ fn strip(
         outcome.names.functions.extend(names);
         if may_hold_edits && scope.has_function(unit) {
             let signature = unit.signature_range(given);
-            let is_chosen = |site: &Earlier| {
+            let is_chosen = |site: &GeneratedSite| {
                 scope.has_site(&signature, site.range.start)
                     || (site.is_attribute() && scope.touches(&site.range))
             };
@@ -184,10 +186,10 @@ impl Pass<'_> {
     ) {
         let (scope, unit, found) = (&self.scope, surveyed.unit, &mut surveyed.found);
         let signature = self.given(unit.signature_range(plain));
-        for (each, reason) in &found.passed_over {
-            let start = self.given(plain.range(each)).start;
+        for passed_over in &found.passed_over {
+            let start = self.given(plain.range(passed_over.expr)).start;
             if scope.has_site(&signature, start) {
-                let verdict = Verdict::PassedOver(*reason);
+                let verdict = Verdict::PassedOver(passed_over.reason);
                 outcome.findings.push(self.finding(unit, start, verdict));
             }
         }
@@ -235,14 +237,14 @@ impl Pass<'_> {
         }
     }
 
-    fn candidate(&self, unit: &Unit<'_>, found: (usize, Prospect, String)) -> Candidate {
-        let (start, prospect, names) = found;
+    fn candidate(&self, unit: &Unit<'_>, found: (usize, CandidateKind, String)) -> Candidate {
+        let (start, kind, names) = found;
         let start = self.removals.offset_before(start);
         Candidate {
             line: self.scope.lines.line(start),
             column: self.scope.lines.column(start),
             function: unit.full_name(),
-            prospect,
+            kind,
             names,
         }
     }
@@ -292,8 +294,8 @@ fn insert_attributes(
         };
     }
     inserter.attribute(plain.bytes(unit.start).start, &options);
-    for (at, mark) in &found.marks {
-        let statement = plain.outer_range(&at.block.stmts[at.index]);
-        inserter.attribute(statement.start, &mark.options);
+    for marked in &found.marks {
+        let statement = plain.outer_range(marked.position.statement());
+        inserter.attribute(statement.start, &marked.mark.options);
     }
 }

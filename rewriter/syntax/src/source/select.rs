@@ -60,14 +60,14 @@ pub(super) fn survey_file<'i, 'a>(
         let in_test = context.is_test.then_some(Reason::TestCode);
         let conditional = context.has_conditional_attribute;
         let wrapped = conditional.then_some(Reason::AlreadyWrapped);
-        let muted = in_test.or(job.muted).or(foreign).or(wrapped);
+        let exclusion = in_test.or(job.exclusion).or(foreign).or(wrapped);
 
         let mut request = Request {
             options: &job.options,
-            or_whole: inherits,
+            may_wrap_whole: inherits,
             is_named: false,
-            muted,
-            comment: &|statement| comments.mark(statement),
+            exclusion,
+            read_comment: &|statement| comments.mark(statement),
         };
         if !job.types.is_empty() && context.owner.is_some() {
             let mut as_whole = request;
@@ -82,8 +82,8 @@ pub(super) fn survey_file<'i, 'a>(
         if by_attribute {
             request = Request {
                 options: &own_options,
-                or_whole: true,
-                comment: &|_| None,
+                may_wrap_whole: true,
+                read_comment: &|_| None,
                 ..request
             };
         } else if fits_any(&job.types, &owner) {
@@ -91,16 +91,16 @@ pub(super) fn survey_file<'i, 'a>(
         } else if job.whole_functions.is_some()
             || (!job.types.is_empty() && !job.options.chooses_code())
         {
-            request.muted = muted.or(Some(Reason::NotSelected));
+            request.exclusion = exclusion.or(Some(Reason::NotSelected));
         }
 
         for (unit, mut found) in group.into_iter().zip(survey(&functions, request)) {
             let mut names = job.whole_functions.iter().flatten();
-            if !by_attribute && muted.is_none() && names.any(|name| *name == unit.full_name()) {
+            if !by_attribute && exclusion.is_none() && names.any(|name| *name == unit.full_name()) {
                 let named = Request {
                     options: &whole,
                     is_named: true,
-                    muted: None,
+                    exclusion: None,
                     ..request
                 };
                 found = survey(&[unit.function], named).remove(0);
@@ -112,8 +112,8 @@ pub(super) fn survey_file<'i, 'a>(
                 unit,
                 found,
                 by_attribute,
-                is_open: request.muted.is_none(),
-                is_for_tch: in_test.or(job.muted).or(foreign).is_none(),
+                is_open: request.exclusion.is_none(),
+                is_for_tch: in_test.or(job.exclusion).or(foreign).is_none(),
                 inherits,
             });
         }
@@ -125,7 +125,8 @@ pub(super) fn survey_file<'i, 'a>(
 }
 
 fn refuse_attribute_marks(found: &mut Findings<'_>) {
-    for (_, mark) in &found.marks {
+    for marked in &found.marks {
+        let mark = &marked.mark;
         if mark.attribute.is_some() {
             let message = format!(
                 "this mark compiles only inside an item that has `#[checkpoint]`; for the \

@@ -6,7 +6,7 @@ use super::body::{Body, Statement};
 use super::reader::read_body;
 use super::words::{Words, words, words_with_bounds};
 use crate::ast::mentions;
-use crate::find::{Kind, Prospect};
+use crate::find::{CandidateKind, Kind};
 use crate::source::items::Items;
 use crate::source::parsed::Parsed;
 use crate::source::select::Surveyed;
@@ -120,9 +120,9 @@ impl Function {
             }
         }
         let mut chains = Vec::new();
-        for (expr, prospect, _) in &found.candidates {
-            if *prospect == Prospect::Chain {
-                chains.push(Statement::at(parsed.range(expr).start, line_of));
+        for candidate in &found.candidates {
+            if candidate.kind == CandidateKind::Chain {
+                chains.push(Statement::at(parsed.range(candidate.expr).start, line_of));
             }
         }
         Self {

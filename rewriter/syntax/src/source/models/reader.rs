@@ -11,7 +11,7 @@ use super::logits::{Logits, Loss, Projection};
 use super::words::{Words, words, words_with_bounds};
 use crate::ast::{self, address, bindings, is_self, peel, variable};
 use crate::call::{Call, can_end_region, spine};
-use crate::find::{results, value_of};
+use crate::find::{returned_values, value_of};
 use crate::source::items::Unit;
 use crate::source::parsed::Parsed;
 use crate::vocabulary;
@@ -25,10 +25,10 @@ pub(super) fn read_body(
     line_of: &dyn Fn(usize) -> usize,
 ) -> Body {
     let function = unit.function;
-    let mut returned = results(function.body);
+    let mut returned = returned_values(function.body);
     for closure in function.returned_closures() {
         returned = match &*closure.body {
-            Expr::Block(body) => results(&body.block),
+            Expr::Block(body) => returned_values(&body.block),
             value => vec![value],
         };
     }

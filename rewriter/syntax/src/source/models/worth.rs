@@ -3,7 +3,7 @@
 use super::body::Place;
 use super::graph::{FunctionId, Models};
 use super::words::Words;
-use crate::source::{Candidate, Prospect};
+use crate::source::{Candidate, CandidateKind};
 use crate::vocabulary::{is_forward, suggests_dropout, suggests_inference};
 
 impl Models<'_> {
@@ -19,7 +19,7 @@ impl Models<'_> {
                 };
                 let mut functions = self.named(name).filter(is_it);
                 worthy[file].extend(functions.find_map(|id| {
-                    let trains = trained.contains(&id) || self.may_train(id, candidate.prospect);
+                    let trains = trained.contains(&id) || self.may_train(id, candidate.kind);
                     trains.then(|| self.without_simple_layers(id, candidate))?
                 }));
             }
@@ -28,12 +28,12 @@ impl Models<'_> {
     }
 
     /// Whether backward may go through a function that no training loop here is known to call.
-    fn may_train(&self, id: FunctionId, prospect: Prospect) -> bool {
+    fn may_train(&self, id: FunctionId, kind: CandidateKind) -> bool {
         let function = self.function(id);
-        if self.trainers.contains(&id) || function.is_builder() || prospect == Prospect::Chain {
+        if self.trainers.contains(&id) || function.is_builder() || kind == CandidateKind::Chain {
             return true;
         }
-        let is_sampling_loop = prospect == Prospect::Steps && self.runs_only_without_gradients(id);
+        let is_sampling_loop = kind == CandidateKind::Steps && self.runs_only_without_gradients(id);
         self.returns_tensors(id) && !suggests_inference(&function.name) && !is_sampling_loop
     }
 
@@ -50,9 +50,9 @@ impl Models<'_> {
 
     fn without_simple_layers(&self, id: FunctionId, candidate: &Candidate) -> Option<Candidate> {
         let mut candidate = candidate.clone();
-        match candidate.prospect {
-            Prospect::Method | Prospect::Function if self.is_simple(id) => return None,
-            Prospect::Fields | Prospect::Mlp => {
+        match candidate.kind {
+            CandidateKind::Method | CandidateKind::Function if self.is_simple(id) => return None,
+            CandidateKind::Fields | CandidateKind::Mlp => {
                 let mut names: Vec<_> = candidate.names.split(',').collect();
                 names.retain(|name| !self.is_simple_field(id, name));
                 if names.is_empty() {

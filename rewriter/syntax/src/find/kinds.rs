@@ -1,4 +1,4 @@
-//! What the finder calls a site, and its reasons for passing a loop over.
+//! The kinds of site and of candidate, and the reasons for passing a loop over.
 
 use std::fmt;
 
@@ -23,7 +23,7 @@ pub enum Kind {
 
 /// Code that is no site, but would be one with the right flag or edit.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Prospect {
+pub enum CandidateKind {
     /// A method with `forward` in its name.
     Method,
     /// A function with `forward` in its name, or one that returns a closure as its model.
@@ -42,14 +42,17 @@ pub enum Prospect {
     LossHead,
 }
 
-/// Why a loop is no site. Where several reasons hold, the later one is given.
+/// Why a loop is no site.
+///
+/// The order matters. Where several reasons hold, the user is given the one that is listed last.
+/// Those from `NotSelected` on mean that the loop is left alone on purpose.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Reason {
     /// It calls no layer.
     NoLayerCall,
     /// It makes layers.
     OnlyBuilds,
-    /// It calls `apply` on something else than a tensor.
+    /// It calls `apply` on something other than a tensor.
     NotATensor,
     /// It calls the same model each time round.
     SameModel,
@@ -63,7 +66,7 @@ pub enum Reason {
     AlreadyWrapped,
     /// It is marked `skip`.
     Skipped,
-    /// It may be suspended.
+    /// It is async code, which may change threads inside a region.
     Async,
     /// It is not written for tch.
     Foreign,
