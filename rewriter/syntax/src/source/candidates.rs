@@ -5,12 +5,11 @@ use std::collections::HashSet;
 use syn::visit::{self, Visit};
 use syn::{Block, Expr};
 
-use super::CandidateKind;
 use super::parsed::Parsed;
 use super::select::Surveyed;
 use crate::ast::{address, for_each_expr};
 use crate::call::Call;
-use crate::find::{CandidateExpr, value_of};
+use crate::find::{CandidateExpr, CandidateKind, value_of};
 use crate::vocabulary::{is_sampling, suggests_loss};
 
 /// Code that is no site, but could be one.

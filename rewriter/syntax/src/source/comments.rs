@@ -8,9 +8,10 @@ use quote::ToTokens;
 use syn::Stmt;
 use syn::spanned::Spanned;
 
+use super::diagnostic::Diagnostic;
+use super::job::Job;
 use super::limits::parse_bounded;
 use super::parsed::Parsed;
-use super::{Diagnostic, Job};
 use crate::ast::for_each_token;
 use crate::find::{Mark, value_of};
 use crate::options::Options;

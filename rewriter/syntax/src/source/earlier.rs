@@ -3,10 +3,9 @@
 use syn::Expr;
 use tch_checkpoint_policy::PolicyOption;
 
-use super::Kind;
 use crate::ast::peel;
 use crate::call::Call;
-use crate::find::{Form, Site};
+use crate::find::{Form, Kind, Site};
 use crate::invocation::Invocation;
 use crate::layer::evident_name;
 use crate::options::Options;

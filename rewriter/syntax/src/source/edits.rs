@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::Diagnostic;
+use super::diagnostic::Diagnostic;
 
 pub(super) struct Edit {
     pub(super) range: Range<usize>,

@@ -5,7 +5,7 @@ use std::ops::Range;
 use proc_macro2::{LexError, Span, TokenStream};
 use quote::ToTokens;
 
-use super::Diagnostic;
+use super::diagnostic::Diagnostic;
 use super::limits::{MAX_BYTES, check_nesting};
 use crate::ast::split_attributes;
 

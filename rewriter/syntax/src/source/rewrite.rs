@@ -3,18 +3,20 @@
 use std::ops::Range;
 
 use super::candidates::{Candidate, candidates};
+use super::diagnostic::Diagnostic;
 use super::earlier::{EarlierSite, Written};
 use super::edits::Edits;
 use super::insert::Inserter;
 use super::items::{Items, Unit};
+use super::job::{Emit, Job};
+use super::models::Outline;
+use super::outcome::{Finding, Outcome, Verdict};
 use super::parsed::Parsed;
 use super::scope::Scope;
 use super::select::{Surveyed, survey_file};
 use super::strip::{GeneratedSite, Stripper};
-use super::{
-    CandidateKind, Diagnostic, Emit, Finding, Job, Kind, Outcome, Outline, Reason, Verdict,
-};
 use crate::ast::CRATE;
+use crate::find::{CandidateKind, Kind, Reason};
 use crate::names::fits;
 use crate::options::Options;
 use crate::shape::Shaper;

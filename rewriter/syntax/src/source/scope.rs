@@ -3,11 +3,12 @@
 use std::ops::Range;
 
 use super::items::{Items, Unit};
+use super::job::Job;
 use super::lines::Lines;
 use super::parsed::Parsed;
 use super::select::{Surveyed, survey_file};
 use super::strip::Stripper;
-use super::{Job, Kind};
+use crate::find::Kind;
 
 /// All offsets are into the text that was given.
 pub(super) struct Scope<'j> {

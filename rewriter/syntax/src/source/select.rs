@@ -3,11 +3,12 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::comments::{Comments, PREFIX};
+use super::diagnostic::Diagnostic;
 use super::items::{Items, Unit};
+use super::job::Job;
 use super::parsed::Parsed;
-use super::{Diagnostic, Job, Reason};
 use crate::ast::address;
-use crate::find::{Findings, Request, survey};
+use crate::find::{Findings, Reason, Request, survey};
 use crate::names::fits_any;
 use crate::options::Options;
 

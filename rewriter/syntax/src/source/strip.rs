@@ -14,12 +14,12 @@ use std::ops::Range;
 use syn::visit::{self, Visit};
 use syn::{Attribute, Block, Expr, ExprMethodCall, Ident, Macro, Pat, Stmt, Type, UseTree};
 
-use super::Kind;
 use super::earlier::Written;
 use super::edits::Edit;
 use super::items::Unit;
 use super::parsed::Parsed;
 use crate::ast::{self, CRATE, address, generated_name, is_arithmetic, peel_groups, variable};
+use crate::find::Kind;
 use crate::invocation::Invocation;
 use crate::shape::{ADD_SUFFIX, EXTENSION, REENTRANT_ADD_SUFFIX};
 use crate::vocabulary::LOSS_MACRO;

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use super::logits::{Logits, Loss, Projection};
 use super::words::Words;
+use crate::source::job::Statement;
 
 /// Stands for any field, as in a pattern that takes an enum apart.
 pub(super) const ANY_FIELD: &str = "*";
@@ -67,21 +68,5 @@ impl Body {
         }
         let feeds = |call: &&CallSite| call.records_gradients && reached.contains(&call.value);
         self.calls.iter().filter(feeds).collect()
-    }
-}
-
-/// Where the value of a statement starts. One line may hold several, as a short `if` does.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Statement {
-    /// The line in the text that was given, counted from 1.
-    pub line: usize,
-    /// The offset in that text once earlier edits are taken out.
-    pub(in crate::source) offset: usize,
-}
-
-impl Statement {
-    pub(super) fn at(offset: usize, line_of: &dyn Fn(usize) -> usize) -> Self {
-        let line = line_of(offset);
-        Self { line, offset }
     }
 }

@@ -19,7 +19,6 @@ mod whole;
 mod words;
 mod worth;
 
-pub use body::Statement;
 pub use graph::Models;
 pub use heads::HeadEdit;
 pub use outline::Outline;

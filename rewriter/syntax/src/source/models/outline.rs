@@ -2,12 +2,13 @@
 
 use std::collections::BTreeMap;
 
-use super::body::{Body, Statement};
+use super::body::Body;
 use super::reader::read_body;
 use super::words::{Words, words, words_with_bounds};
 use crate::ast::mentions;
 use crate::find::{CandidateKind, Kind};
 use crate::source::items::Items;
+use crate::source::job::Statement;
 use crate::source::parsed::Parsed;
 use crate::source::select::Surveyed;
 

@@ -6,13 +6,14 @@ use syn::punctuated::Punctuated;
 use syn::visit::{self, Visit};
 use syn::{Block, Expr, FnArg, Member, Pat, Stmt, Token};
 
-use super::body::{ANY_FIELD, Body, CallSite, Callee, Place, Statement, ValueId};
+use super::body::{ANY_FIELD, Body, CallSite, Callee, Place, ValueId};
 use super::logits::{Logits, Loss, Projection};
 use super::words::{Words, words, words_with_bounds};
 use crate::ast::{self, address, bindings, is_self, peel, variable};
 use crate::call::{Call, can_end_region, spine};
 use crate::find::{returned_values, value_of};
 use crate::source::items::Unit;
+use crate::source::job::Statement;
 use crate::source::parsed::Parsed;
 use crate::vocabulary;
 

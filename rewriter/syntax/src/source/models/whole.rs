@@ -6,9 +6,10 @@
 
 use std::collections::BTreeSet;
 
-use super::body::{CallSite, Callee, Statement};
+use super::body::{CallSite, Callee};
 use super::graph::{FunctionId, Models};
 use super::outline::Role;
+use crate::source::job::Statement;
 use crate::vocabulary::{is_backward, is_forward, suggests_inference, suggests_loss};
 
 /// What `--whole` does to one file.

@@ -3,7 +3,8 @@
 use super::body::Place;
 use super::graph::{FunctionId, Models};
 use super::words::Words;
-use crate::source::{Candidate, CandidateKind};
+use crate::find::CandidateKind;
+use crate::source::candidates::Candidate;
 use crate::vocabulary::{is_forward, suggests_dropout, suggests_inference};
 
 impl Models<'_> {
