@@ -84,7 +84,7 @@ fn sources_of(package: &Package) -> Result<Vec<PathBuf>> {
     Ok(files.map(|file| file.path).filter(is_own).collect())
 }
 
-/// In doubt, the lines stay.
+/// Returns false if it cannot tell, so that the lines stay.
 fn is_unused_by_members(package: &Package, changes: &Changes) -> bool {
     let lacks_it = |member: &cargo_metadata::Package| {
         let text = changes.text_of(member.manifest_path.as_ref());

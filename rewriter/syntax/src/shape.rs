@@ -1,5 +1,5 @@
 //! Turns sites into insertions, which describe the generated code without making it. The attribute
-//! makes the insertions in the syntax tree and the rewriter in the text, so both give the same code.
+//! makes the insertions in the syntax tree and the rewriter in the text, so the two cannot differ.
 //!
 //! The rewriter stores these shapes in users' sources, so `source::strip` must recognise each of
 //! them for ever:

@@ -160,7 +160,7 @@ impl<'a> Walker<'a, '_> {
                 }
             }
 
-            // An `add::<T>` is left out, because `Region::Add` renames the method.
+            // `Region::Add` swaps the method for another, which an `add::<T>` might not fit.
             let additions: Vec<&ExprMethodCall> = chain
                 .layers()
                 .filter(|link| link.turbofish.is_none())

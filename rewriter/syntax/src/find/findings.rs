@@ -167,7 +167,7 @@ impl Findings<'_> {
         !self.marks.is_empty() || self.sites.iter().any(|site| site.kind != Kind::Loss)
     }
 
-    /// Whether the function has a site other than tiles and losses, which come on top of the others.
+    /// Whether the function has a region. Tiles and losses do not count, as they come on top.
     pub(crate) fn has_regions(&self) -> bool {
         let comes_on_top = |site: &Site<'_>| matches!(site.kind, Kind::Tiles | Kind::Loss);
         !self.sites.iter().all(comes_on_top)

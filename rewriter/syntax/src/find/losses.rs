@@ -11,7 +11,7 @@ use crate::call::Call;
 use crate::loss::is_cross_entropy;
 use crate::options::Options;
 
-/// The label of every loss. The loss's macro uses the same word, so generated code need not pass it.
+/// The label of every loss. Its macro uses the same word, so generated code need not pass it.
 const LABEL: &str = "loss";
 
 impl<'a> Walker<'a, '_> {

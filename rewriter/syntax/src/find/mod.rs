@@ -48,7 +48,8 @@
 //! - **Look at one function at a time, and use no types.** An attribute sees no more than that, and
 //!   the rewriter has to find the same sites as the attribute. So the finder guesses from
 //!   signatures, from how values move, and from the names in `vocabulary`. It can afford to guess,
-//!   because a region's code runs once: a wrong guess costs memory or time, and not a gradient.
+//!   because in the default scheme a region's code runs only once. A wrong guess then costs memory
+//!   or time, and not a gradient.
 //! - **A loop is a site only if its layer changes from round to round.** A loop that calls the same
 //!   model each time usually runs over batches or tokens. The user can mark one that does not.
 //! - **A region takes in the chain and the residual sum around its call.** What autograd saves
