@@ -3,9 +3,9 @@
 use tch::nn::{ModuleT, VarStore};
 use tch::{Device, Kind, Tensor};
 use tch_checkpoint::{Config, Group, Policy, checkpoint};
-use tch_checkpoint_examples::language_model::LanguageModel;
+use tch_checkpoint_bench::language_model::LanguageModel;
+use tch_checkpoint_bench::transformer::Block;
 use tch_checkpoint_examples::step::{Step, mebibytes};
-use tch_checkpoint_examples::transformer::Block;
 
 use crate::support::lock_libtorch;
 

@@ -4,7 +4,7 @@ use xtask::scratch::Scratch;
 
 use crate::support::{BUILT, fail, succeed};
 
-const BLOCK: &str = include_str!("../../examples/src/transformer.rs");
+const BLOCK: &str = include_str!("../../bench/src/transformer.rs");
 
 #[test]
 fn a_tiled_field_trains_like_the_plain_one_and_is_undone() {

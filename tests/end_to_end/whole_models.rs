@@ -2,8 +2,8 @@
 
 use tch::Tensor;
 use tch_checkpoint::{Peak, Policy, checkpoint, checkpoint_with, last_step};
+use tch_checkpoint_bench::whole::{CASES, Loss};
 use tch_checkpoint_examples::step::Step;
-use tch_checkpoint_examples::whole::{CASES, Loss};
 
 use crate::support::lock_libtorch;
 

@@ -1,15 +1,16 @@
-//! `cargo xtask bench`.
+//! `cargo xtask bench`, and the programs that the benchmarks start.
 
 use std::ffi::OsString;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, Result};
 
 use crate::built::Built;
-use crate::command::{Run, checkout};
+use crate::command::{Run, cargo, checkout};
 use crate::dry;
 use crate::setup::Setup;
+use crate::source::REWRITER;
 
 /// Builds the benchmark's Rust side with optimisations, and hands it to the Python driver.
 pub fn run(setup: &Setup, arguments: &[OsString]) -> Result<()> {
@@ -37,6 +38,13 @@ pub fn dry_driver(built: &Built, python: &Path) -> Result<Command> {
     Ok(driver)
 }
 
+/// Builds the rewriter with optimisations, as a user installs it, and returns its path.
+pub fn optimised_rewriter() -> Result<PathBuf> {
+    let mut build = cargo();
+    build.args(["build", "--release", "--package", REWRITER]);
+    Ok(Built::by(build)?.path(REWRITER)?.to_owned())
+}
+
 fn asks_for_dry_cuda(arguments: &[OsString]) -> bool {
     let is_joined = arguments.iter().any(|word| word == "--device=dry");
     is_joined || arguments.windows(2).any(|pair| pair == ["--device", "dry"])
@@ -44,7 +52,7 @@ fn asks_for_dry_cuda(arguments: &[OsString]) -> bool {
 
 fn script(built: &Built, python: &Path, name: &str, worker: &str) -> Result<Command> {
     let mut driver = built.with_libtorch(python)?;
-    driver.arg(checkout().join("examples/bench/driver").join(name));
+    driver.arg(checkout().join("bench/driver").join(name));
     driver.arg("--worker").arg(built.path(worker)?);
     driver.arg("--output").arg(checkout().join("target/bench"));
     Ok(driver)

@@ -29,7 +29,7 @@ pub(crate) fn run(is_tried_dry: bool) -> Result<()> {
         (built.path("bench")?.to_owned(), ""),
         (checkout().join("tests/cuda/check.py"), ""),
     ];
-    let driver = sources(&["examples/bench/driver/*.py"])?;
+    let driver = sources(&["bench/driver/*.py"])?;
     files.extend(driver.iter().map(|file| (checkout().join(file), "driver")));
 
     let bundle = checkout().join("target/cuda-bundle");

@@ -1,7 +1,8 @@
 //! Llama-3-8B's shape under `peak = "auto"`, at lengths that fill a card.
 
 use tch_checkpoint::{Config, Offload, Peak, Policy, last_step};
-use tch_checkpoint_dry_bench::{Figures, Llama, Tiles, Tuning};
+use tch_checkpoint_bench::Figures;
+use tch_checkpoint_bench::llama::{Llama, Tiles, Tuning};
 use tch_checkpoint_dry_cuda::set_capacity;
 
 use crate::llama::llama;

@@ -3,8 +3,9 @@
 use tch::{Kind, Tensor};
 use tch_checkpoint::__private::without_routine_checks;
 use tch_checkpoint::{Budget, Config, Policy, checkpoint};
+use tch_checkpoint_bench::Figures;
+use tch_checkpoint_bench::llama::{Llama, Tuning};
 use tch_checkpoint_cuda_check::switches::Attention;
-use tch_checkpoint_dry_bench::{Figures, Llama, Tuning};
 use tch_checkpoint_dry_cuda::set_capacity;
 
 use crate::checksum::remove_checksums;

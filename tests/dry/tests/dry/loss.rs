@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 
 use tch::{Kind, Reduction, Tensor};
 use tch_checkpoint::{Config, cross_entropy};
+use tch_checkpoint_bench::Figures;
 use tch_checkpoint_cuda_check::switches::Autocast;
-use tch_checkpoint_dry_bench::Figures;
 
 use crate::checksum::remove_checksums;
 use crate::llama::llama;

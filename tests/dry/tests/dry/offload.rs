@@ -3,7 +3,8 @@
 use tch::{Device, Kind, Tensor};
 use tch_checkpoint::memory::Meter;
 use tch_checkpoint::{Config, Offload, Policy, checkpoint_with};
-use tch_checkpoint_dry_bench::{Figures, Llama};
+use tch_checkpoint_bench::Figures;
+use tch_checkpoint_bench::llama::Llama;
 
 use crate::llama::llama;
 use crate::pinning::moved;

@@ -2,7 +2,8 @@
 
 use tch::{Kind, Tensor};
 use tch_checkpoint::{Config, Peak, Policy, checkpoint, last_step};
-use tch_checkpoint_dry_bench::{Figures, Llama, Tuning};
+use tch_checkpoint_bench::Figures;
+use tch_checkpoint_bench::llama::{Llama, Tuning};
 use tch_checkpoint_dry_cuda::set_capacity;
 
 use crate::llama::llama;

@@ -5,7 +5,7 @@ use std::process::Command;
 
 use tch::{Kind, Tensor};
 use tch_checkpoint::{Config, Offload, Policy, checkpoint_with, last_step};
-use tch_checkpoint_dry_bench::Figures;
+use tch_checkpoint_bench::Figures;
 use tch_checkpoint_dry_cuda::{Log, set_capacity, take_log};
 
 use crate::llama::llama;

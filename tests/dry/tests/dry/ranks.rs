@@ -5,8 +5,8 @@ use tch_checkpoint::{
     Config, Policy, TensorParallelGroup, checkpoint, foreign_write, replicated_write,
     set_tensor_parallel_group,
 };
+use tch_checkpoint_bench::Figures;
 use tch_checkpoint_cuda_check::switches::Attention;
-use tch_checkpoint_dry_bench::Figures;
 
 use crate::support::{GIB, GPU, leaf, on_dry_cuda};
 

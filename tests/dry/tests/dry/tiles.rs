@@ -1,6 +1,7 @@
 //! Tiles on Llama-3-8B's shape.
 
-use tch_checkpoint_dry_bench::{Figures, Tiles};
+use tch_checkpoint_bench::Figures;
+use tch_checkpoint_bench::llama::Tiles;
 
 use crate::llama::llama;
 use crate::support::{GIB, GPU, on_dry_cuda};

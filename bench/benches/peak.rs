@@ -10,9 +10,9 @@ use anyhow::{Context, Result, ensure};
 use tch::nn::{ModuleT, VarStore};
 use tch::{Device, Kind, Tensor};
 use tch_checkpoint::{Config, Peak, Policy, checkpoint, checkpoint_with};
+use tch_checkpoint_bench::transformer::Block;
+use tch_checkpoint_bench::whole::{CASES, Case};
 use tch_checkpoint_examples::step::{Cost, mebibytes};
-use tch_checkpoint_examples::transformer::Block;
-use tch_checkpoint_examples::whole::{CASES, Case};
 
 const ROUNDS: usize = 7;
 const CHILD: &str = "--one-process";

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 use tch::{Device, Tensor};
 use tch_checkpoint::{Config, Mode, Policy, last_step, set_mode};
-use tch_checkpoint_bench::{Model, Shape};
+use tch_checkpoint_bench::classifier::{Model, Shape};
 use tch_checkpoint_examples::step::{Cost, Outcome};
 
 #[derive(Deserialize)]

@@ -1,4 +1,4 @@
-"""The diffusion U-Net in PyTorch, with the operators of `tests/dry/bench/src/unet.rs`."""
+"""The diffusion U-Net in PyTorch, with the operators of `bench/src/unet.rs`."""
 
 from collections.abc import Callable
 

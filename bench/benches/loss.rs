@@ -4,7 +4,7 @@
 
 use anyhow::{Result, ensure};
 use tch_checkpoint::{Config, Keep, Policy, Rule};
-use tch_checkpoint_examples::language_model::LanguageModel;
+use tch_checkpoint_bench::language_model::LanguageModel;
 use tch_checkpoint_examples::step::{Cost, mebibytes};
 
 const ROUNDS: usize = 9;

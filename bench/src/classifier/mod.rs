@@ -9,7 +9,10 @@ use serde::Deserialize;
 use tch::nn::{self, Linear, ModuleT, Path, VarStore};
 use tch::{Device, Kind, Tensor};
 use tch_checkpoint::checkpoint;
-use tch_checkpoint_examples::{bert, transformer};
+use tch_checkpoint_examples::bert;
+use tch_checkpoint_examples::transformer::linear;
+
+use crate::transformer;
 
 const CLASSES: i64 = 10;
 
@@ -71,7 +74,7 @@ impl Model {
             Shape::Bert(sizes) => sizes.bert(&root),
             Shape::Resnet50 { batch, side } => resnet::resnet50(&root, batch, side),
         };
-        let classifier = transformer::linear(&root / "classifier", body.features, CLASSES);
+        let classifier = linear(&root / "classifier", body.features, CLASSES);
         let labels = Tensor::arange(body.input.size()[0], (Kind::Int64, device)).remainder(CLASSES);
         let buffers = initialize(&variables);
         Self {

@@ -3,8 +3,9 @@
 use tch::nn::{self, Embedding, Linear, ModuleT, VarStore};
 use tch::{Device, Kind, Tensor};
 use tch_checkpoint::checkpoint;
+use tch_checkpoint_examples::transformer::linear;
 
-use crate::transformer::{Block, linear};
+use crate::transformer::Block;
 
 const BATCH: i64 = 80;
 const LENGTH: i64 = 100;

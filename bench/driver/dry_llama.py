@@ -1,4 +1,4 @@
-"""Llama-3-8B's shape in PyTorch, with the operators of `tests/dry/bench/src/llama.rs`."""
+"""Llama-3-8B's shape in PyTorch, with the operators of `bench/src/llama`."""
 
 from collections.abc import Callable
 from functools import partial

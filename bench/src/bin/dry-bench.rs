@@ -1,4 +1,4 @@
-//! One measurement for `examples/bench/driver/dry.py`, in a process whose caches are empty.
+//! One measurement for `driver/dry.py`, in a process whose caches are empty.
 
 use std::collections::BTreeMap;
 use std::env;
@@ -10,9 +10,11 @@ use serde_json::json;
 use tch::{Device, Tensor};
 use tch_checkpoint::memory::Meter;
 use tch_checkpoint::{Config, Policy};
-use tch_checkpoint_bench::Model;
+use tch_checkpoint_bench::Figures;
+use tch_checkpoint_bench::classifier::{self, Model};
+use tch_checkpoint_bench::llama::{Llama, Tiles, Tuning};
+use tch_checkpoint_bench::unet::Unet;
 use tch_checkpoint_cuda_check::switches::{Attention, Autocast};
-use tch_checkpoint_dry_bench::{Figures, Llama, Tiles, Tuning, Unet};
 use tch_checkpoint_dry_cuda::set_capacity;
 
 const DEVICE: Device = Device::Cuda(0);
@@ -38,7 +40,7 @@ enum Shape {
         batch: i64,
     },
     #[serde(untagged)]
-    Classifier(tch_checkpoint_bench::Shape),
+    Classifier(classifier::Shape),
 }
 
 /// Prints the figures, or null if the device runs out of memory.

@@ -1,17 +1,9 @@
-//! Models of full size, and the figures of their steps on dry CUDA.
-
-#![forbid(unsafe_code)]
-
-mod llama;
-mod unet;
+//! The figures of a training step on dry CUDA.
 
 use serde::Serialize;
 use tch::{Cuda, Device, Tensor};
 use tch_checkpoint::memory::Meter;
 use tch_checkpoint_dry_cuda::{Log, take_log};
-
-pub use self::llama::{Block, Llama, Tiles, Tuning};
-pub use self::unet::Unet;
 
 /// What one training step asked of a device. Sizes are in bytes.
 #[derive(Clone, Debug, Serialize)]

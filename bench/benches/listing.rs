@@ -1,16 +1,21 @@
 //! Times `--list` on rust-bert against `rustfmt --check`, and on ten copies of it.
+//!
+//! `cargo bench --workspace --bench listing`
 
-#[path = "../tests/cli/registry.rs"]
+#[path = "../../rewriter/tests/cli/registry.rs"]
 mod registry;
 
 use std::path::Path;
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
+use anyhow::Result;
+
 const RUNS: usize = 7;
 const COPIES: usize = 10;
 
-fn main() {
+fn main() -> Result<()> {
+    let rewriter = xtask::bench::optimised_rewriter()?;
     let bert = registry::published("rust-bert", "0.23.0");
     let sources = bert.path().join("src");
     let copies = bert.path().join("copies");
@@ -22,10 +27,14 @@ fn main() {
     rustfmt
         .args(["--check", "--edition=2018"])
         .arg(sources.join("lib.rs"));
-    let mut one_thread = list(&sources);
+    let mut one_thread = list(&rewriter, &sources);
     one_thread.env("RAYON_NUM_THREADS", "1");
-    let [rustfmt, one_thread, once, tenfold] =
-        medians([rustfmt, one_thread, list(&sources), list(&copies)]);
+    let [rustfmt, one_thread, once, tenfold] = medians([
+        rustfmt,
+        one_thread,
+        list(&rewriter, &sources),
+        list(&rewriter, &copies),
+    ]);
 
     println!("rustfmt --check     {rustfmt:>8.2?}");
     let row = |name, time: Duration, base, of| {
@@ -37,10 +46,11 @@ fn main() {
     row("--list", once, rustfmt, "rustfmt");
     row("--list, one thread", one_thread, rustfmt, "rustfmt");
     row("--list, ten copies", tenfold, once, "one copy");
+    Ok(())
 }
 
-fn list(folder: &Path) -> Command {
-    let mut list = Command::new(env!("CARGO_BIN_EXE_cargo-checkpoint-rewrite"));
+fn list(rewriter: &Path, folder: &Path) -> Command {
+    let mut list = Command::new(rewriter);
     list.args(["--list", "--quiet"]).arg(folder);
     list
 }

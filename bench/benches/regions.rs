@@ -1,6 +1,6 @@
 //! Shows that ten times the regions take at most twelve times the time, under each policy.
 //!
-//! `cargo bench --bench regions -- [PART_OF_A_NAME] [MOST_REGIONS]`
+//! `cargo bench --workspace --bench regions -- [PART_OF_A_NAME] [MOST_REGIONS]`
 
 use std::process::ExitCode;
 use std::sync::atomic::{AtomicUsize, Ordering};

@@ -7,7 +7,7 @@ use std::time::Instant;
 use tch::nn::{ModuleT, OptimizerConfig, Sgd, VarStore};
 use tch::{Device, Kind, TchError, Tensor};
 use tch_checkpoint::checkpoint;
-use tch_checkpoint_examples::transformer::Block;
+use tch_checkpoint_bench::transformer::Block;
 
 const RUNS: usize = 300;
 const REGIONS: usize = 50;

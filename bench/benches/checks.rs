@@ -9,7 +9,7 @@ use anyhow::{Context, Result};
 use serde_json::{Value, json};
 use tch::Device;
 use tch_checkpoint::__private::without_routine_checks;
-use tch_checkpoint_bench::Model;
+use tch_checkpoint_bench::classifier::Model;
 
 const DEFAULT_SECONDS: f64 = 60.0;
 
