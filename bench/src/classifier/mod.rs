@@ -1,18 +1,17 @@
 //! The benchmark's classifiers. `driver/models.py` has the same ones in PyTorch.
 
-mod llama;
 mod resnet;
 
 use std::collections::BTreeMap;
 
 use serde::Deserialize;
-use tch::nn::{self, Linear, ModuleT, Path, VarStore};
+use tch::nn::{self, Linear, Module, ModuleT, Path, VarStore};
 use tch::{Device, Kind, Tensor};
 use tch_checkpoint::checkpoint;
 use tch_checkpoint_examples::bert;
 use tch_checkpoint_examples::transformer::linear;
 
-use crate::transformer;
+use crate::{llama, transformer};
 
 const CLASSES: i64 = 10;
 
@@ -68,9 +67,7 @@ impl Model {
         tch::manual_seed(0);
         let body = match *shape {
             Shape::Transformer(sizes) => sizes.stack(&root, transformer::Block::new),
-            Shape::Llama(sizes) => sizes.stack(&root, |path, width, heads| {
-                llama::Block::new(path, width, heads, sizes.length)
-            }),
+            Shape::Llama(sizes) => sizes.llama(&root),
             Shape::Bert(sizes) => sizes.bert(&root),
             Shape::Resnet50 { batch, side } => resnet::resnet50(&root, batch, side),
         };
@@ -161,6 +158,12 @@ impl Sizes {
         }
     }
 
+    fn llama(self, root: &Path) -> Body {
+        self.stack(root, |path, width, heads| {
+            llama_layer(path, width, heads, self.length)
+        })
+    }
+
     fn bert(self, root: &Path) -> Body {
         let config = bert::Config::sized(self.layers, self.width, self.heads);
         let shape = [self.batch, self.length];
@@ -177,6 +180,26 @@ impl Sizes {
             ..stack
         }
     }
+}
+
+/// The peer of `LlamaBlock` in `driver/models.py`.
+fn llama_layer(path: &Path, width: i64, heads: i64, length: i64) -> impl Module + use<> {
+    let design = llama::Design {
+        width,
+        inner_width: width * 11 / 4,
+        head_width: width / heads,
+        heads,
+        key_value_heads: heads,
+        norm: llama::Norm::InOwnType,
+        rotation: llama::Rotation::AfterAllProjections,
+    };
+    let float = (Kind::Float, path.device());
+    let half = design.head_width / 2;
+    let frequencies = (Tensor::arange(half, float) * (-1e4_f64.ln() / half as f64)).exp();
+    let positions = Tensor::arange(length, float);
+    let angles = positions.outer(&frequencies).repeat([1, 2]);
+    let block = llama::Block::new(design, path, &angles.cos(), &angles.sin());
+    nn::func(move |hidden| block.forward(hidden))
 }
 
 /// Draws the weights in the order of their names, as the PyTorch side does. Returns the buffers.

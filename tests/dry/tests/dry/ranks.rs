@@ -1,11 +1,13 @@
 //! One rank of eight, with Llama-3-70B's shape in bf16, on 8,192 tokens. The others are not there.
 
+use tch::nn::{self, Module};
 use tch::{Kind, TchError, Tensor};
 use tch_checkpoint::{
     Config, Policy, TensorParallelGroup, checkpoint, foreign_write, replicated_write,
     set_tensor_parallel_group,
 };
 use tch_checkpoint_bench::Figures;
+use tch_checkpoint_bench::llama::{Block, Design, Norm, Rotation, Weights};
 use tch_checkpoint_cuda_check::switches::Attention;
 
 use crate::support::{GIB, GPU, leaf, on_dry_cuda};
@@ -15,8 +17,16 @@ const LAYERS: usize = 80;
 const TOKENS: i64 = 8192;
 const WIDTH: i64 = 8192;
 const HEAD_WIDTH: i64 = 128;
-const OWN_INNER: i64 = 28_672 / RANKS;
 const OWN_VOCABULARY: i64 = 128_256 / RANKS;
+const OWN_BLOCK: Design = Design {
+    width: WIDTH,
+    inner_width: 28_672 / RANKS,
+    head_width: HEAD_WIDTH,
+    heads: 64 / RANKS,
+    key_value_heads: 8 / RANKS,
+    norm: Norm::InFloat,
+    rotation: Rotation::AfterAllProjections,
+};
 
 /// No kernel runs, so there is no value to send.
 struct OneOfEight;
@@ -44,67 +54,35 @@ impl TensorParallelGroup for OneOfEight {
 /// What follows an all-reduce in place.
 type AfterAllReduce = fn(&Tensor);
 
-struct Block {
-    norms: [Tensor; 2],
-    query_key_value: [Tensor; 3],
-    output: Tensor,
-    gate_up_down: [Tensor; 3],
+/// Makes this rank's part of each weight.
+struct Shards {
+    reduced: AfterAllReduce,
 }
 
-impl Block {
-    fn new() -> Self {
-        let queries = WIDTH / RANKS;
-        Self {
-            norms: [(); 2].map(|()| weight(&[WIDTH])),
-            query_key_value: [queries, HEAD_WIDTH, HEAD_WIDTH].map(|it| weight(&[WIDTH, it])),
-            output: weight(&[queries, WIDTH]),
-            gate_up_down: [[WIDTH, OWN_INNER], [WIDTH, OWN_INNER], [OWN_INNER, WIDTH]]
-                .map(|it| weight(&it)),
-        }
+impl Weights for Shards {
+    fn norm(&self, _name: &str, width: i64) -> Tensor {
+        weight(&[width])
     }
 
-    fn forward(
-        &self,
-        hidden: &Tensor,
-        [cos, sin]: &[Tensor; 2],
-        reduced: AfterAllReduce,
-    ) -> Tensor {
-        let all_reduce = |partial: Tensor| {
-            reduced(&partial);
-            partial
-        };
-        let rotate = |states: &Tensor| {
-            let halves = states.chunk(2, -1);
-            states * cos + Tensor::cat(&[&-&halves[1], &halves[0]], -1) * sin
-        };
-        let normed = rms_norm(hidden, &self.norms[0]);
-        let heads = |it| {
-            normed
-                .matmul(it)
-                .unflatten(-1, [-1, HEAD_WIDTH])
-                .transpose(1, 2)
-        };
-        let [query, key, value] = self.query_key_value.each_ref().map(heads);
-        let (query, key, mask) = (rotate(&query), rotate(&key), None::<Tensor>);
-        let context =
-            Tensor::scaled_dot_product_attention(&query, &key, &value, mask, 0.0, true, None, true);
-        let hidden =
-            hidden + all_reduce(context.transpose(1, 2).flatten(2, 3).matmul(&self.output));
-
-        let (normed, [gate, up, down]) = (rms_norm(&hidden, &self.norms[1]), &self.gate_up_down);
-        hidden + all_reduce((normed.matmul(gate).silu() * normed.matmul(up)).matmul(down))
+    fn linear(&self, name: &str, inputs: i64, outputs: i64) -> Box<dyn Module> {
+        let shard = weight(&[inputs, outputs]);
+        // These two layers give each rank a partial sum, which an all-reduce completes.
+        let is_reduced = name == "output" || name == "down";
+        let reduced = self.reduced;
+        Box::new(nn::func(move |input| {
+            let output = input.matmul(&shard);
+            if is_reduced {
+                reduced(&output);
+            }
+            output
+        }))
     }
 }
 
 #[checkpoint]
-fn layers(
-    blocks: &[Block],
-    mut hidden: Tensor,
-    angles: &[Tensor; 2],
-    reduced: AfterAllReduce,
-) -> Tensor {
+fn layers(blocks: &[Block], mut hidden: Tensor) -> Tensor {
     for block in blocks {
-        hidden = block.forward(&hidden, angles, reduced);
+        hidden = block.forward(&hidden);
     }
     hidden
 }
@@ -113,19 +91,12 @@ fn weight(shape: &[i64]) -> Tensor {
     leaf(shape, Kind::BFloat16)
 }
 
-fn rms_norm(hidden: &Tensor, weight: &Tensor) -> Tensor {
-    let wide = hidden.to_kind(Kind::Float);
-    let scale = (wide.square().mean_dim(-1, true, None) + 1e-5).rsqrt();
-    weight * (wide * scale).to_kind(hidden.kind())
-}
-
 #[test]
 fn one_rank_of_eight_holds_an_eighth() {
     on_dry_cuda(|| {
         Attention::Flash.choose();
         set_tensor_parallel_group(OneOfEight);
-        let blocks = Vec::from_iter((0..LAYERS).map(|_| Block::new()));
-        let angles = [(); 2].map(|()| weight(&[TOKENS, HEAD_WIDTH]).detach());
+        let [cos, sin] = [(); 2].map(|()| weight(&[TOKENS, HEAD_WIDTH]).detach());
         let [embeddings, head] = [(); 2].map(|()| weight(&[OWN_VOCABULARY, WIDTH]));
         let (last_norm, ids) = (
             weight(&[WIDTH]),
@@ -133,9 +104,11 @@ fn one_rank_of_eight_holds_an_eighth() {
         );
 
         let figures = |distributes, reduced: AfterAllReduce| {
+            let block = |_| Block::new(OWN_BLOCK, &Shards { reduced }, &cos, &sin);
+            let blocks = Vec::from_iter((0..LAYERS).map(block));
             let loss = || {
                 let hidden = Tensor::embedding(&embeddings, &ids, -1, false, false);
-                let hidden = rms_norm(&layers(&blocks, hidden, &angles, reduced), &last_norm);
+                let hidden = OWN_BLOCK.norm.apply(&layers(&blocks, hidden), &last_norm);
                 let logits = hidden.matmul(&head.tr()).to_kind(Kind::Float);
                 logits.flatten(0, 1).cross_entropy_for_logits(&ids.view(-1))
             };
