@@ -13,7 +13,7 @@ use tch_checkpoint_bench::classifier::Model;
 
 const DEFAULT_SECONDS: f64 = 60.0;
 
-/// Those of `driver/cases.py`.
+/// The models of `driver/cases.py`, by name.
 fn shapes() -> [(&'static str, Value); 5] {
     let stack = |architecture, [layers, width, heads, batch, length]: [i64; 5]| {
         json!({
@@ -38,7 +38,7 @@ fn shapes() -> [(&'static str, Value); 5] {
 #[derive(Default)]
 struct Times {
     seconds: Vec<f64>,
-    /// Of all threads. A busy machine disturbs it less.
+    /// The CPU time of all threads, which a busy machine disturbs less than it does `seconds`.
     cpu_ticks: u64,
 }
 
@@ -72,7 +72,7 @@ fn main() -> Result<()> {
 
 fn measure(name: &str, model: &Model, seconds: f64) -> Result<()> {
     let step = || model.checkpointed_loss().backward();
-    // The first is checked in full, and the second fills the allocator's caches.
+    // The first step is checked in full, and the second fills the allocator's caches.
     step();
     step();
     let (mut checked, mut unchecked) = (Times::default(), Times::default());

@@ -56,35 +56,59 @@ fn median(mut values: Vec<f64>) -> f64 {
     values[values.len() / 2]
 }
 
+/// What the rounds have measured of one checkpointed variant.
+#[derive(Default)]
+struct Samples {
+    highest_peak: usize,
+    /// Each round's time, relative to the plain step of that round.
+    relative_times: Vec<f64>,
+}
+
+impl Samples {
+    fn add(&mut self, cost: Cost, plain: Cost) {
+        self.highest_peak = self.highest_peak.max(cost.peak);
+        self.relative_times
+            .push(cost.time.div_duration_f64(plain.time));
+    }
+
+    /// The table's cells for the peak and the time. The time leaves out the first round, in which
+    /// a site is checked in full.
+    fn cells(&self, plain_peak: usize) -> String {
+        let percent = 100.0 * self.highest_peak as f64 / plain_peak as f64;
+        let time = median(self.relative_times[1..].to_vec());
+        format!("{percent:.1}% | {time:.2}")
+    }
+}
+
 /// Each round times the three variants in turn, each with a model of its own.
 fn one_region(case: &Case) -> Result<()> {
-    let [plain, bounded, unbounded] = [case.build()?, case.build()?, case.build()?];
-    let plain_step = || Cost::of_training(&plain.0, &plain.1).1;
+    let (plain_variables, plain_loss) = case.build()?;
+    let (bounded_variables, bounded_loss) = case.build()?;
+    let (unbounded_variables, unbounded_loss) = case.build()?;
+    let plain_step = || Cost::of_training(&plain_variables, &plain_loss).1;
     let plain_peak = plain_step().peak;
     let policy = Policy::new().peak(Peak::Bytes((plain_peak * case.percent / 100) as u64));
-    let round = |_| {
-        let bounded = Cost::of_training(&bounded.0, || checkpoint_with(&policy, &bounded.1));
-        let plain = plain_step();
-        let unbounded = Cost::of_training(&unbounded.0, || checkpoint(&unbounded.1));
-        [bounded.1, unbounded.1].map(|cost| (cost.peak, cost.time.div_duration_f64(plain.time)))
-    };
-    let rounds: Vec<_> = (0..=ROUNDS).map(round).collect();
-    let [bounded, unbounded] = [0, 1].map(|variant| {
-        let peak = rounds
-            .iter()
-            .map(|round| round[variant].0)
-            .max()
-            .unwrap_or(0);
-        let time = median(rounds[1..].iter().map(|round| round[variant].1).collect());
-        format!(
-            "{:.1}% | {time:.2}",
-            100.0 * peak as f64 / plain_peak as f64
-        )
-    });
-    let (name, plain_peak, percent) = (case.name, mebibytes(plain_peak), case.percent);
+
+    let mut bounded = Samples::default();
+    let mut unbounded = Samples::default();
+    for _ in 0..=ROUNDS {
+        let (_, bounded_cost) = Cost::of_training(&bounded_variables, || {
+            checkpoint_with(&policy, &bounded_loss)
+        });
+        let plain_cost = plain_step();
+        let (_, unbounded_cost) =
+            Cost::of_training(&unbounded_variables, || checkpoint(&unbounded_loss));
+        bounded.add(bounded_cost, plain_cost);
+        unbounded.add(unbounded_cost, plain_cost);
+    }
     println!(
-        "| {name} | {plain_peak:.0} | {percent}% | {bounded} | {} | {unbounded} |",
-        case.most_time
+        "| {} | {:.0} | {}% | {} | {} | {} |",
+        case.name,
+        mebibytes(plain_peak),
+        case.percent,
+        bounded.cells(plain_peak),
+        case.most_time,
+        unbounded.cells(plain_peak)
     );
     Ok(())
 }
@@ -157,8 +181,11 @@ fn one_process() -> Result<()> {
     let input = Tensor::randn([8, 256, 256], (Kind::Float, Device::Cpu));
     let step = |input: &Tensor| {
         let forward = || {
-            let layer = |x: Tensor, layer: &Block| checkpoint(|| layer.forward_t(&x, true));
-            layers.iter().fold(input.shallow_clone(), layer).mean(None)
+            let mut hidden = input.shallow_clone();
+            for layer in &layers {
+                hidden = checkpoint(|| layer.forward_t(&hidden, true));
+            }
+            hidden.mean(None)
         };
         Cost::of_training(&variables, forward).1.time
     };

@@ -10,21 +10,22 @@ use tch_checkpoint_dry_cuda::{Log, take_log};
 pub struct Figures {
     /// What forward left alive.
     pub held: usize,
-    /// The most that was alive, beyond what was before.
+    /// The most that was alive at once, beyond what was alive before the step.
     pub peak: usize,
-    /// The rest. Its last wait is the one that ends the step.
+    /// Dry CUDA's log of the step. Its last wait is the one that ends the step.
     #[serde(flatten)]
     pub log: Log,
 }
 
 impl Figures {
-    /// Of the second step: the first allocates the gradients, and checks each site's replay.
+    /// Runs two steps and measures the second, since the first also allocates the gradients and
+    /// checks each site's replay.
     pub fn of_training(device: Device, loss: impl Fn() -> Tensor) -> Self {
         Self::of_step(device, &loss);
         Self::of_step(device, &loss)
     }
 
-    /// Of one forward and backward pass.
+    /// Measures one forward and backward pass.
     pub fn of_step(device: Device, loss: impl FnOnce() -> Tensor) -> Self {
         let meter = Meter::start(device);
         take_log();

@@ -29,7 +29,7 @@ enum Skip {
 }
 
 impl Unet {
-    /// A network for so many images.
+    /// A network for a batch of this many images.
     pub fn new(device: Device, batch: i64) -> Self {
         let variables = VarStore::new(device);
         let root = variables.root();
@@ -56,7 +56,10 @@ impl Unet {
     fn run_stages(&self, mut hidden: Tensor) -> Tensor {
         let mut skipped = vec![hidden.shallow_clone()];
         for (skip, stage) in &self.stages {
-            let taken = skipped.pop_if(|_| *skip == Skip::Takes);
+            let taken = match skip {
+                Skip::Takes => skipped.pop(),
+                Skip::Gives | Skip::Neither => None,
+            };
             hidden = stage.forward(&hidden, taken.as_ref(), &self.time, &self.text);
             if *skip == Skip::Gives {
                 skipped.push(hidden.shallow_clone());
@@ -71,7 +74,10 @@ fn stages(path: &Path) -> Vec<(Skip, Stage)> {
         let transformer = attends.then(|| Box::new(Transformer::new(path, channels[1])));
         Stage::Block(Box::new(Residual::new(path, channels)), transformer)
     };
-    let (mut stages, mut skipped, mut channels) = (Vec::new(), vec![LEVELS[0]], LEVELS[0]);
+    let mut stages = Vec::new();
+    let mut channels = LEVELS[0];
+    // The channels of each state that the way down leaves for the way up.
+    let mut skipped = vec![channels];
     for (level, width) in LEVELS.into_iter().enumerate() {
         for _ in 0..2 {
             stages.push((Skip::Gives, block([channels, width], level < 3)));
@@ -83,7 +89,8 @@ fn stages(path: &Path) -> Vec<(Skip, Stage)> {
             skipped.push(width);
         }
     }
-    stages.extend([true, false].map(|attends| (Skip::Neither, block([channels; 2], attends))));
+    stages.push((Skip::Neither, block([channels; 2], true)));
+    stages.push((Skip::Neither, block([channels; 2], false)));
     for (level, width) in LEVELS.into_iter().enumerate().rev() {
         for taken in skipped.split_off(3 * level).into_iter().rev() {
             stages.push((Skip::Takes, block([channels + taken, width], level < 3)));

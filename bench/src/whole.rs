@@ -12,16 +12,16 @@ pub type Loss = Box<dyn Fn() -> Tensor>;
 
 /// A model, and the share of its plain peak that it is to fit into.
 pub struct Case {
-    /// What it is.
+    /// The model's name.
     pub name: &'static str,
-    /// That share.
+    /// The `peak` to train with, as a percentage of the plain step's peak.
     pub percent: usize,
-    /// The most that a step may then take, relative to the plain one.
+    /// The most time that a step may take under that `peak`, relative to the plain step.
     pub most_time: f64,
     build: fn(&Path) -> Result<Loss>,
 }
 
-/// One of each kind.
+/// One model of each kind.
 pub const CASES: [Case; 5] = [
     Case::new("ResNet-50", 35, 1.5, |path| {
         Ok(classifier(resnet::resnet50(path, 10), [8, 3, 128, 128]))
@@ -54,7 +54,7 @@ impl Case {
         }
     }
 
-    /// The same weights and batch on every call.
+    /// Builds the model, with the same weights and batch on every call.
     pub fn build(&self) -> Result<(VarStore, Loss)> {
         tch::manual_seed(0);
         let variables = VarStore::new(Device::Cpu);
@@ -87,18 +87,14 @@ impl UNet {
             ..Default::default()
         };
         let block = |name: &str, inputs, outputs| {
-            let halves = [inputs, outputs].into_iter().enumerate();
-            halves.fold(nn::seq_t(), |block, (half, inputs)| {
+            let mut block = nn::seq_t();
+            for (half, inputs) in [inputs, outputs].into_iter().enumerate() {
                 let path = path / name / half;
-                block
-                    .add(nn::conv2d(&path / "conv", inputs, outputs, 3, padded))
-                    .add(nn::batch_norm2d(
-                        &path / "norm",
-                        outputs,
-                        Default::default(),
-                    ))
-                    .add_fn(Tensor::relu)
-            })
+                let conv = nn::conv2d(&path / "conv", inputs, outputs, 3, padded);
+                let norm = nn::batch_norm2d(&path / "norm", outputs, Default::default());
+                block = block.add(conv).add(norm).add_fn(Tensor::relu);
+            }
+            block
         };
         Self {
             top: block("top", 3, 16),

@@ -1,5 +1,6 @@
 //! One measurement for `driver/dry.py`, in a process whose caches are empty.
 
+use std::any::Any;
 use std::collections::BTreeMap;
 use std::env;
 use std::panic::{self, AssertUnwindSafe};
@@ -22,9 +23,9 @@ const DEVICE: Device = Device::Cuda(0);
 #[derive(Deserialize)]
 struct Request {
     shape: Shape,
-    /// Policy options, as text. Without any list of them, nothing is checkpointed.
+    /// Policy options, as text. If this is null, nothing is checkpointed.
     options: Option<BTreeMap<String, String>>,
-    /// The device's bytes.
+    /// The device's memory, in bytes.
     capacity: usize,
 }
 
@@ -50,10 +51,9 @@ fn main() -> Result<()> {
     let request: Request = serde_json::from_str(&request).context("cannot read the request")?;
     let config = match &request.options {
         Some(options) => {
-            let options = options.iter();
-            Config::new(Policy::parse(
-                options.map(|(name, value)| (name.as_str(), value.as_str())),
-            )?)
+            let pairs = options.iter();
+            let pairs = pairs.map(|(name, value)| (name.as_str(), value.as_str()));
+            Config::new(Policy::parse(pairs)?)
         }
         None => Config::off(),
     };
@@ -61,11 +61,10 @@ fn main() -> Result<()> {
     set_capacity(request.capacity);
     Attention::Flash.choose();
 
-    let is_out_of_memory =
-        |text: Option<&String>| text.is_some_and(|text| text.contains("CUDA out of memory"));
+    // A full device is an answer, so its panic prints nothing.
     let report = panic::take_hook();
     panic::set_hook(Box::new(move |panic| {
-        if !is_out_of_memory(panic.payload().downcast_ref()) {
+        if !is_out_of_memory(panic.payload()) {
             report(panic);
         }
     }));
@@ -78,10 +77,15 @@ fn main() -> Result<()> {
     };
     match panic::catch_unwind(AssertUnwindSafe(measure)) {
         Ok(figures) => println!("{figures}"),
-        Err(cause) if is_out_of_memory(cause.downcast_ref()) => println!("null"),
+        Err(cause) if is_out_of_memory(&*cause) => println!("null"),
         Err(cause) => panic::resume_unwind(cause),
     }
     Ok(())
+}
+
+fn is_out_of_memory(panic_payload: &dyn Any) -> bool {
+    let message = panic_payload.downcast_ref::<String>();
+    message.is_some_and(|message| message.contains("CUDA out of memory"))
 }
 
 impl Shape {
@@ -94,9 +98,10 @@ impl Shape {
                 tiles,
             } => {
                 let llama = Llama::new(DEVICE, tuning, length);
-                Box::new(move || {
-                    tiles.map_or_else(|| llama.loss(), |tiles| llama.tiled_loss(tiles))
-                })
+                match tiles {
+                    Some(tiles) => Box::new(move || llama.tiled_loss(tiles)),
+                    None => Box::new(move || llama.loss()),
+                }
             }
             Self::Unet { batch } => {
                 let unet = Unet::new(DEVICE, batch);

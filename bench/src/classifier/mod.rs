@@ -93,9 +93,11 @@ impl Model {
 
     /// The forward pass, with no trace of checkpointing.
     pub fn plain_loss(&self) -> Tensor {
-        self.loss(|input| {
-            let layers = self.body.layers.iter();
-            layers.fold(input, |hidden, layer| layer.forward_t(&hidden, true))
+        self.loss(|mut hidden| {
+            for layer in &self.body.layers {
+                hidden = layer.forward_t(&hidden, true);
+            }
+            hidden
         })
     }
 

@@ -36,10 +36,10 @@ enum Code {
 #[derive(Serialize)]
 struct Reply {
     seconds: f64,
-    /// By the system's clock, so that the driver can take off the pauses that it made.
+    /// When the step ended by the system's clock, so that the driver can take off its own pauses.
     ended_at: f64,
     activation_peak: usize,
-    /// By the runtime's own account, which is what a budget bounds.
+    /// The bytes that the sites held by the runtime's own account, which is what a budget bounds.
     held: usize,
     planning_seconds: f64,
     identical: Option<bool>,
@@ -81,7 +81,11 @@ fn answer(model: &Model, request: &Request, config: &Config, reference: &Outcome
     let (loss, cost) = config.scope(train)?;
     let ended_at = SystemTime::UNIX_EPOCH.elapsed()?;
 
-    let report = (is_on && request.grad).then(last_step).unwrap_or_default();
+    let report = if is_on && request.grad {
+        last_step()
+    } else {
+        Default::default()
+    };
     let outcome =
         (request.check && request.grad).then(|| Outcome::capture(&model.variables, &loss));
     Ok(Reply {

@@ -11,7 +11,8 @@ pub(super) struct Estimate {
     pub(super) error: f64,
 }
 
-/// For normal noise: from the spread to the standard deviation, and from a mean to a median.
+/// For normal noise, the standard deviation is 1.483 times the spread, and a median's standard
+/// error is 1.253 times a mean's.
 const ERROR_PER_SPREAD: f64 = 1.483 * 1.253;
 
 impl Estimate {

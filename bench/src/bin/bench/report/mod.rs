@@ -21,8 +21,13 @@ pub(crate) fn write(folder: &Path) -> Result<()> {
     let samples = fs::read_to_string(&file).with_context(cannot_read)?;
     let mut results: Results = serde_json::from_str(&samples).with_context(cannot_read)?;
     results.summarize();
-    let judged = results.cases.iter().filter(|_| !results.dry);
-    let verdicts: Vec<_> = judged.flat_map(targets::judge).collect();
+    let mut verdicts = Vec::new();
+    // The targets are about a real device's time, which dry CUDA does not have.
+    if !results.dry {
+        for case in &results.cases {
+            verdicts.extend(targets::judge(case));
+        }
+    }
 
     let markdown = table::render(&results, &verdicts);
     print!("{markdown}");

@@ -48,10 +48,13 @@ impl Marker {
     }
 
     fn of(row: &Row) -> Option<&'static Self> {
-        let fits = |marker: &&Self| row.variant.starts_with(marker.variant);
-        // Only training steps that trade time for memory, and the plain one.
-        let is_plotted = row.baseline == "plain" && row.variant != "switched off";
-        MARKERS.iter().find(fits).filter(|_| is_plotted)
+        // The plot shows only the plain step, and the steps that trade time for memory.
+        if row.baseline != "plain" || row.variant == "switched off" {
+            return None;
+        }
+        MARKERS
+            .iter()
+            .find(|marker| row.variant.starts_with(marker.variant))
     }
 
     fn shape(&self, color: RGBColor) -> Polygon<(i32, i32)> {

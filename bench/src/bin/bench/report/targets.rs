@@ -42,8 +42,10 @@ pub(super) fn judge(case: &Case) -> Vec<Verdict> {
 }
 
 impl<'a> Judge<'a> {
-    fn every_layer(&mut self) -> Option<()> {
-        let (ours, theirs) = (self.ours(EVERY_LAYER)?, self.theirs(EVERY_LAYER)?);
+    fn every_layer(&mut self) {
+        let (Some(ours), Some(theirs)) = (self.ours(EVERY_LAYER), self.theirs(EVERY_LAYER)) else {
+            return;
+        };
         let time = Estimate::of_ratio(&ours.seconds, &theirs.seconds).times(100.0);
         if self.case.dropout {
             self.extra_time(ours, theirs, 0.85);
@@ -61,21 +63,24 @@ impl<'a> Judge<'a> {
             let third = Estimate::exact(100.0 / 3.0);
             self.add(ours, "step time, % of PyTorch's", time, third);
         }
-        Some(())
     }
 
-    fn at_peak_of(&mut self, variant: &str) -> Option<()> {
-        let theirs = self.theirs(variant)?;
-        let ours = self.ours(&format!("budget at the peak of {variant}"))?;
+    fn at_peak_of(&mut self, variant: &str) {
+        let Some(theirs) = self.theirs(variant) else {
+            return;
+        };
+        let Some(ours) = self.ours(&format!("budget at the peak of {variant}")) else {
+            return;
+        };
         self.extra_time(ours, theirs, if self.case.dropout { 0.65 } else { 1.0 });
         self.peak(ours, theirs, 1.0);
-        Some(())
     }
 
-    fn idle(&mut self, variant: &str) -> Option<()> {
-        let row = self.ours(variant)?;
+    fn idle(&mut self, variant: &str) {
+        let Some(row) = self.ours(variant) else {
+            return;
+        };
         self.add(row, "extra time, %", extra(row), Estimate::exact(1.0));
-        Some(())
     }
 
     fn budgets(&mut self) {
@@ -95,8 +100,10 @@ impl<'a> Judge<'a> {
         }
     }
 
-    fn offload(&mut self) -> Option<()> {
-        let (row, full) = (self.ours("offload = disk")?, self.ours(EVERY_LAYER)?);
+    fn offload(&mut self) {
+        let (Some(row), Some(full)) = (self.ours("offload = disk"), self.ours(EVERY_LAYER)) else {
+            return;
+        };
         let limit = size(full.activation_peak).times(0.6);
         self.add(
             row,
@@ -111,7 +118,6 @@ impl<'a> Judge<'a> {
             time,
             Estimate::exact(5.0),
         );
-        Some(())
     }
 
     fn extra_time(&mut self, ours: &Row, theirs: &Row, share: f64) {
