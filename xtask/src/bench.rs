@@ -23,6 +23,7 @@ pub fn run(setup: &Setup, arguments: &[OsString]) -> Result<()> {
     }
     let mut build = setup.cargo();
     build.args(["build", "--release", "--package", "tch-checkpoint-bench"]);
+    build.args(["--bin", "bench"]);
     driver(&Built::by(build)?, python)?.args(arguments).run()
 }
 
