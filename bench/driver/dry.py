@@ -70,8 +70,8 @@ def our_variants(case: Case, arguments: argparse.Namespace) -> dict[str, Measure
         options: dict[str, str] | None, tiles: str | None, shape: Shape, capacity: int
     ) -> Message | None:
         tiled = shape | ({"tiles": tiles} if tiles else {})
-        request = json.dumps({"shape": tiled, "options": options, "capacity": capacity})
-        command = [arguments.worker, request]
+        request = {"shape": tiled, "options": options, "capacity": capacity}
+        command = [arguments.worker, json.dumps(request | {"checks": not arguments.no_checks})]
         reply = subprocess.run(command, stdout=subprocess.PIPE, check=False)
         if reply.returncode:
             sys.exit(f"the worker stopped with status {reply.returncode}")

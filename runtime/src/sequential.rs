@@ -63,7 +63,9 @@ impl<M: Module + 'static> SequentialExt<M> for Sequential {
 
 impl<M: ModuleT + 'static> SequentialExt<M> for SequentialT {
     fn add_in_turn(self, turn: Turn, layer: M) -> Self {
-        self.add_region(turn.of_type(type_name::<M>()), move |x, train| layer.forward_t(x, train))
+        self.add_region(turn.of_type(type_name::<M>()), move |x, train| {
+            layer.forward_t(x, train)
+        })
     }
 
     fn add_reentrant_in_turn(self, turn: Turn, layer: M) -> Self {

@@ -50,7 +50,7 @@ fn a_layer_that_is_called_inside_a_loss_keeps_its_type() {
     }
     let sites = compare_with_plain(heads, |heads, x| forward(heads, &x));
     let site = sites.iter().find(|site| site.name.ends_with(".heads"));
-    assert_eq!(site.unwrap().layer_type.as_deref(), Some("Head"));
+    assert_eq!(site.unwrap().layer_type, Some("Head"));
 }
 
 /// The region once began after the model, and took in only the last call of the statement.

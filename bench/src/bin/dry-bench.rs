@@ -9,6 +9,7 @@ use anyhow::{Context, Result};
 use serde::Deserialize;
 use serde_json::json;
 use tch::{Device, Tensor};
+use tch_checkpoint::__private::without_routine_checks;
 use tch_checkpoint::memory::Meter;
 use tch_checkpoint::{Config, Policy};
 use tch_checkpoint_bench::Figures;
@@ -27,6 +28,8 @@ struct Request {
     options: Option<BTreeMap<String, String>>,
     /// The device's memory, in bytes.
     capacity: usize,
+    /// Whether replay is compared with forward, as it is for every user.
+    checks: bool,
 }
 
 #[derive(Deserialize)]
@@ -71,7 +74,12 @@ fn main() -> Result<()> {
     let measure = || {
         let all = Meter::start(DEVICE);
         let loss = request.shape.loss();
-        let mut figures = json!(Figures::of_training(DEVICE, &loss));
+        let train = || json!(Figures::of_training(DEVICE, &loss));
+        let mut figures = if request.checks {
+            train()
+        } else {
+            without_routine_checks(train)
+        };
         figures["resident"] = all.held().into();
         figures
     };

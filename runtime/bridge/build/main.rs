@@ -33,8 +33,8 @@ fn build() -> Result<(), String> {
         .file("cpp/all.cc")
         .include(".")
         .include(cxx_headers()?)
-        .flag(&format!("-isystem{}", libtorch.headers.display()))
-        .flag(&format!("-isystem{}", api_headers.display()))
+        .flag(format!("-isystem{}", libtorch.headers.display()).as_str())
+        .flag(format!("-isystem{}", api_headers.display()).as_str())
         // Debug information doubles the time that libtorch's headers take. CXXFLAGS=-g adds it.
         .debug(false)
         .std(libtorch.standard)

@@ -2,7 +2,9 @@
 
 use std::sync::{Arc, Weak};
 
-use tch_checkpoint_bridge::{self as bridge, PooledStep, benchmarks_convolutions, current_backward_id};
+use tch_checkpoint_bridge::{
+    self as bridge, PooledStep, benchmarks_convolutions, current_backward_id,
+};
 
 use super::context::{Activity, activity, current_step, last_tape, with_context};
 use super::guard::{Guard, pause};
@@ -46,7 +48,9 @@ pub(crate) fn reach_step(step: &Arc<Step>) {
 fn note_progress(step: &Arc<Step>, tape: Option<&Arc<SharedTape>>) {
     let backward_id = current_backward_id();
     let mut under_way = UNDER_WAY.lock();
-    let known = under_way.iter().position(|progress| progress.backward_id == backward_id);
+    let known = under_way
+        .iter()
+        .position(|progress| progress.backward_id == backward_id);
     let index = known.unwrap_or_else(|| {
         under_way.push(Progress {
             backward_id,
@@ -65,7 +69,9 @@ fn note_progress(step: &Arc<Step>, tape: Option<&Arc<SharedTape>>) {
 
 fn take_progress(backward_id: i64) -> Option<Progress> {
     let mut under_way = UNDER_WAY.lock();
-    let index = under_way.iter().position(|progress| progress.backward_id == backward_id)?;
+    let index = under_way
+        .iter()
+        .position(|progress| progress.backward_id == backward_id)?;
     Some(under_way.remove(index))
 }
 
@@ -133,7 +139,9 @@ impl bridge::Backward for Backward {
         };
         let mut verdict = Ok(());
         if succeeded {
-            verdict = steps.iter().try_for_each(|step| step.verdicts.report(&step.ledger));
+            verdict = steps
+                .iter()
+                .try_for_each(|step| step.verdicts.report(&step.ledger));
         }
         step_end::end_step(&own_step, steps, succeeded && verdict.is_ok());
         with_context(|context| context.update_observing());

@@ -62,7 +62,9 @@ pub(super) struct Context {
 /// that is observed, which would come back here.
 pub(super) fn with_context<T>(action: impl FnOnce(&mut Context) -> T) -> Option<T> {
     thread_local!(static CONTEXT: RefCell<Context> = RefCell::default());
-    CONTEXT.try_with(|context| action(&mut context.borrow_mut())).ok()
+    CONTEXT
+        .try_with(|context| action(&mut context.borrow_mut()))
+        .ok()
 }
 
 impl Context {

@@ -99,7 +99,11 @@ impl Kernel for Operator {
     }
 }
 
-fn record(shared: &SharedTape, operator: &'static Operator, call: &mut Call<'_>) -> bridge::Result<()> {
+fn record(
+    shared: &SharedTape,
+    operator: &'static Operator,
+    call: &mut Call<'_>,
+) -> bridge::Result<()> {
     let mut state = shared.state.lock();
     let (recorder, tape) = state.recording();
     let outcome = record_call(recorder, tape, operator, call);

@@ -7,7 +7,8 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use tch::Tensor;
 use tch_checkpoint_bridge::{
-    self as bridge, Layout, RawTensor, Saved, StorageId, Version, WeakTensor, current_node_name, unobserved,
+    self as bridge, Layout, RawTensor, Saved, StorageId, Version, WeakTensor, current_node_name,
+    unobserved,
 };
 
 use super::backward;
@@ -207,7 +208,9 @@ impl Saved for SavedAlias {
     fn unpack(&self) -> bridge::Result<Tensor> {
         let tensor = self.tensor.lock();
         let shape = RawTensor::of(&tensor).shape();
-        self.version.check(&shape).map_err(|error| error.at(self.place))?;
+        self.version
+            .check(&shape)
+            .map_err(|error| error.at(self.place))?;
         Ok(tensor.shallow_clone())
     }
 }

@@ -62,7 +62,9 @@ fn settle_if_exposed(shared: &SharedTape, state: &mut TapeState, written: Option
         return;
     }
     let (tape, is_in_forward) = (&state.tape, state.recorder.is_some());
-    state.exposure.take_if(|known| known.is_outdated(tape, is_in_forward));
+    state
+        .exposure
+        .take_if(|known| known.is_outdated(tape, is_in_forward));
     let exposure = state.exposure.get_or_insert_with(|| Exposure::of(tape));
     if let Some(written) = written {
         exposure.count_copy(written);

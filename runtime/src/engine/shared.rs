@@ -90,11 +90,15 @@ impl TapeState {
     /// The recorder and its tape, for a thread that is recording here.
     pub(super) fn recording(&mut self) -> (&mut Recorder, &mut Tape) {
         let recorder = self.recorder.as_mut();
-        (recorder.expect("forward does not end in a region"), &mut self.tape)
+        (
+            recorder.expect("forward does not end in a region"),
+            &mut self.tape,
+        )
     }
 
     pub(super) fn takes_more_regions(&self) -> bool {
-        let is_mostly_dropped = 2 * self.tape.dropped_saved > self.tape.graph.saved.len() + FEW_SAVED;
+        let is_mostly_dropped =
+            2 * self.tape.dropped_saved > self.tape.graph.saved.len() + FEW_SAVED;
         self.recorder.is_some() && !is_mostly_dropped
     }
 
@@ -111,7 +115,9 @@ impl TapeState {
             return;
         }
         match self.recorder.take() {
-            Some(recorder) => record::end_forward(recorder, &mut self.tape, || step.begin_backward()),
+            Some(recorder) => {
+                record::end_forward(recorder, &mut self.tape, || step.begin_backward())
+            }
             None => step.begin_backward(),
         }
     }

@@ -196,7 +196,10 @@ mod tests {
         let policy = Policy::new().group(Group::Sqrt);
         let group = |index| {
             let (run, depth) = (Run::Loop(0), None);
-            Position { run, index, depth }.group(&policy).unwrap().number
+            Position { run, index, depth }
+                .group(&policy)
+                .unwrap()
+                .number
         };
         assert_eq!(
             Vec::from_iter((0..9).map(group)),

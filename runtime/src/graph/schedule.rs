@@ -203,7 +203,10 @@ impl Schedule {
                 if reservation.scope == span {
                     self.give_up(graph, reservation.value);
                 } else {
-                    self.reservations.entry(reader).or_default().push(reservation);
+                    self.reservations
+                        .entry(reader)
+                        .or_default()
+                        .push(reservation);
                 }
             }
         }

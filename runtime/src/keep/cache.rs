@@ -149,7 +149,10 @@ impl Cache {
         if self.replayed_bytes == 0 {
             return;
         }
-        let replayed = self.kept.iter().filter(|(_, kept)| kept.maker == Maker::Replay);
+        let replayed = self
+            .kept
+            .iter()
+            .filter(|(_, kept)| kept.maker == Maker::Replay);
         for value in Vec::from_iter(replayed.map(|(value, _)| *value)) {
             self.remove(value);
         }

@@ -82,7 +82,8 @@ impl Cutter {
             } else if let Some(place) = ranking.first_place_crossed(value, made.last_read) {
                 Class::Cut(place)
             } else {
-                let is_from_before = made.producer != Some(op) && self.window.starts_after(graph, value);
+                let is_from_before =
+                    made.producer != Some(op) && self.window.starts_after(graph, value);
                 if is_from_before && known != Some(Class::Working) {
                     self.window.add_stray(value);
                 }
@@ -108,7 +109,9 @@ impl Cutter {
             return;
         }
         let is_kept = |value| self.cache.lock().contains(value);
-        let mut segment = self.window.cut(forward.graph, is_kept, |value| forward.is_in_use(value));
+        let mut segment = self
+            .window
+            .cut(forward.graph, is_kept, |value| forward.is_in_use(value));
         if self.limit.is_none() && !self.is_worth_its_cut(forward.graph, &segment, segment_bytes) {
             segment.cut = None;
         }
@@ -118,7 +121,8 @@ impl Cutter {
     fn is_worth_its_cut(&self, graph: &Graph, segment: &Segment, wanted_bytes: usize) -> bool {
         let cut = segment.cut.iter().flatten();
         let width: usize = cut.map(|value| graph.values[*value].bytes).sum();
-        let length = segment.bytes_made - self.cache.lock().ranking().bytes_made_before_last_place();
+        let length =
+            segment.bytes_made - self.cache.lock().ranking().bytes_made_before_last_place();
         length >= wanted_bytes / 2 && length >= LEAST_NARROWNESS * width
     }
 

@@ -21,7 +21,12 @@ pub(super) struct Fragmentation {
 impl Fragmentation {
     /// Whether the allocator should give its free blocks back before an operator that may take
     /// `bytes` in all, of which `result_bytes` are its results.
-    pub(super) fn should_empty_cache(&mut self, in_use: usize, bytes: usize, result_bytes: usize) -> bool {
+    pub(super) fn should_empty_cache(
+        &mut self,
+        in_use: usize,
+        bytes: usize,
+        result_bytes: usize,
+    ) -> bool {
         self.huge_results += usize::from(result_bytes >= HUGE_BYTES);
         let freed = self.most_in_use.saturating_sub(in_use);
         // The trial of its workspaces has left free blocks too.

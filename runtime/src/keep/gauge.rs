@@ -43,7 +43,9 @@ impl Gauge {
     /// What the step will have added after `coming_bytes` more.
     pub(super) fn added(&self, coming_bytes: usize) -> usize {
         let current = self.device.usage().unwrap_or_default().current;
-        current.saturating_add(coming_bytes).saturating_sub(self.start)
+        current
+            .saturating_add(coming_bytes)
+            .saturating_sub(self.start)
     }
 
     /// An accelerator shows what came and went since the last reading only if that was a new peak,
@@ -67,7 +69,8 @@ impl Gauge {
     /// The most that the step can safely add in all.
     pub(super) fn available(&self) -> bridge::Result<usize> {
         let free = if self.device.is_cpu() {
-            let unknown = || bridge::Error("the system does not say how much memory is free".into());
+            let unknown =
+                || bridge::Error("the system does not say how much memory is free".into());
             host::free_bytes(Path::new("/")).ok_or_else(unknown)? + pooled_cpu_bytes()
         } else {
             self.device.free_bytes()?

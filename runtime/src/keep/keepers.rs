@@ -89,7 +89,8 @@ impl Keepers {
         if start.budget.is_some() || policy.peak.is_some() || policy.keep == Some(Keep::All) {
             start.account.row().note_holding_by_choice();
         }
-        let is_one_of_many = |position: Position| matches!(position.run, Run::Loop(_) | Run::Pieces);
+        let is_one_of_many =
+            |position: Position| matches!(position.run, Run::Loop(_) | Run::Pieces);
         let stands_alone =
             graph.spans[start.span].parent.is_none() && !start.position.is_some_and(is_one_of_many);
         let limit = if let Some(budget) = start.budget {
@@ -137,12 +138,18 @@ impl Keepers {
     }
 
     /// The region is about to run this call on `device`. A `peak` holds there from now on.
-    pub(crate) fn see_device(&mut self, region: &mut RegionKeeping, device: Device, call: &Call<'_>) {
+    pub(crate) fn see_device(
+        &mut self,
+        region: &mut RegionKeeping,
+        device: Device,
+        call: &Call<'_>,
+    ) {
         if region.device != Some(device) {
             region.device = Some(device);
             region.cutter = None;
             // The step has made the region's input already, so its bytes count as added.
-            let inputs = dense_operands(call).filter(|it| it.has_history() && it.device() == device);
+            let inputs =
+                dense_operands(call).filter(|it| it.has_history() && it.device() == device);
             let input_bytes = inputs.map(|input| input.storage().bytes()).max();
             region.memory.watch(device, input_bytes.unwrap_or(0));
         }
@@ -230,13 +237,18 @@ impl Keepers {
 
     /// Why the value is kept, for a printed tape.
     pub(crate) fn describe(&self, value: ValueId) -> Option<String> {
-        let class = self.caches().find_map(|cache| cache.lock().ranking().class(value))?;
+        let class = self
+            .caches()
+            .find_map(|cache| cache.lock().ranking().class(value))?;
         Some(class.to_string())
     }
 
     fn caches(&self) -> impl Iterator<Item = &SharedCache> {
         let of_budgets = self.budgets.iter().map(|budgeted| &budgeted.cache);
-        self.cutters.iter().map(|cutter| &cutter.cache).chain(of_budgets)
+        self.cutters
+            .iter()
+            .map(|cutter| &cutter.cache)
+            .chain(of_budgets)
     }
 }
 
@@ -254,7 +266,10 @@ impl Keepers {
         // A tensor that was saved before it was filled stands for a later value.
         let after_its_value = graph.saved[saved].map_or(after_its_node, |value| value + 1);
         for cutter in &self.cutters {
-            cutter.cache.lock().drop_from(after_its_node.max(after_its_value));
+            cutter
+                .cache
+                .lock()
+                .drop_from(after_its_node.max(after_its_value));
         }
     }
 
@@ -280,7 +295,9 @@ impl Keepers {
 
     pub(crate) fn replayed_bytes(&self) -> usize {
         let cutters = self.cutters.iter();
-        cutters.map(|cutter| cutter.cache.lock().replayed_bytes()).sum()
+        cutters
+            .map(|cutter| cutter.cache.lock().replayed_bytes())
+            .sum()
     }
 
     pub(crate) fn count_replayed(&mut self, graph: &Graph, ops: usize) {

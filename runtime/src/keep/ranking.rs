@@ -146,7 +146,10 @@ impl Ranking {
     /// Once the spare values have gone, cuts and working values share the memory equally. That makes
     /// the most of it, as the square root rule of checkpointing does. A working value that `is_in_use`
     /// is passed over, since evicting it would free nothing.
-    pub(super) fn next_victims(&mut self, is_in_use: impl Fn(ValueId) -> bool) -> Option<Vec<ValueId>> {
+    pub(super) fn next_victims(
+        &mut self,
+        is_in_use: impl Fn(ValueId) -> bool,
+    ) -> Option<Vec<ValueId>> {
         if let Some((_, value)) = self.spare.first() {
             return Some(vec![*value]);
         }

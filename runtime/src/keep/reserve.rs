@@ -31,7 +31,11 @@ pub(crate) fn reserve_for_call(operator: &Operator, call: &Call<'_>) {
     let bytes = operator.most_bytes(&layouts, result_bytes);
     // Attention's results cannot be asked for, and are no larger than its operands.
     let largest_operand = || layouts.iter().map(Layout::bytes).max();
-    reserve(device, bytes, result_bytes.or_else(largest_operand).unwrap_or(0));
+    reserve(
+        device,
+        bytes,
+        result_bytes.or_else(largest_operand).unwrap_or(0),
+    );
 }
 
 /// Makes room for `bytes` on any device. On an accelerator, it then evicts until the allocator has
@@ -85,6 +89,8 @@ fn can_allocate(device: Device, bytes: usize, block_bytes: usize, small_bytes: u
         }
     }
     sizes.push(small_bytes);
-    let blocks = sizes.into_iter().map(|size| Storage::allocate(device, size));
+    let blocks = sizes
+        .into_iter()
+        .map(|size| Storage::allocate(device, size));
     blocks.collect::<Result<SmallVec<[_; 4]>, _>>().is_ok()
 }

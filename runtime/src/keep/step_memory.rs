@@ -35,7 +35,8 @@ impl Devices {
     fn gauge(&mut self, device: Device, added_bytes: usize) -> &bridge::Result<Gauge> {
         let known = self.gauges.iter().position(|(own, _)| *own == device);
         let index = known.unwrap_or_else(|| {
-            self.gauges.push((device, Gauge::start(device, added_bytes)));
+            self.gauges
+                .push((device, Gauge::start(device, added_bytes)));
             self.gauges.len() - 1
         });
         &self.gauges[index].1
@@ -108,7 +109,10 @@ impl StepMemory {
     ) -> Option<Reading> {
         let devices = &mut *self.0.lock();
         let stage = std::mem::replace(&mut devices.stage, next);
-        let (_, gauge) = devices.gauges.iter_mut().max_by_key(|(device, _)| !device.is_cpu())?;
+        let (_, gauge) = devices
+            .gauges
+            .iter_mut()
+            .max_by_key(|(device, _)| !device.is_cpu())?;
         let gauge = gauge.as_mut().ok()?;
         let added = gauge.read();
         let mut highest = added.highest;

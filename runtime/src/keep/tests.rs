@@ -142,7 +142,9 @@ fn worst_ratio_to_exhaustive_search(graph: &Graph) -> f64 {
         0 => Need::Intermediate,
         _ => Need::Wanted,
     };
-    let order = keeping_order(graph, &Vec::from_iter(graph.ops.indices()), need_of, |_| true);
+    let order = keeping_order(graph, &Vec::from_iter(graph.ops.indices()), need_of, |_| {
+        true
+    });
     assert!(order.is_sorted_by(|one, next| one.1 >= next.1));
     // The first value is the input, and each bit of a set stands for one of the others.
     let price_of_set = |set: usize| price(graph, |value| (set << 1) >> value.index() & 1 == 1);
@@ -154,11 +156,17 @@ fn worst_ratio_to_exhaustive_search(graph: &Graph) -> f64 {
         let (bytes, time) = price(graph, is_kept);
         assert!(time < last_time, "each value of the order saves time");
         last_time = time;
-        let fitting = all_prices.iter().filter(|(its_bytes, _)| *its_bytes <= bytes);
+        let fitting = all_prices
+            .iter()
+            .filter(|(its_bytes, _)| *its_bytes <= bytes);
         let best = fitting.map(|(_, its_time)| *its_time).min().unwrap();
         worst = worst.max(time as f64 / best as f64);
     }
-    assert_eq!(last_time, price(graph, |_| true).1, "the whole order replays nothing");
+    assert_eq!(
+        last_time,
+        price(graph, |_| true).1,
+        "the whole order replays nothing"
+    );
     worst
 }
 

@@ -71,7 +71,9 @@ impl Window {
     }
 
     fn bytes_made(&self) -> usize {
-        self.ops.last().map_or(self.bytes_before, |op| op.bytes_made)
+        self.ops
+            .last()
+            .map_or(self.bytes_before, |op| op.bytes_made)
     }
 
     pub(super) fn is_full(&self) -> bool {
@@ -129,11 +131,14 @@ impl Window {
         for (index, op) in self.ops.iter().enumerate() {
             for value in graph.outputs_of(op.id) {
                 let (known, is_in_use) = (&graph.values[value], is_in_use(value));
-                let is_up_to_last_reader = |op: &WindowOp| graph.first_output(op.id) <= known.last_read;
+                let is_up_to_last_reader =
+                    |op: &WindowOp| graph.first_output(op.id) <= known.last_read;
                 let end = if is_in_use {
                     self.ops.len()
                 } else {
-                    self.ops.partition_point(is_up_to_last_reader).max(index + 1)
+                    self.ops
+                        .partition_point(is_up_to_last_reader)
+                        .max(index + 1)
                 };
                 let missing = isize::from(!is_in_use && !is_kept(value));
                 crossings[index + 1].bytes += known.bytes as isize;
@@ -173,7 +178,9 @@ impl Window {
         values.extend(self.strays.extract_if(.., is_settled));
         let mut cut = None;
         if ends_in_a_cut {
-            cut = Some(Vec::from_iter(values.iter().copied().filter(|value| crosses(*value))));
+            cut = Some(Vec::from_iter(
+                values.iter().copied().filter(|value| crosses(*value)),
+            ));
         }
         let need_of = |value: ValueId| {
             if crosses(value) && ends_in_a_cut {

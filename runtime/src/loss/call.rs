@@ -88,7 +88,11 @@ impl Loss {
     }
 
     /// The mean loss of logits, with a softmax in fp32.
-    pub fn cross_entropy_for_logits(&self, logits: &Tensor, labels: &Tensor) -> Result<Tensor, TchError> {
+    pub fn cross_entropy_for_logits(
+        &self,
+        logits: &Tensor,
+        labels: &Tensor,
+    ) -> Result<Tensor, TchError> {
         self.mean_nll_loss(&self.log_softmax(logits, -1, Kind::Float)?, labels)
     }
 

@@ -3,7 +3,6 @@
 use tch::{Kind, TchError, Tensor};
 use tch_checkpoint_bridge::RawTensor;
 
-
 /// A run of this many elements of any type is a multiple of 16 bytes, the widest load of CUDA's
 /// softmax and sums. Rows that lie a multiple of it apart are aligned alike.
 pub(super) const ALIGNMENT: i64 = 16;
@@ -39,7 +38,11 @@ impl Deferred {
     }
 
     /// Notes a softmax over the last dimension, and returns a stand-in for its result.
-    pub(super) fn log_softmax(&mut self, tensor: &Tensor, kind: Option<Kind>) -> Result<Tensor, TchError> {
+    pub(super) fn log_softmax(
+        &mut self,
+        tensor: &Tensor,
+        kind: Option<Kind>,
+    ) -> Result<Tensor, TchError> {
         let classes = tensor.size().last().copied().unwrap_or(1);
         self.steps.push(Step::LogSoftmax { classes, kind });
         // With no type given, autocast may choose one.

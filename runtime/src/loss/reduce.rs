@@ -10,7 +10,6 @@ use std::sync::LazyLock;
 use tch::{Kind, Reduction, TchError, Tensor};
 use tch_checkpoint_bridge::{RawTensor, unobserved};
 
-
 /// Marks an ignored row among the labels that this module makes up.
 const IGNORED: i64 = -1;
 

@@ -131,6 +131,8 @@ impl Departures {
     /// The most bytes that may be on their way in either direction, which is those of two layers.
     pub(super) fn window_bytes(&self) -> usize {
         let largest = self.largest_storage;
-        2 * self.largest_turn.clamp(largest, STORAGES_IN_A_LAYER * largest)
+        2 * self
+            .largest_turn
+            .clamp(largest, STORAGES_IN_A_LAYER * largest)
     }
 }

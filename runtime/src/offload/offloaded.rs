@@ -41,14 +41,21 @@ struct Whereabouts {
 enum Residence {
     Away,
     /// They are still being copied out, or have been fetched again.
-    Resident { transfer: Job<Transfer>, _charge: Charge },
+    Resident {
+        transfer: Job<Transfer>,
+        _charge: Charge,
+    },
     /// They were fetched ahead, and a `peak` took the memory back.
     Evicted,
 }
 
 impl Offloaded {
     /// Starts moving a storage that has no other owner. One that finds no room elsewhere stays.
-    pub(super) fn send(owned: &OwnedStorage, route: Route, account: &Arc<Account>) -> Option<Arc<Self>> {
+    pub(super) fn send(
+        owned: &OwnedStorage,
+        route: Route,
+        account: &Arc<Account>,
+    ) -> Option<Arc<Self>> {
         if owned.elsewhere().is_some() {
             return None;
         }
@@ -62,7 +69,11 @@ impl Offloaded {
         if let Some(shortage) = sent.shortage {
             warnings::of_pageable_memory(account, shortage);
         }
-        trace!("offload {} from {}", size(owned.bytes), account.site().place);
+        trace!(
+            "offload {} from {}",
+            size(owned.bytes),
+            account.site().place
+        );
         let residence = match sent.transfer {
             Some(transfer) => Residence::Resident {
                 transfer: Job::done(Ok(transfer)),
@@ -118,7 +129,11 @@ impl Offloaded {
     }
 
     fn start_fetch(&self, whereabouts: &Whereabouts) -> Job<Transfer> {
-        trace!("fetch {} for {}", size(self.bytes), self.charge.account.site().place);
+        trace!(
+            "fetch {} for {}",
+            size(self.bytes),
+            self.charge.account.site().place
+        );
         match unobserved(|| whereabouts.replica.fetch()) {
             Ok(job) => job,
             // The error is for whoever wants the bytes.
@@ -136,7 +151,9 @@ impl Elsewhere for Offloaded {
         match &whereabouts.residence {
             Residence::Resident { transfer, .. } => transfer.wait()?.storage(),
             // The queue does not expect this use, and would not vacate the bytes, so they do not stay.
-            Residence::Away | Residence::Evicted => self.start_fetch(&whereabouts).wait()?.storage(),
+            Residence::Away | Residence::Evicted => {
+                self.start_fetch(&whereabouts).wait()?.storage()
+            }
         }
     }
 }
@@ -149,7 +166,9 @@ impl Reclaimable for Offloaded {
         let Residence::Resident { transfer, .. } = &whereabouts.residence else {
             return false;
         };
-        if whereabouts.evictions >= MOST_EVICTIONS || !transfer.wait().is_ok_and(Transfer::is_unique) {
+        if whereabouts.evictions >= MOST_EVICTIONS
+            || !transfer.wait().is_ok_and(Transfer::is_unique)
+        {
             return false;
         }
         trace!("evict {} that was fetched ahead", size(self.bytes));

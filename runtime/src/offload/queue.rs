@@ -56,23 +56,35 @@ impl OffloadQueue {
         {
             self.activations.push(oldest);
         }
-        self.activations.poll(|candidate| self.departures.try_to_send(candidate));
+        self.activations
+            .poll(|candidate| self.departures.try_to_send(candidate));
     }
 
     fn poll_all(&mut self) {
         self.poll_activations();
-        self.others.poll(|candidate| self.departures.try_to_send(candidate));
+        self.others
+            .poll(|candidate| self.departures.try_to_send(candidate));
     }
 
     /// The storages that backward needs next, as far as they fit into the window.
     fn next_needed(&self) -> Vec<Weak<Offloaded>> {
-        let (mut needed, mut room) = (Vec::<Weak<Offloaded>>::new(), self.departures.window_bytes());
-        for next in self.uses[..self.uses_ahead].iter().rev().take(MOST_USES_AHEAD) {
+        let (mut needed, mut room) = (
+            Vec::<Weak<Offloaded>>::new(),
+            self.departures.window_bytes(),
+        );
+        for next in self.uses[..self.uses_ahead]
+            .iter()
+            .rev()
+            .take(MOST_USES_AHEAD)
+        {
             work::count(1);
             let Some(offloaded) = Offloaded::of(&next.owned) else {
                 continue;
             };
-            if needed.iter().any(|other| other.as_ptr() == Arc::as_ptr(&offloaded)) {
+            if needed
+                .iter()
+                .any(|other| other.as_ptr() == Arc::as_ptr(&offloaded))
+            {
                 continue;
             }
             if offloaded.bytes > room {
@@ -137,7 +149,8 @@ impl TapeAddOn for OffloadQueue {
     }
 
     fn end_region(&mut self, region: &Region, is_outermost: bool) {
-        self.departures.finish_earlier_turns(region.site().id, region.turn);
+        self.departures
+            .finish_earlier_turns(region.site().id, region.turn);
         for candidate in self.uncertain.drain(..) {
             self.activations.push(candidate);
         }
@@ -151,13 +164,16 @@ impl TapeAddOn for OffloadQueue {
     fn end_forward(&mut self) {
         self.activations = PollList::default();
         self.others = PollList::default();
-        self.uses.retain(|used| Offloaded::of(&used.owned).is_some());
+        self.uses
+            .retain(|used| Offloaded::of(&used.owned).is_some());
     }
 
     /// Fetches what backward needs at this saved tensor and next, and lets go of what it has passed.
     fn reach(&mut self, saved: SavedId) {
         // A region's input is often the last tensor that the region before it saved.
-        let uses_ahead = self.uses.partition_point(|used| used.first_needed_by <= saved + 1);
+        let uses_ahead = self
+            .uses
+            .partition_point(|used| used.first_needed_by <= saved + 1);
         if uses_ahead != self.uses_ahead {
             self.uses_ahead = uses_ahead;
             self.keep_resident(self.next_needed());

@@ -102,7 +102,12 @@ impl Arithmetic {
         operand_bytes
     }
 
-    pub(super) fn nanoseconds(self, device: Device, operands: &[Layout], output_bytes: usize) -> u64 {
+    pub(super) fn nanoseconds(
+        self,
+        device: Device,
+        operands: &[Layout],
+        output_bytes: usize,
+    ) -> u64 {
         let item_size = operands.first().map_or(4, Layout::item_size);
         let mut rates = if device.is_cpu() { CPU } else { ACCELERATOR };
         if !device.is_cpu() && item_size > 2 {
@@ -119,7 +124,8 @@ impl Arithmetic {
     fn operations(self, operands: &[Layout], output_elements: u64) -> u64 {
         let sizes = |operand: usize| operands.get(operand).map_or(&[][..], Layout::sizes);
         let elements = |operand| sizes(operand).iter().product::<i64>() as u64;
-        let size_from_end = |operand, back| *sizes(operand).iter().nth_back(back).unwrap_or(&1) as u64;
+        let size_from_end =
+            |operand, back| *sizes(operand).iter().nth_back(back).unwrap_or(&1) as u64;
         match self {
             Self::Product { left_operand } => {
                 output_elements.saturating_mul(2 * size_from_end(left_operand, 0))
@@ -143,5 +149,8 @@ impl Arithmetic {
 }
 
 fn total_bytes(layouts: &[Layout]) -> usize {
-    layouts.iter().map(Layout::bytes).fold(0, usize::saturating_add)
+    layouts
+        .iter()
+        .map(Layout::bytes)
+        .fold(0, usize::saturating_add)
 }

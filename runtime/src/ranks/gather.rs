@@ -100,7 +100,11 @@ impl Gather {
     fn leave(&self) {
         let mut contents = self.contents.lock();
         contents.whole_for = None;
-        for value in contents.inputs.iter().filter_map(|input| input.value.upgrade()) {
+        for value in contents
+            .inputs
+            .iter()
+            .filter_map(|input| input.value.upgrade())
+        {
             *value.whole.lock() = None;
         }
     }

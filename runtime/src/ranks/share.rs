@@ -40,7 +40,12 @@ impl Share {
         part_bytes(bytes, ranks) > 0
     }
 
-    pub(super) fn take(storage: &Storage, version: &StorageVersion, ranks: &Ranks, region: &Region) -> Result<Self> {
+    pub(super) fn take(
+        storage: &Storage,
+        version: &StorageVersion,
+        ranks: &Ranks,
+        region: &Region,
+    ) -> Result<Self> {
         let (device, whole_bytes) = (storage.device(), storage.bytes());
         let part = part_bytes(whole_bytes, ranks);
         let own = ranks.rank * part..(ranks.rank + 1) * part;
@@ -97,7 +102,9 @@ impl Assembly<'_> {
         let Self { share, own, whole } = self;
         let part = part_bytes(share.whole_bytes, &share.ranks) as i64;
         share.on_its_stream(|| {
-            let all_parts = whole.byte_view()?.f_narrow(0, 0, share.ranks.size as i64 * part)?;
+            let all_parts = whole
+                .byte_view()?
+                .f_narrow(0, 0, share.ranks.size as i64 * part)?;
             let own_part = own.byte_view()?.f_narrow(0, 0, part)?;
             share.ranks.all_gather(&all_parts, &own_part)?;
             if is_checked {
@@ -105,7 +112,9 @@ impl Assembly<'_> {
                     site: share.account.site(),
                     error: BAD_GATHER,
                 };
-                share.verdicts.compare_now(&share.fingerprint, &whole, blame)?;
+                share
+                    .verdicts
+                    .compare_now(&share.fingerprint, &whole, blame)?;
             }
             Ok(OwnedStorage::held(whole, &share.account))
         })
@@ -121,7 +130,8 @@ pub(super) struct SplitValue {
 impl Elsewhere for SplitValue {
     fn fetch(&self) -> Result<Storage> {
         let Some(whole) = self.whole.lock().clone() else {
-            let problem = "a value that is split over ranks was wanted outside its region's backward";
+            let problem =
+                "a value that is split over ranks was wanted outside its region's backward";
             return Err(Error::other(problem));
         };
         let whole = whole.get()?;

@@ -52,7 +52,9 @@ impl Drop for Scope {
 impl Splitter {
     /// The index of the innermost scope around an open region.
     fn innermost_scope(&self, region: &Region) -> Option<usize> {
-        self.scopes.iter().rposition(|scope| scope.span <= region.span)
+        self.scopes
+            .iter()
+            .rposition(|scope| scope.span <= region.span)
     }
 
     /// The index of the scope to which a region adds its inputs, if the region splits them.
@@ -76,7 +78,8 @@ impl Splitter {
 
 impl TapeAddOn for Splitter {
     fn begin_region(&mut self, region: &Region, spans: &Spans) {
-        self.scopes.retain(|scope| spans.contains(scope.span, region.span));
+        self.scopes
+            .retain(|scope| spans.contains(scope.span, region.span));
         if !region.policy.distributes() {
             return;
         }
@@ -84,7 +87,10 @@ impl TapeAddOn for Splitter {
             Ok(ranks) if ranks.size > 1 => ranks,
             _ => return,
         };
-        let span = spans.groups_around(region.span).last().unwrap_or(region.span);
+        let span = spans
+            .groups_around(region.span)
+            .last()
+            .unwrap_or(region.span);
         let outer = self.scopes.last();
         if outer.is_none_or(|outer| outer.span != span) {
             self.scopes.push(Scope {
@@ -112,17 +118,25 @@ impl TapeAddOn for Splitter {
         let (id, scopes) = (input.tensor.storage_id(), &mut self.scopes[..=index]);
         scopes[index].gather.see_device(input.tensor.device());
         let is_made_nearby = input.maker.is_some_and(|maker| {
-            input.spans.contains(scopes[index].span, maker) || input.spans.contains(maker, region.span)
+            input.spans.contains(scopes[index].span, maker)
+                || input.spans.contains(maker, region.span)
         });
         if is_made_nearby || scopes.iter().any(|scope| scope.seen.contains_key(&id)) {
             return false;
         }
         // A cache gets its history later, from what this rank writes into it, and must not count then.
-        scopes[index].seen.insert(id, input.tensor.storage().downgrade());
+        scopes[index]
+            .seen
+            .insert(id, input.tensor.storage().downgrade());
         input.tensor.has_history()
     }
 
-    fn take_over(&mut self, region: &Region, storage: &Storage, version: &StorageVersion) -> Result<Option<Deposit>> {
+    fn take_over(
+        &mut self,
+        region: &Region,
+        storage: &Storage,
+        version: &StorageVersion,
+    ) -> Result<Option<Deposit>> {
         let Some(index) = self.splitting_scope(region) else {
             return Ok(None);
         };

@@ -24,7 +24,9 @@ pub fn set_tensor_parallel_group(group: impl TensorParallelGroup + 'static) {
 }
 
 pub(super) fn has_group() -> bool {
-    RANKS.try_with(|ranks| ranks.borrow().is_some()).unwrap_or(false)
+    RANKS
+        .try_with(|ranks| ranks.borrow().is_some())
+        .unwrap_or(false)
 }
 
 /// The ranks over which this thread's regions split their inputs.

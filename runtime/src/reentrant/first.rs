@@ -13,13 +13,13 @@ use tch_checkpoint_bridge::{
 use super::errors::NOT_AN_OUTPUT;
 use super::trace::{Constants, Trace};
 use crate::base::error::Result;
-use crate::op::{Access, Draws, Operator};
 use crate::engine::context::Interceptor;
 use crate::engine::saved::SavedVersion;
-use crate::tape::random::Randomness;
-use crate::storage::tracked::{HeldVersion, TrackedStorage};
+use crate::op::{Access, Draws, Operator};
 use crate::storage::account::Account;
+use crate::storage::tracked::{HeldVersion, TrackedStorage};
 use crate::storage::writes::protect;
+use crate::tape::random::Randomness;
 
 pub(super) struct FirstRun {
     pub(super) account: Arc<Account>,
@@ -127,7 +127,8 @@ impl FirstRun {
         let draws = draws_on_cpu(operator);
         if draws != Draws::Never && device.is_cpu() {
             let randomness = Randomness::run(draws, device, call)?;
-            log.draws.push((operator.name, randomness.unwrap_or(Randomness::None)));
+            log.draws
+                .push((operator.name, randomness.unwrap_or(Randomness::None)));
         } else if let Some(generator) = log.generator(device)? {
             generator.draws += usize::from(operator.draws != Draws::Never);
         }
@@ -139,7 +140,8 @@ impl FirstRun {
         }
         for tensor in call.results().filter_map(RawTensor::dense) {
             if !log.read.contains_key(&tensor.storage_id()) {
-                log.made.insert(tensor.storage_id(), tensor.storage().downgrade());
+                log.made
+                    .insert(tensor.storage_id(), tensor.storage().downgrade());
             }
         }
         Ok(())
@@ -227,7 +229,8 @@ impl Log {
 
 impl Interceptor for FirstRun {
     fn observe(&self, operator: &'static Operator, call: &mut Call<'_>) -> bridge::Result<()> {
-        self.log(operator, call).map_err(|error| error.at(&self.account.site().place))
+        self.log(operator, call)
+            .map_err(|error| error.at(&self.account.site().place))
     }
 
     fn is_packing(&self) -> bool {

@@ -40,11 +40,7 @@ impl Expected {
 
     /// Fails if the second run's output has other values. Outside a full check, the error for an
     /// accelerator comes at the end of this backward or of a later one.
-    pub(super) fn compare_bytes(
-        &self,
-        outputs: &[Tensor],
-        region: &ReentrantRegion,
-    ) -> Result<()> {
+    pub(super) fn compare_bytes(&self, outputs: &[Tensor], region: &ReentrantRegion) -> Result<()> {
         let output = self.find(outputs)?;
         let Some(fingerprint) = &self.fingerprint else {
             return Ok(());

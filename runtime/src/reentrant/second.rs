@@ -13,11 +13,11 @@ use super::errors::RERUN_DIFFERS;
 use super::first::{Generator, Log, draws_on_cpu, zero_gaps};
 use super::trace::Trace;
 use crate::base::error::{Error, Result};
-use crate::op::{Access, Draws, Operator};
 use crate::engine::context::Interceptor;
 use crate::engine::guard::intercept;
-use crate::tape::random::lend_default_generators;
+use crate::op::{Access, Draws, Operator};
 use crate::storage::writes::{overwrite, written};
+use crate::tape::random::lend_default_generators;
 
 struct SecondRun(Mutex<Progress>);
 
@@ -122,7 +122,11 @@ impl SecondRun {
     fn call<T>(self: &Arc<Self>, layer: impl FnOnce() -> Result<T>) -> Result<T> {
         let mut state = self.0.lock();
         state.rewind()?;
-        let starts = Vec::from_iter(state.used_generators().map(|generator| generator.start.clone()));
+        let starts = Vec::from_iter(
+            state
+                .used_generators()
+                .map(|generator| generator.start.clone()),
+        );
         drop(state);
         lend_default_generators(&starts, || {
             let outputs = intercept(self.clone()).end(layer())?;
@@ -230,7 +234,8 @@ impl Progress {
 
 impl Interceptor for SecondRun {
     fn observe(&self, operator: &'static Operator, call: &mut Call<'_>) -> bridge::Result<()> {
-        self.repeat(operator, call).map_err(|error| bridge::Error(error.to_string()))
+        self.repeat(operator, call)
+            .map_err(|error| bridge::Error(error.to_string()))
     }
 
     fn is_packing(&self) -> bool {

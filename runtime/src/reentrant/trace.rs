@@ -20,11 +20,11 @@ use tch::Tensor;
 use tch_checkpoint_bridge::{Call, Dense, Device, RawTensor, StorageId, WeakStorage, unobserved};
 
 use crate::base::error::Result;
-use crate::op::{Access, Operator};
 use crate::op::precision::Precision;
-use crate::tape::may_race;
+use crate::op::{Access, Operator};
 use crate::storage::fingerprint::Tolerance;
 use crate::storage::writes::written;
+use crate::tape::may_race;
 
 /// This covers a number, and a scale for each channel of a usual width.
 const MOST_HASHED_BYTES: usize = 16 << 10;

@@ -54,7 +54,8 @@ fn of_site(figures: &Figures, totals: &Totals<'_>) -> Option<Warning> {
     }
     if turns.regions == 0 {
         let calls = turns.calls;
-        let problem = format!("`every` and `first` picked none of its {calls} calls; lower `every`");
+        let problem =
+            format!("`every` and `first` picked none of its {calls} calls; lower `every`");
         return Some(at_site(figures, WarningKind::NoRegion, &problem));
     }
     if !turns.has_saved {
@@ -143,5 +144,9 @@ fn of_unmet_peak(outcome: &PeakOutcome, report: Option<&PeakReport>) -> Option<W
     if let Some(peak) = report {
         message += &format!("; its peak was {peak}");
     }
-    Some(Warning::of_site(outcome.site, WarningKind::PeakUnmet, message))
+    Some(Warning::of_site(
+        outcome.site,
+        WarningKind::PeakUnmet,
+        message,
+    ))
 }

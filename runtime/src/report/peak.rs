@@ -96,7 +96,9 @@ impl PeakTracker {
                 self.outside_bytes = reading.current.saturating_sub(counted.of_runtime());
             }
             // Backward frees as it goes, so its peak may have come with the earlier counts.
-            Stage::Backward(_) if at_start.of_runtime() > counted.of_runtime() => counted = at_start,
+            Stage::Backward(_) if at_start.of_runtime() > counted.of_runtime() => {
+                counted = at_start
+            }
             Stage::Backward(_) => {}
         }
         // The plain run has what autograd saved in place of all that the runtime has.

@@ -39,7 +39,11 @@ impl fmt::Display for Report {
         }
         if let Some(peak) = &self.peak {
             writeln!(f, "peak: {peak}")?;
-            writeln!(f, "the plain run's would be about {}", size(peak.plain_bytes))?;
+            writeln!(
+                f,
+                "the plain run's would be about {}",
+                size(peak.plain_bytes)
+            )?;
         }
         for warning in &self.warnings {
             writeln!(f, "warning: {warning}")?;

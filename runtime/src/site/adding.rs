@@ -20,7 +20,11 @@ pub trait Sequence: Sized {
     fn add_entry(self, entry: impl Fn(&Tensor, bool) -> Tensor + Send + 'static) -> Self;
 
     /// Adds an entry that runs in a region, if the policy picks its turn.
-    fn add_region(self, turn: Turn, entry: impl Fn(&Tensor, bool) -> Tensor + Send + 'static) -> Self {
+    fn add_region(
+        self,
+        turn: Turn,
+        entry: impl Fn(&Tensor, bool) -> Tensor + Send + 'static,
+    ) -> Self {
         self.add_entry(move |x, train| turn.begin().end(entry(x, train)))
     }
 }
@@ -92,7 +96,6 @@ impl<S> Adding<S> {
     pub fn finish(self) -> S {
         self.sequence
     }
-
 }
 
 impl<S: Sequence> Adding<S> {
@@ -112,7 +115,13 @@ impl<S: Sequence> Adding<S> {
             turn = turn.of_type(name);
         }
         let mut part = turn.part(self.sequence.entries(), false);
-        if matches!(self.turns, Turns::EachLayer { are_counted: false, .. }) {
+        if matches!(
+            self.turns,
+            Turns::EachLayer {
+                are_counted: false,
+                ..
+            }
+        ) {
             part = part.uncounted();
         }
         Self {
@@ -140,7 +149,9 @@ impl Adding<Sequential> {
 impl Adding<SequentialT> {
     /// As `SequentialT::add`.
     pub fn add<M: ModuleT + 'static>(self, layer: M) -> Self {
-        self.push(Some(type_name::<M>()), move |x, train| layer.forward_t(x, train))
+        self.push(Some(type_name::<M>()), move |x, train| {
+            layer.forward_t(x, train)
+        })
     }
 
     /// As `SequentialT::add_fn_t`.

@@ -27,7 +27,11 @@ struct Cached {
 
 /// Resolves a site under the configurations in force, unless one of them switches checkpointing off.
 /// A policy that is `given` replaces the options in the source.
-pub(super) fn resolve(site: &Site, layer_type: Option<&'static str>, given: Option<&Policy>) -> Option<Resolved> {
+pub(super) fn resolve(
+    site: &Site,
+    layer_type: Option<&'static str>,
+    given: Option<&Policy>,
+) -> Option<Resolved> {
     // The key is made of addresses, since hashing the texts would cost more than a small region does.
     thread_local!(static CACHE: RefCell<FxHashMap<[usize; 6], Cached>> = RefCell::default());
     let key = [
@@ -58,7 +62,11 @@ pub(super) fn resolve(site: &Site, layer_type: Option<&'static str>, given: Opti
     resolved.ok().flatten()
 }
 
-fn resolve_anew(site: &Site, layer_type: Option<&'static str>, given: Option<&Policy>) -> Option<Resolved> {
+fn resolve_anew(
+    site: &Site,
+    layer_type: Option<&'static str>,
+    given: Option<&Policy>,
+) -> Option<Resolved> {
     let info = SiteInfo::of(SiteKey {
         location: *site.location,
         function: site.function,

@@ -165,7 +165,9 @@ impl Turn {
         if regions::follows_last_part(part, &policy) {
             guard = match self.counting {
                 // The first part has counted the call, and was no region either.
-                Counting::InLoop(position) if !position.is_picked_by(&policy) => Some(Guard::default()),
+                Counting::InLoop(position) if !position.is_picked_by(&policy) => {
+                    Some(Guard::default())
+                }
                 _ => regions::resume(),
             };
         }

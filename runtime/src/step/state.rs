@@ -95,7 +95,11 @@ impl Step {
     /// A forward whose graph was dropped without a backward leaves no trace in the next one.
     fn forget_dropped_forward(&self) {
         let mut progress = self.progress.lock();
-        if progress.graphs.take_if(|graphs| graphs.strong_count() == 0).is_none() {
+        if progress
+            .graphs
+            .take_if(|graphs| graphs.strong_count() == 0)
+            .is_none()
+        {
             return;
         }
         for site in &progress.sites {
@@ -107,7 +111,12 @@ impl Step {
     }
 
     pub(crate) fn sites(&self) -> Vec<&'static SiteInfo> {
-        self.progress.lock().sites.iter().map(|site| site.info()).collect()
+        self.progress
+            .lock()
+            .sites
+            .iter()
+            .map(|site| site.info())
+            .collect()
     }
 
     pub(crate) fn add_graph(&self) -> LiveGraph {

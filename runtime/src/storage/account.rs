@@ -58,7 +58,10 @@ pub(crate) struct Account {
 }
 
 impl Account {
-    pub(crate) fn new(parent: Arc<SiteAccount>, budget_bytes: Option<Arc<ByteCounts>>) -> Arc<Self> {
+    pub(crate) fn new(
+        parent: Arc<SiteAccount>,
+        budget_bytes: Option<Arc<ByteCounts>>,
+    ) -> Arc<Self> {
         Arc::new(Self {
             bytes: ByteCounts::default(),
             parent,

@@ -59,7 +59,8 @@ impl OwnedStorage {
             return;
         };
         if let Some(old) = charge {
-            let is_held_in_step = old.column == Column::Held && old.account.is_in_same_step(account);
+            let is_held_in_step =
+                old.column == Column::Held && old.account.is_in_same_step(account);
             if column == Column::Kept || is_held_in_step {
                 return;
             }

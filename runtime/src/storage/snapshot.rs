@@ -67,7 +67,11 @@ impl Snapshot {
     }
 
     /// Stays readable through a write to `owned` that is about to happen.
-    pub(super) fn survive(&self, owned: Arc<OwnedStorage>, patch: Option<Patch>) -> Result<Survival> {
+    pub(super) fn survive(
+        &self,
+        owned: Arc<OwnedStorage>,
+        patch: Option<Patch>,
+    ) -> Result<Survival> {
         if let Some(patch) = patch {
             let chain_bytes = self.chain_bytes + patch.bytes().max(LEAST_PATCH_BYTES);
             // Once a chain of patches outweighs a copy, reading through it costs more than one too.

@@ -195,7 +195,10 @@ impl TrackedStorage {
 
     /// From now on the savers get the storage itself. Returns nothing if there is no saver, or if the
     /// storage is gone. The bytes are charged to `account`, or else to the first saver's.
-    pub(crate) fn hold_for_savers(&self, account: Option<&Arc<Account>>) -> Option<Arc<OwnedStorage>> {
+    pub(crate) fn hold_for_savers(
+        &self,
+        account: Option<&Arc<Account>>,
+    ) -> Option<Arc<OwnedStorage>> {
         let mut users = self.users.lock();
         let first_savers = &users.savers.as_ref()?.charge.account;
         let account = account.unwrap_or(first_savers).clone();
@@ -224,7 +227,8 @@ impl TrackedStorage {
     ) -> Result<Option<Arc<OwnedStorage>>> {
         self.verify()?;
         let mut users = self.users.lock();
-        let (Some(snapshot), Some(owned)) = (users.snapshot.upgrade(), users.owned.upgrade()) else {
+        let (Some(snapshot), Some(owned)) = (users.snapshot.upgrade(), users.owned.upgrade())
+        else {
             self.begin_version(&mut users);
             return Ok(None);
         };
@@ -258,7 +262,11 @@ impl TrackedStorage {
     }
 
     /// Takes a checksum of the present version, unless that has one.
-    pub(crate) fn checksum(&self, storage: &Storage, account: &Arc<Account>) -> Result<Fingerprint> {
+    pub(crate) fn checksum(
+        &self,
+        storage: &Storage,
+        account: &Arc<Account>,
+    ) -> Result<Fingerprint> {
         let mut users = self.users.lock();
         if let Some(known) = &users.checksum {
             return Ok(known.fingerprint.clone());

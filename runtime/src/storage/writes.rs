@@ -18,13 +18,15 @@ pub(crate) fn written<'a>(
 ) -> impl Iterator<Item = (Access, Dense<'a>)> {
     // Most operators write nothing, and their operands need no look.
     let count = if operator.writes { usize::MAX } else { 0 };
-    call.operands().take(count).filter_map(|(argument, tensor)| {
-        let access = operator.access(argument);
-        if !access.writes() {
-            return None;
-        }
-        Some((access, tensor.dense()?))
-    })
+    call.operands()
+        .take(count)
+        .filter_map(|(argument, tensor)| {
+            let access = operator.access(argument);
+            if !access.writes() {
+                return None;
+            }
+            Some((access, tensor.dense()?))
+        })
 }
 
 /// The dense tensors among a call's operands.

@@ -41,7 +41,10 @@ impl Randomness {
                 } else if before == after {
                     Ok(Some(Self::None))
                 } else {
-                    Ok(Some(Self::Default(Box::new(DefaultStates { before, after }))))
+                    Ok(Some(Self::Default(Box::new(DefaultStates {
+                        before,
+                        after,
+                    }))))
                 }
             }
         }

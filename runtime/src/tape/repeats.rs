@@ -49,7 +49,9 @@ fn has_distinct_indices(call: &Call<'_>) -> Result<bool> {
     // Each tuple of indices becomes one number, as if the target were flat.
     let mut elements = Tensor::from_slice(&[0_i64]);
     for (size, index) in indices {
-        elements = elements.f_mul_scalar(size)?.f_add(&index.f_remainder(size)?)?;
+        elements = elements
+            .f_mul_scalar(size)?
+            .f_add(&index.f_remainder(size)?)?;
     }
     let (distinct, _) = elements.f_internal_unique(false, false)?;
     Ok(distinct.numel() == elements.numel())

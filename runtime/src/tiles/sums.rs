@@ -12,7 +12,9 @@ const PIECE_ELEMENTS: usize = 1 << 20;
 
 /// The type in which to add up so many terms like this one.
 pub(super) fn kind_of_sum(term: &Tensor, terms: usize) -> Result<Kind, TchError> {
-    let has_fp64 = RawTensor::of(term).dense().is_some_and(|it| it.device().has_fp64());
+    let has_fp64 = RawTensor::of(term)
+        .dense()
+        .is_some_and(|it| it.device().has_fp64());
     Ok(match term.f_kind()? {
         Kind::Half | Kind::BFloat16 if terms > 1 => Kind::Float,
         Kind::Float if terms > FEW_TERMS && term.numel() <= SMALL_ELEMENTS && has_fp64 => {
@@ -66,7 +68,9 @@ pub(super) fn scale(total: &mut Tensor, factor: &Tensor) -> Result<(), TchError>
 
 /// Cuts `tensor` into the pieces in which it is combined with `other`.
 fn pieces(tensor: &Tensor, other: &Tensor) -> Result<Vec<Tensor>, TchError> {
-    let is_on_cpu = RawTensor::of(tensor).dense().is_some_and(|it| it.device().is_cpu());
+    let is_on_cpu = RawTensor::of(tensor)
+        .dense()
+        .is_some_and(|it| it.device().is_cpu());
     match tensor.numel().div_ceil(PIECE_ELEMENTS) {
         count @ 2.. if is_on_cpu && tensor.f_kind()? != other.f_kind()? => {
             tensor.f_chunk(count as i64, 0)

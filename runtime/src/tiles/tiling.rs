@@ -77,10 +77,12 @@ impl Tiling {
             return Ok(None);
         };
         let site = resolved.site;
-        let policy = resolved.policy.and_then(|policy| match check_add_ons(&policy) {
-            Ok(()) => Ok(policy),
-            Err(error) => Err(error.at(&site.place)),
-        });
+        let policy = resolved
+            .policy
+            .and_then(|policy| match check_add_ons(&policy) {
+                Ok(()) => Ok(policy),
+                Err(error) => Err(error.at(&site.place)),
+            });
         let (mut policy, refusal) = match policy {
             Ok(policy) => (Policy::clone(&policy), Guard::default()),
             // It still runs in tiles, so that forward fits and backward gets to report the error.

@@ -14,13 +14,13 @@ use tch_checkpoint_bridge::{
 use super::tiling::{Join, Tiling, at, try_array};
 use crate::base::error::Error;
 use crate::base::mode::{Mode, mode};
-use crate::op::{Draws, Operator};
 use crate::base::site::SiteId;
 use crate::engine::context::Interceptor;
 use crate::engine::guard::{intercept, pause};
 use crate::engine::recomputing::as_recomputing;
-use crate::tape::random::{Randomness, lend_default_generators};
+use crate::op::{Draws, Operator};
 use crate::storage::writes::{overwrite, protect, written};
+use crate::tape::random::{Randomness, lend_default_generators};
 
 const ROWS: i64 = 8;
 /// Results that are all zeros show nothing, so later calls try again, but not for ever.

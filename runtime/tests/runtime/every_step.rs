@@ -122,7 +122,8 @@ fn swapped_rows_and_changed_signs() {
         all[1] = -all[1];
         all[17] = -all[17];
     };
-    let changes: [(i64, &dyn Fn(&mut [f32])); 6] = [
+    type Change<'a> = &'a dyn Fn(&mut [f32]);
+    let changes: [(i64, Change); 6] = [
         (1, &swap(0, 1)),
         (1, &negate),
         (20, &swap(3, 254)),

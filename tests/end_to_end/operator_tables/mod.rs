@@ -9,8 +9,8 @@ use xtask::command::{checkout, sources};
 use crate::support::{python, run};
 
 /// The operators for which it has been decided which tables they belong in, if any.
-const CLASSIFIED: &str = include_str!("../../../rewriter/src/doubts/recorded.txt");
-const UNRECORDED: &str = include_str!("../../../rewriter/src/doubts/unrecorded.txt");
+const CLASSIFIED: &str = include_str!("../../../rewriter/src/flag_checks/recorded.txt");
+const UNRECORDED: &str = include_str!("../../../rewriter/src/flag_checks/unrecorded.txt");
 
 type Tags = BTreeMap<String, Vec<String>>;
 
@@ -24,7 +24,7 @@ static OPERATORS: LazyLock<&Tags> = LazyLock::new(|| &LISTED.0);
 
 /// Each table's names. They are private to the runtime, so its source is read.
 static TABLES: LazyLock<BTreeMap<String, BTreeSet<String>>> = LazyLock::new(|| {
-    let files = sources(&["runtime/src/*operator/tables.rs"]).unwrap();
+    let files = sources(&["runtime/src/op/tables.rs"]).unwrap();
     assert_eq!(files.len(), 1, "expected one file of tables: {files:?}");
     let source = fs::read_to_string(checkout().join(&files[0])).unwrap();
     let table = |definition: &str| {

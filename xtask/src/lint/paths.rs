@@ -93,6 +93,13 @@ impl Crate {
         self.0.contains_key(name)
     }
 
+    /// The file of the innermost module that `path` leads through, unless it lies outside the crate.
+    pub(super) fn file_of(&self, path: &[String]) -> Option<&str> {
+        let mut lengths = (1..=path.len()).rev();
+        let module = lengths.find_map(|length| self.0.get(&path[..length]))?;
+        Some(&module.file)
+    }
+
     /// The top-level modules that have a file of their own.
     pub(super) fn top_level_files(&self) -> impl Iterator<Item = &str> {
         let has_file =

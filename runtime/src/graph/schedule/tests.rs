@@ -26,10 +26,13 @@ impl Follower {
             self.alive.extend(self.survivors.get(&value));
             self.survivors.contains(&value)
         };
-        self.schedule
-            .reach(graph, span, saved, Device::CPU, reuse);
+        self.schedule.reach(graph, span, saved, Device::CPU, reuse);
         self.schedule.request(graph, saved, reuse);
-        assert!(self.schedule.actions.contains(&Action::Yield(graph.saved[saved].unwrap())));
+        assert!(
+            self.schedule
+                .actions
+                .contains(&Action::Yield(graph.saved[saved].unwrap()))
+        );
         self.follow(graph);
     }
 
@@ -50,10 +53,18 @@ impl Follower {
                 Action::Yield(value) => (vec![value], vec![], vec![]),
                 Action::Free(value) => (vec![], vec![value], vec![]),
             };
-            assert!(reads.iter().all(|value| is_stored(value) || self.alive.contains(value)));
+            assert!(
+                reads
+                    .iter()
+                    .all(|value| is_stored(value) || self.alive.contains(value))
+            );
             assert!(keeps.into_iter().all(|value| self.alive.insert(value)));
             self.peak = self.peak.max(self.alive.len());
-            assert!(frees.iter().all(|value| is_stored(value) || self.alive.remove(value)));
+            assert!(
+                frees
+                    .iter()
+                    .all(|value| is_stored(value) || self.alive.remove(value))
+            );
         }
     }
 
@@ -62,7 +73,9 @@ impl Follower {
         self.schedule.end(&mut graph);
         self.follow(&graph);
         assert!(self.alive.is_empty());
-        for saved in graph.saved.indices() { graph.set_saved(saved, None); }
+        for saved in graph.saved.indices() {
+            graph.set_saved(saved, None);
+        }
         assert!(graph.values.indices().all(|value| !graph.is_needed(value)));
         self
     }
@@ -101,7 +114,9 @@ fn group(layers: &[Ops]) -> (Graph, Vec<(SpanId, SavedId)>) {
             }
         }
     }
-    for value in graph.values.indices() { graph.release(value); }
+    for value in graph.values.indices() {
+        graph.release(value);
+    }
     (graph, saved)
 }
 
@@ -154,8 +169,8 @@ fn a_group_of_chains_holds_its_boundaries_and_one_layer_and_runs_no_operator_thr
     graph.release(value);
     let mut follower = Follower::default();
     for (span, saved) in saved.into_iter().rev() {
-            follower.ask(&mut graph, span, saved);
-        }
+        follower.ask(&mut graph, span, saved);
+    }
     let follower = follower.end(graph);
     assert_eq!(follower.peak, (LAYERS - 1) + (OPS - 1));
     assert_eq!(follower.runs.len(), (LAYERS - 1) * OPS + LAYERS * (OPS - 1));

@@ -114,7 +114,8 @@ impl Frontier {
         }
         for mut sum in sums.best() {
             let pair = sum.last_decision.unwrap_or_default() as usize;
-            sum.last_decision = self.add_decision(pair % count, earlier[pair / count].last_decision);
+            sum.last_decision =
+                self.add_decision(pair % count, earlier[pair / count].last_decision);
             self.choices.push(sum);
         }
     }

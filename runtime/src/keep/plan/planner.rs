@@ -81,12 +81,18 @@ impl Plans {
         let Some(known) = self.known.get(&forward) else {
             return false;
         };
-        let is_time = known.visits.is_power_of_two() || known.visits.is_multiple_of(VISITS_BETWEEN_PLANS);
+        let is_time =
+            known.visits.is_power_of_two() || known.visits.is_multiple_of(VISITS_BETWEEN_PLANS);
         is_time && known.rooms != rooms && rooms.len() <= MOST_REGIONS
     }
 
     /// Plans for these regions. Each has a room, which is the most to keep up to and including it.
-    pub(crate) fn make(&mut self, forward: ForwardKey, regions: &[(RegionKey, Model)], rooms: Vec<usize>) {
+    pub(crate) fn make(
+        &mut self,
+        forward: ForwardKey,
+        regions: &[(RegionKey, Model)],
+        rooms: Vec<usize>,
+    ) {
         let plan = Arc::new(fastest_plan(regions, &rooms));
         self.latest.insert(forward.site, plan.clone());
         let known = self.known.entry(forward).or_default();
@@ -97,7 +103,10 @@ impl Plans {
 
 fn fastest_plan(regions: &[(RegionKey, Model)], rooms: &[usize]) -> Plan {
     let mut plan = Plan::default();
-    if regions.iter().any(|(_, model)| model.ops.len() > MOST_OPS_IN_A_REGION) {
+    if regions
+        .iter()
+        .any(|(_, model)| model.ops.len() > MOST_OPS_IN_A_REGION)
+    {
         return plan;
     }
     let frontiers = frontiers_of(regions);
@@ -141,7 +150,9 @@ fn frontiers_of(regions: &[(RegionKey, Model)]) -> Vec<Rc<Frontier>> {
     let mut known = FxHashMap::default();
     let mut frontiers = Vec::new();
     for (_, model) in regions {
-        let frontier = known.entry(model).or_insert_with(|| Rc::new(Frontier::of_region(model)));
+        let frontier = known
+            .entry(model)
+            .or_insert_with(|| Rc::new(Frontier::of_region(model)));
         frontiers.push(frontier.clone());
     }
     frontiers

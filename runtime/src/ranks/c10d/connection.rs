@@ -99,7 +99,9 @@ impl Connection {
         let form = BuildHasherDefault::<DefaultHasher>::new().hash_one((kind, shape));
         let own = Tensor::f_from_slice(&[collective as i64, bytes as i64, form as i64])?;
         let all = Tensor::f_empty(3 * self.size as i64, (Kind::Int64, Device::Cpu))?;
-        backend.all_gather(&all, &own).map_err(|error| self.failure(collective, &error))?;
+        backend
+            .all_gather(&all, &own)
+            .map_err(|error| self.failure(collective, &error))?;
         let words = Vec::<i64>::try_from(all)?;
         let (calls, _) = words.as_chunks::<3>();
         let Some(rank) = calls.iter().position(|call| *call != calls[0]) else {

@@ -89,7 +89,9 @@ fn store_address() -> Result<SocketAddr, String> {
     let addresses =
         addresses.map_err(|error| format!("MASTER_ADDR cannot be `{host}`: {error}"))?;
     // A name may have several, and all ranks must choose the same.
-    addresses.min().ok_or_else(|| format!("MASTER_ADDR is `{host}`, which has no address"))
+    addresses
+        .min()
+        .ok_or_else(|| format!("MASTER_ADDR is `{host}`, which has no address"))
 }
 
 fn variable<T: FromStr>(name: &str, meaning: &str) -> Result<T, String> {
@@ -98,8 +100,8 @@ fn variable<T: FromStr>(name: &str, meaning: &str) -> Result<T, String> {
         "" => Err(format!(
             "{name} is not set; start the program with `torchrun --no-python`, or set it to {meaning}"
         )),
-        text => {
-            text.parse().map_err(|_| format!("{name} cannot be `{text}`; set it to {meaning}"))
-        }
+        text => text
+            .parse()
+            .map_err(|_| format!("{name} cannot be `{text}`; set it to {meaning}")),
     }
 }

@@ -68,7 +68,10 @@ fn in_force() -> Vec<Config> {
     let file = from_environment().ok().flatten().cloned();
     let installed = INSTALLED.lock().clone();
     let scoped = SCOPED.try_with(|scoped| scoped.borrow().clone());
-    [file, installed, scoped.ok().flatten()].into_iter().flatten().collect()
+    [file, installed, scoped.ok().flatten()]
+        .into_iter()
+        .flatten()
+        .collect()
 }
 
 /// A site's policy under those configurations, unless one of them is off.
@@ -90,12 +93,11 @@ pub(crate) fn unmatched_rules(ended: &[Arc<Step>]) -> Vec<Warning> {
 
 /// The file that the environment names, or the mistake in it or in another variable.
 fn from_environment() -> Result<Option<&'static Config>, ConfigError> {
-    static FILE: LazyLock<Result<Option<Config>, ConfigError>> = LazyLock::new(|| {
-        match std::env::var_os(FILE_VARIABLE) {
+    static FILE: LazyLock<Result<Option<Config>, ConfigError>> =
+        LazyLock::new(|| match std::env::var_os(FILE_VARIABLE) {
             Some(path) if !path.is_empty() => read(path).map(Some),
             _ => Ok(None),
-        }
-    });
+        });
     check_switches()?;
     for add_on in ADD_ONS {
         add_on.check_environment()?;

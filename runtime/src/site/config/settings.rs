@@ -106,7 +106,9 @@ impl Config {
 
 /// Checks a policy, and its operators' names against the libtorch that is loaded.
 pub(crate) fn check_policy(origin: impl Display, policy: &Policy) -> Result<(), ConfigError> {
-    policy.check().map_err(|error| ConfigError::new(&origin, error))?;
+    policy
+        .check()
+        .map_err(|error| ConfigError::new(&origin, error))?;
     for add_on in ADD_ONS {
         if add_on.is_wanted_by(policy) {
             add_on.check_policy(&origin.to_string(), policy);

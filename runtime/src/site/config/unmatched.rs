@@ -41,7 +41,9 @@ pub(super) fn check_at_end_of_step(config: &Config) {
 pub(super) fn warnings(mut configs: Vec<Config>, ended: &[Arc<Step>]) -> Vec<Warning> {
     let is_off = mode() == Mode::Off || configs.iter().any(|config| config.is_off);
     WAITING.lock().retain(|waiting| {
-        let has_ended = ended.iter().any(|step| Arc::as_ptr(step) == waiting.step.as_ptr());
+        let has_ended = ended
+            .iter()
+            .any(|step| Arc::as_ptr(step) == waiting.step.as_ptr());
         if has_ended {
             configs.push(waiting.config.clone());
         }
@@ -58,7 +60,10 @@ pub(super) fn warnings(mut configs: Vec<Config>, ended: &[Arc<Step>]) -> Vec<War
         let sites = Vec::from_iter(ended.iter().flat_map(|step| step.sites()));
         for rule in &config.rules {
             if !sites.iter().any(|site| rule.matches(site)) {
-                warnings.push(Warning::of_process(WarningKind::RuleUnused, rule.advice(&sites)));
+                warnings.push(Warning::of_process(
+                    WarningKind::RuleUnused,
+                    rule.advice(&sites),
+                ));
             }
         }
     }

@@ -10,8 +10,8 @@ use super::expected::{Expected, FullCheck};
 use super::watcher::make_room_for_fingerprint;
 use crate::base::error::{Error, Result};
 use crate::graph::ValueId;
-use crate::tape::lasting::Tape;
 use crate::storage::fingerprint::{Blame, Fingerprint, Likeness, Tolerance};
+use crate::tape::lasting::Tape;
 
 /// Threads that race can happen to finish in the same order twice, but hardly four times.
 const TRIES_FOR_A_RACE: usize = 3;
@@ -89,7 +89,8 @@ impl Replayed<'_> {
         mut run_again: impl FnMut() -> Result<Option<Storage>>,
     ) -> Result<Likeness> {
         let exact = Fingerprint::of(self.storage, Tolerance::Exact)?;
-        let tolerant = Fingerprint::of(self.storage, tape.sources[self.value].rounding_tolerance())?;
+        let tolerant =
+            Fingerprint::of(self.storage, tape.sources[self.value].rounding_tolerance())?;
         for _ in 0..TRIES_FOR_A_RACE {
             let Some(again) = run_again()? else { break };
             if exact.compare(&again)? != Likeness::Same {

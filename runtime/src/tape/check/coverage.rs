@@ -54,9 +54,17 @@ impl Coverage {
     }
 
     /// Notes a value that autograd saves, and says whether it may be among the last ones.
-    pub(super) fn add_saved(&mut self, path: &mut Path, site: &'static SiteInfo, value: ValueId) -> bool {
+    pub(super) fn add_saved(
+        &mut self,
+        path: &mut Path,
+        site: &'static SiteInfo,
+        value: ValueId,
+    ) -> bool {
         path.extend("saved");
-        let candidate = self.candidates.entry(value).or_insert(Candidate { site, path: *path });
+        let candidate = self
+            .candidates
+            .entry(value)
+            .or_insert(Candidate { site, path: *path });
         candidate.site.checks.may_be_last(candidate.path.0)
     }
 
@@ -81,8 +89,12 @@ impl Coverage {
         if !self.has_met_backward {
             return;
         }
-        let is_comparable = |value| self.candidates.contains_key(&value) && !self.held.contains(&value);
-        let replayed = self.links.iter().filter(|link| self.replayed.contains(&link.op));
+        let is_comparable =
+            |value| self.candidates.contains_key(&value) && !self.held.contains(&value);
+        let replayed = self
+            .links
+            .iter()
+            .filter(|link| self.replayed.contains(&link.op));
         let mut last = FxHashSet::from_iter(last_values(graph, replayed, is_comparable));
         // A later step may have to replay what a `peak` or a budget could keep in this one.
         last.extend(last_values(graph, self.links.iter(), is_comparable));

@@ -80,7 +80,12 @@ impl Watcher {
     }
 
     /// In a full check, takes a checksum of a new value, which its replay must match too.
-    pub(crate) fn watch_made(&mut self, tape: &mut Tape, region: &Region, made: LiveValue<'_>) -> Result<()> {
+    pub(crate) fn watch_made(
+        &mut self,
+        tape: &mut Tape,
+        region: &Region,
+        made: LiveValue<'_>,
+    ) -> Result<()> {
         let Some(exact) = self.checksum(region, made.storage, &made.version.tracked)? else {
             return Ok(());
         };
@@ -97,7 +102,8 @@ impl Watcher {
             tolerant,
             found: Cell::new(Likeness::Same),
         };
-        tape.expected.insert(made.value, Expected::Full(Box::new(check)));
+        tape.expected
+            .insert(made.value, Expected::Full(Box::new(check)));
         Ok(())
     }
 
@@ -162,7 +168,9 @@ impl Watcher {
     /// memory. If a look fails, it is tried again at the next poll.
     pub(crate) fn poll(&mut self, tape: &mut Tape) {
         self.held.poll(|tracked| {
-            let has_other_owners = tracked.owned().is_some_and(|owned| owned.has_other_owners());
+            let has_other_owners = tracked
+                .owned()
+                .is_some_and(|owned| owned.has_other_owners());
             !has_other_owners && tracked.verify().is_ok()
         });
         self.made.poll(|made| {
@@ -253,6 +261,7 @@ fn take_fingerprint(tape: &mut Tape, saved: &SavedValue) -> Result<()> {
         Some(stream) => stream.scope(take)??,
         None => take()?,
     };
-    tape.expected.insert(saved.value, Expected::Routine(fingerprint));
+    tape.expected
+        .insert(saved.value, Expected::Routine(fingerprint));
     Ok(())
 }

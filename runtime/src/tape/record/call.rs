@@ -89,7 +89,11 @@ pub(crate) fn record_call(
     {
         protect_holders(recorder, tape, operator, call, &writes)?;
         let is_packed = record_mask(recorder, tape, call, write)?;
-        return Ok(if is_packed { Outcome::Done } else { Outcome::Skipped });
+        return Ok(if is_packed {
+            Outcome::Done
+        } else {
+            Outcome::Skipped
+        });
     }
     if operator.may_leave_gaps {
         call.zero_allocations();
@@ -148,7 +152,12 @@ fn holds_results(open: &mut OpenRegion, operator: &Operator) -> bool {
         || open.unrepeatable_operators.contains(&operator.name)
 }
 
-fn skip(recorder: &mut Recorder, tape: &mut Tape, operator: &Operator, call: &Call<'_>) -> Result<Outcome> {
+fn skip(
+    recorder: &mut Recorder,
+    tape: &mut Tape,
+    operator: &Operator,
+    call: &Call<'_>,
+) -> Result<Outcome> {
     protect_holders(recorder, tape, operator, call, &[])?;
     Ok(Outcome::Skipped)
 }
@@ -209,7 +218,9 @@ fn run_and_record(
         return Ok(Outcome::Skipped);
     };
     recorded.randomness = randomness;
-    let has_resized = writes.iter().any(|write| write.storage.bytes() != write.bytes);
+    let has_resized = writes
+        .iter()
+        .any(|write| write.storage.bytes() != write.bytes);
     let can_be_replayed = |result: &RawTensor| match result.dense() {
         Some(result) => result.device() == device || (is_host_scalar(result) && !operator.writes),
         None => false,
@@ -234,7 +245,9 @@ fn run_and_record(
     let region = recorder.regions.innermost();
     for (_, tensor) in written(operator, call) {
         let tracked = recorder.slots.see(tape, region, tensor).tracked();
-        recorder.watcher.watch_held(region, &tensor.storage(), tracked)?;
+        recorder
+            .watcher
+            .watch_held(region, &tensor.storage(), tracked)?;
     }
     Ok(Outcome::Done)
 }
@@ -259,11 +272,17 @@ fn read_operands(
             continue;
         };
         let access = recorded.operator.access(argument);
-        let write = writes.iter().position(|write| write.storage.id() == tensor.storage_id());
+        let write = writes
+            .iter()
+            .position(|write| write.storage.id() == tensor.storage_id());
         let is_blank = write.is_some_and(|index| writes[index].start == Start::Blank);
         let value = if is_blank || access == Access::Shape {
             let span = recorder.regions.innermost().span;
-            tape.add_value(span, Source::Blank(tensor.device()), tensor.storage().bytes())
+            tape.add_value(
+                span,
+                Source::Blank(tensor.device()),
+                tensor.storage().bytes(),
+            )
         } else {
             let value = read(recorder, tape, tensor)?;
             tape.graph.retain(value);
@@ -277,7 +296,9 @@ fn read_operands(
         operands.push(value);
         recorded.layouts.push(tensor.layout());
     }
-    recorded.origins.extend(overwritten.into_iter().map(Origin::WrittenOver));
+    recorded
+        .origins
+        .extend(overwritten.into_iter().map(Origin::WrittenOver));
     Ok(())
 }
 

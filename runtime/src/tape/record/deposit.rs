@@ -10,7 +10,11 @@ use crate::tape::lasting::Tape;
 use crate::tape::source::{Deposited, Source};
 
 /// Asks each add-on whether it wants a tensor that the innermost region reads or saves.
-pub(super) fn offer_input(recorder: &mut Recorder, tape: &mut Tape, tensor: Dense<'_>) -> Result<()> {
+pub(super) fn offer_input(
+    recorder: &mut Recorder,
+    tape: &mut Tape,
+    tensor: Dense<'_>,
+) -> Result<()> {
     for index in 0..tape.add_ons.len() {
         let input = Input {
             tensor,
@@ -25,14 +29,23 @@ pub(super) fn offer_input(recorder: &mut Recorder, tape: &mut Tape, tensor: Dens
 }
 
 /// Lets the add-ons take over a tensor of the innermost region, wherever that came from.
-pub(crate) fn offer_to_add_ons(recorder: &mut Recorder, tape: &mut Tape, tensor: Dense<'_>) -> Result<()> {
+pub(crate) fn offer_to_add_ons(
+    recorder: &mut Recorder,
+    tape: &mut Tape,
+    tensor: Dense<'_>,
+) -> Result<()> {
     for index in 0..tape.add_ons.len() {
         deposit(recorder, tape, index, tensor)?;
     }
     Ok(())
 }
 
-fn deposit(recorder: &mut Recorder, tape: &mut Tape, add_on: usize, tensor: Dense<'_>) -> Result<()> {
+fn deposit(
+    recorder: &mut Recorder,
+    tape: &mut Tape,
+    add_on: usize,
+    tensor: Dense<'_>,
+) -> Result<()> {
     let region = recorder.regions.innermost();
     let slot = recorder.slots.see(tape, region, tensor);
     slot.tracked().verify()?;
@@ -50,7 +63,9 @@ fn deposit(recorder: &mut Recorder, tape: &mut Tape, add_on: usize, tensor: Dens
         let value = tape.add_value(region.span, source, storage.bytes());
         slot.assign(tape, Content::Value(value));
     }
-    recorder.watcher.checksum(region, &storage, slot.tracked())?;
+    recorder
+        .watcher
+        .checksum(region, &storage, slot.tracked())?;
     recorder.note_held(tape, &deposit.remainder, Need::Certain);
     Ok(())
 }

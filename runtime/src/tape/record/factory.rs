@@ -37,7 +37,11 @@ pub(super) fn constant(value: ValueId, tensor: Dense<'_>) -> Option<Untouched> {
 }
 
 /// Runs `empty` or one of its kind.
-pub(super) fn record_empty(recorder: &mut Recorder, tape: &mut Tape, call: &mut Call<'_>) -> Result<()> {
+pub(super) fn record_empty(
+    recorder: &mut Recorder,
+    tape: &mut Tape,
+    call: &mut Call<'_>,
+) -> Result<()> {
     call.run();
     let region = recorder.regions.innermost();
     let Some(tensor) = call.results().find_map(RawTensor::dense) else {
@@ -51,7 +55,11 @@ pub(super) fn record_empty(recorder: &mut Recorder, tape: &mut Tape, call: &mut 
     let (storage, mut untouched) = (tensor.storage(), Untouched::Empty);
     if (region.check.is_full() || fills_in_pieces) && storage.bytes() > 0 {
         storage.zero()?;
-        let zeros = tape.add_value(region.span, Source::Zeros(storage.device()), storage.bytes());
+        let zeros = tape.add_value(
+            region.span,
+            Source::Zeros(storage.device()),
+            storage.bytes(),
+        );
         untouched = Untouched::Zeroed(zeros);
     }
     slot.assign(tape, Content::Untouched(untouched));
@@ -71,12 +79,20 @@ pub(super) fn touch(
         return Ok(());
     };
     if first_use == FirstUse::FillPiece && !matches!(untouched, Untouched::Constant(..)) {
-        region.site().hints.fills_in_pieces.store(true, Ordering::Relaxed);
+        region
+            .site()
+            .hints
+            .fills_in_pieces
+            .store(true, Ordering::Relaxed);
     }
     let storage = tensor.storage();
     let value = match untouched {
         Untouched::Constant(value, pattern) if is_filled_with(&storage, pattern)? => value,
-        Untouched::Zeroed(value) if first_use == FirstUse::FillPiece && is_zero(region, &storage)? => value,
+        Untouched::Zeroed(value)
+            if first_use == FirstUse::FillPiece && is_zero(region, &storage)? =>
+        {
+            value
+        }
         // An empty tensor that is read before any operator has filled it is a raw kernel's output.
         _ => {
             slot.assign(tape, Content::Unknown);

@@ -19,7 +19,9 @@ pub(super) fn replayable_value(
     tape: &mut Tape,
     tensor: Dense<'_>,
 ) -> Result<Option<ValueId>> {
-    let mut slot = recorder.slots.see(tape, recorder.regions.innermost(), tensor);
+    let mut slot = recorder
+        .slots
+        .see(tape, recorder.regions.innermost(), tensor);
     slot.tracked().verify()?;
     slot.refresh(tape);
     if matches!(slot.content, Content::Untouched(_)) {
@@ -82,7 +84,9 @@ pub(super) fn read(recorder: &mut Recorder, tape: &mut Tape, tensor: Dense<'_>) 
     slot.assign(tape, Content::Value(value));
     // A parameter stays with the model, and a checksum of every weight would take too long.
     if !tensor.is_parameter() {
-        recorder.watcher.watch_held(region, &storage, slot.tracked())?;
+        recorder
+            .watcher
+            .watch_held(region, &storage, slot.tracked())?;
         recorder.note_held(tape, &owned, Need::Uncertain);
     }
     Ok(value)

@@ -53,14 +53,19 @@ pub(super) fn add_operator(
     if open.keeping.ranks_values() {
         nanoseconds = operator.nanoseconds(device, &recorded.layouts, sizes().sum());
     }
-    let op = tape.graph.add_op(open.region.span, nanoseconds, finished.operands, sizes());
+    let op = tape
+        .graph
+        .add_op(open.region.span, nanoseconds, finished.operands, sizes());
     if !device.is_cpu() {
         let link = link_of(tape, op, &recorded, &outputs, finished.writes.len());
-        tape.coverage.add_operator(&mut open.path, operator.name, link);
+        tape.coverage
+            .add_operator(&mut open.path, operator.name, link);
     }
     tape.calls.push(Some(recorded));
     for output in &outputs {
-        recorder.precision = recorder.precision.max(operator.precision(device, output.kind));
+        recorder.precision = recorder
+            .precision
+            .max(operator.precision(device, output.kind));
     }
     for output in &outputs {
         tape.sources.push(Source::Replay(Replayable {
@@ -78,7 +83,8 @@ pub(super) fn add_operator(
         values: &tape.sources,
     };
     let new_bytes = sizes().skip(finished.writes.len()).sum();
-    tape.keepers.add_operator(&mut open.keeping, forward, op, new_bytes);
+    tape.keepers
+        .add_operator(&mut open.keeping, forward, op, new_bytes);
 
     let makes_constant = operator.role == Role::Constant && !operator.writes && device.is_cpu();
     if makes_constant
@@ -111,13 +117,22 @@ fn find_outputs(
         outputs.push(Output {
             storage: write.storage.clone(),
             bytes: write.bytes,
-            version: recorder.slots.get(write.storage.id()).tracked().current_version(),
+            version: recorder
+                .slots
+                .get(write.storage.id())
+                .tracked()
+                .current_version(),
             kind: write.kind,
             has_gaps,
         });
     }
     let span = recorder.regions.innermost().span;
-    for (index, tensor) in finished.call.results().filter_map(RawTensor::dense).enumerate() {
+    for (index, tensor) in finished
+        .call
+        .results()
+        .filter_map(RawTensor::dense)
+        .enumerate()
+    {
         let Some(slot) = recorder.slots.add_result(span, tensor) else {
             continue;
         };
@@ -146,7 +161,10 @@ fn assign_outputs(
     // Every reference must find its owner, so an error does not end the loop.
     let mut outcome = Ok(());
     for (index, (value, output)) in tape.graph.outputs_of(op).zip(outputs).enumerate() {
-        if writes.get(index).is_some_and(|write| write.start == Start::Held) {
+        if writes
+            .get(index)
+            .is_some_and(|write| write.start == Start::Held)
+        {
             // Whoever reads this storage next holds it again, so nothing needs the written copy.
             tape.release(value);
         } else {
@@ -157,9 +175,19 @@ fn assign_outputs(
 }
 
 /// How a difference in a call's replayed operands reaches its chief output.
-fn link_of(tape: &Tape, op: OpId, recorded: &RecordedCall, outputs: &[Output], write_count: usize) -> Link {
+fn link_of(
+    tape: &Tape,
+    op: OpId,
+    recorded: &RecordedCall,
+    outputs: &[Output],
+    write_count: usize,
+) -> Link {
     // If the call also returns a new tensor, its writes are by-products.
-    let chief = if outputs.len() > write_count { write_count } else { 0 };
+    let chief = if outputs.len() > write_count {
+        write_count
+    } else {
+        0
+    };
     let mut operands = tape.graph.operands_of(op).iter().zip(&recorded.layouts);
     let reads_a_part = operands.any(|(operand, layout)| {
         let operand = &tape.graph.values[*operand];

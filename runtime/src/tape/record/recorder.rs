@@ -141,9 +141,15 @@ impl Recorder {
 
     /// A storage now has a value that backward can make again. The tensors that were saved on that
     /// storage stand for the new value too. The slot takes over the caller's reference.
-    pub(super) fn assign_made(&mut self, tape: &mut Tape, storage: &Storage, value: ValueId) -> Result<()> {
+    pub(super) fn assign_made(
+        &mut self,
+        tape: &mut Tape,
+        storage: &Storage,
+        value: ValueId,
+    ) -> Result<()> {
         let slot = self.slots.get(storage.id());
-        slot.saved.retain(|saved| tape.graph.saved[*saved].is_some());
+        slot.saved
+            .retain(|saved| tape.graph.saved[*saved].is_some());
         for &saved in &slot.saved {
             tape.graph.set_saved(saved, Some(value));
         }
@@ -157,7 +163,8 @@ impl Recorder {
         if slot.saved.is_empty() {
             self.watcher.watch_made(tape, &open.region, made)
         } else {
-            self.watcher.watch_saved(tape, &open.region, &mut open.path, made)
+            self.watcher
+                .watch_saved(tape, &open.region, &mut open.path, made)
         }
     }
 }

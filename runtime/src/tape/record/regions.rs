@@ -33,7 +33,9 @@ pub(crate) fn begin_region(
     }
     let parent = join_group(recorder, tape, &request);
     // The last region's input has usually been dropped by now.
-    recorder.uncharged.poll(UnchargedStorage::charge_if_unshared);
+    recorder
+        .uncharged
+        .poll(UnchargedStorage::charge_if_unshared);
 
     let budget_bytes = budget.as_ref().map(|budget| budget.bytes.clone());
     let region = Region {
@@ -73,7 +75,9 @@ pub(crate) fn begin_region(
 fn join_group(recorder: &mut Recorder, tape: &mut Tape, request: &RegionRequest) -> Option<SpanId> {
     let outer = recorder.region();
     let outer_span = outer.map(|outer| outer.span);
-    let mut id = request.position.and_then(|position| position.group(&request.policy));
+    let mut id = request
+        .position
+        .and_then(|position| position.group(&request.policy));
     if id.is_none() && outer.is_none_or(|outer| outer.policy.peak.is_none()) {
         id = GroupId::of_peak(&request.policy);
     }
@@ -137,7 +141,9 @@ pub(crate) fn end_region(recorder: &mut Recorder, tape: &mut Tape) {
     } else {
         recorder.slots.sweep(tape);
     }
-    recorder.uncharged.poll(UnchargedStorage::charge_if_unshared);
+    recorder
+        .uncharged
+        .poll(UnchargedStorage::charge_if_unshared);
     for add_on in &mut tape.add_ons {
         add_on.end_region(region, is_outermost);
     }
@@ -149,7 +155,10 @@ pub(crate) fn end_region(recorder: &mut Recorder, tape: &mut Tape) {
 
     let matched = &open.selection.matched;
     if !matched.is_empty() {
-        region.account.row().note_kept_operators(matched.iter().copied());
+        region
+            .account
+            .row()
+            .note_kept_operators(matched.iter().copied());
     }
     match recorder.regions.stack.last_mut() {
         Some(outer) => outer.selection.matched.extend(matched),
@@ -196,7 +205,10 @@ fn note_retained_bytes(tape: &Tape) {
             && version.storage().is_some()
             && version.tracked.owned().is_none()
         {
-            tape.regions[&value.span].account.row().note_retained(value.bytes);
+            tape.regions[&value.span]
+                .account
+                .row()
+                .note_retained(value.bytes);
         }
     }
 }

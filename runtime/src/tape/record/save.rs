@@ -34,7 +34,9 @@ pub(crate) fn save(recorder: &mut Recorder, tape: &mut Tape, tensor: Dense<'_>) 
     }
     let (open, storage) = (recorder.regions.innermost_mut(), tensor.storage());
     let slot = recorder.slots.get(storage.id());
-    let saver = slot.tracked().add_saver(storage.bytes(), &open.region.account);
+    let saver = slot
+        .tracked()
+        .add_saver(storage.bytes(), &open.region.account);
     if value.is_some() && slot.tracked().held_for_savers().is_some() {
         value = None;
     }
@@ -44,7 +46,9 @@ pub(crate) fn save(recorder: &mut Recorder, tape: &mut Tape, tensor: Dense<'_>) 
             storage: &storage,
             version: &slot.version,
         };
-        recorder.watcher.watch_saved(tape, &open.region, &mut open.path, saved)?;
+        recorder
+            .watcher
+            .watch_saved(tape, &open.region, &mut open.path, saved)?;
         slot.saved.push(tape.graph.saved.next_idx());
     } else if let Some(owned) = slot.tracked().hold_for_savers(Some(&open.region.account))
         && !tensor.is_parameter()
@@ -81,7 +85,12 @@ fn note_first_saved(recorder: &mut Recorder, tape: &mut Tape) {
 
 /// A gradient that is taken inside a region has got this tensor by replaying `value`. The operators
 /// that read the tensor are recorded, so its storage must be known for that value.
-pub(crate) fn adopt(recorder: &mut Recorder, tape: &mut Tape, tensor: Dense<'_>, value: ValueId) -> Result<()> {
+pub(crate) fn adopt(
+    recorder: &mut Recorder,
+    tape: &mut Tape,
+    tensor: Dense<'_>,
+    value: ValueId,
+) -> Result<()> {
     let region = recorder.regions.innermost();
     let slot = recorder.slots.see(tape, region, tensor);
     slot.tracked().mark_as_activation();

@@ -65,7 +65,9 @@ impl Content {
     fn value(self) -> Option<ValueId> {
         match self {
             Self::Value(value)
-            | Self::Untouched(Untouched::Constant(value, _) | Untouched::Zeroed(value)) => Some(value),
+            | Self::Untouched(Untouched::Constant(value, _) | Untouched::Zeroed(value)) => {
+                Some(value)
+            }
             Self::Untouched(Untouched::Empty) | Self::Unknown | Self::Volatile => None,
         }
     }

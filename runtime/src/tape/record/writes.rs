@@ -52,7 +52,10 @@ pub(super) fn find_writes(
     let mut writes = Writes::new();
     for (access, tensor) in written(operator, call) {
         let storage = tensor.storage();
-        if writes.iter().any(|write| write.storage.id() == storage.id()) {
+        if writes
+            .iter()
+            .any(|write| write.storage.id() == storage.id())
+        {
             continue;
         }
         let slot = recorder.see(tape, tensor);
@@ -133,7 +136,9 @@ pub(crate) fn note_skipped(
         {
             tracked.hold_for_savers(None);
             recorder.slots.see(tape, region, tensor);
-            recorder.watcher.watch_held(region, &tensor.storage(), &tracked)?;
+            recorder
+                .watcher
+                .watch_held(region, &tensor.storage(), &tracked)?;
         }
     }
     // A sparse tensor can share the storage of the dense one that it was made from.
@@ -155,5 +160,7 @@ pub(crate) fn note_skipped(
 
 fn count_operands_on(call: &Call<'_>, storage: StorageId) -> usize {
     let operands = dense_operands(call);
-    operands.filter(|tensor| tensor.storage_id() == storage).count()
+    operands
+        .filter(|tensor| tensor.storage_id() == storage)
+        .count()
 }

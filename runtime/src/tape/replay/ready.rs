@@ -20,12 +20,24 @@ impl Ready {
     /// Adds a value that replay has allocated.
     pub(super) fn insert_made(&mut self, value: ValueId, storage: Storage) {
         let added_bytes = storage.bytes();
-        self.insert(value, ReadyValue { storage, added_bytes });
+        self.insert(
+            value,
+            ReadyValue {
+                storage,
+                added_bytes,
+            },
+        );
     }
 
     /// Adds a value whose bytes are counted already, as held or as kept.
     pub(super) fn insert_counted(&mut self, value: ValueId, storage: Storage) {
-        self.insert(value, ReadyValue { storage, added_bytes: 0 });
+        self.insert(
+            value,
+            ReadyValue {
+                storage,
+                added_bytes: 0,
+            },
+        );
     }
 
     fn insert(&mut self, value: ValueId, ready: ReadyValue) {

@@ -48,9 +48,17 @@ struct Replayed {
 
 impl Replayer {
     /// Backward has come to a saved tensor. Returns the bytes of its value if those are needed.
-    pub(crate) fn unpack(&mut self, tape: &mut Tape, unpacking: Unpacking) -> Result<Option<Storage>> {
+    pub(crate) fn unpack(
+        &mut self,
+        tape: &mut Tape,
+        unpacking: Unpacking,
+    ) -> Result<Option<Storage>> {
         let SavedAt { span, id } = unpacking.saved;
-        let held = if unpacking.needs_value { None } else { tape.graph.saved[id] };
+        let held = if unpacking.needs_value {
+            None
+        } else {
+            tape.graph.saved[id]
+        };
         tape.coverage.note_unpacked(held);
         let is_cut = tape.keepers.is_cut(span);
         if !unpacking.is_inside_region {
@@ -73,7 +81,8 @@ impl Replayer {
         // In a region that is cut, what is replayed on the way goes to a cache, which can evict it.
         // The schedule would keep it until its last use.
         if !is_cut {
-            self.schedule.reach(&mut tape.graph, span, id, unpacking.device, reuse);
+            self.schedule
+                .reach(&mut tape.graph, span, id, unpacking.device, reuse);
         }
         if unpacking.needs_value {
             self.schedule.request(&mut tape.graph, id, reuse);
@@ -102,7 +111,9 @@ impl Replayer {
             replayed_bytes += storage.bytes();
         }
         let region = &tape.regions[&span];
-        region.step.enter_stage(Stage::Backward(region.site()), replayed_bytes);
+        region
+            .step
+            .enter_stage(Stage::Backward(region.site()), replayed_bytes);
     }
 
     /// Autograd has let go of a saved tensor.
@@ -140,7 +151,8 @@ impl Replayer {
             match action {
                 Action::Run(run) => {
                     // Most requests run nothing, so the runner and the clock start only now.
-                    let (runner, _) = runner.get_or_insert_with(|| (Runner::default(), Instant::now()));
+                    let (runner, _) =
+                        runner.get_or_insert_with(|| (Runner::default(), Instant::now()));
                     replayed.push(replay(runner, tape, &mut self.ready, span, &run)?);
                 }
                 Action::Yield(value) => yielded = Some(hand_out(tape, &mut self.ready, value)?),
@@ -149,7 +161,10 @@ impl Replayer {
         }
         if let Some((_, start)) = runner {
             tape.keepers.count_replayed(&tape.graph, replayed.len());
-            tape.regions[&span].account.row().note_replay_time(start.elapsed());
+            tape.regions[&span]
+                .account
+                .row()
+                .note_replay_time(start.elapsed());
             for of_one_region in replayed.chunk_by(|one, next| one.span == next.span) {
                 let row = tape.regions[&of_one_region[0].span].account.row();
                 row.note_replayed(of_one_region.iter().map(|replayed| replayed.name));
@@ -160,16 +175,27 @@ impl Replayer {
 }
 
 /// Runs one operator for a saved tensor of `span`, and puts its outputs where they are wanted.
-fn replay(runner: &mut Runner, tape: &mut Tape, ready: &mut Ready, span: SpanId, run: &Run) -> Result<Replayed> {
+fn replay(
+    runner: &mut Runner,
+    tape: &mut Tape,
+    ready: &mut Ready,
+    span: SpanId,
+    run: &Run,
+) -> Result<Replayed> {
     let call = tape.calls[run.op].as_ref();
     let call = call.expect("a needed operator keeps its call");
-    trace!("replay {} = {}", tape.graph.first_output(run.op), call.operator.name);
+    trace!(
+        "replay {} = {}",
+        tape.graph.first_output(run.op),
+        call.operator.name
+    );
     let outputs = runner.run(tape, ready, call, run)?;
     tape.coverage.note_replayed(run.op);
     for (value, storage) in tape.graph.outputs_of(run.op).zip(outputs) {
         if tape.keepers.is_cut(span) {
             let is_wanted_later = run.wanted_later.contains(&value);
-            tape.keepers.add_replayed(&tape.graph, value, &storage, is_wanted_later);
+            tape.keepers
+                .add_replayed(&tape.graph, value, &storage, is_wanted_later);
         }
         if run.keeps.contains(&value) {
             ready.insert_made(value, storage);
@@ -182,7 +208,12 @@ fn replay(runner: &mut Runner, tape: &mut Tape, ready: &mut Ready, span: SpanId,
 }
 
 /// A value that could be replayed, if forward's storage or a cache still has it.
-fn find_in_memory(graph: &Graph, sources: &Sources, keepers: &Keepers, value: ValueId) -> Option<Storage> {
+fn find_in_memory(
+    graph: &Graph,
+    sources: &Sources,
+    keepers: &Keepers,
+    value: ValueId,
+) -> Option<Storage> {
     let Source::Replay(replayable) = &sources[value] else {
         return None;
     };

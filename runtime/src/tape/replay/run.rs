@@ -22,7 +22,13 @@ pub(super) struct Runner(Replay);
 
 impl Runner {
     /// Runs the call on the stream on which forward ran it, and returns its outputs.
-    pub(super) fn run(&mut self, tape: &Tape, ready: &mut Ready, call: &RecordedCall, run: &Run) -> Result<Storages> {
+    pub(super) fn run(
+        &mut self,
+        tape: &Tape,
+        ready: &mut Ready,
+        call: &RecordedCall,
+        run: &Run,
+    ) -> Result<Storages> {
         match call.stream {
             Some(stream) => stream.scope(|| self.run_on_current_stream(tape, ready, call, run))?,
             None => self.run_on_current_stream(tape, ready, call, run),
@@ -63,7 +69,12 @@ impl Runner {
     }
 
     /// Calls the operator on `operands`, which are the storages of `values`.
-    fn call(&mut self, call: &RecordedCall, values: &[ValueId], mut operands: Storages) -> Result<Storages> {
+    fn call(
+        &mut self,
+        call: &RecordedCall,
+        values: &[ValueId],
+        mut operands: Storages,
+    ) -> Result<Storages> {
         let operator = call.operator.name;
         let mut outputs = Storages::new();
         for origin in &call.origins {
@@ -77,7 +88,9 @@ impl Runner {
                     continue;
                 };
                 match results.get(*index).and_then(|result| result.dense()) {
-                    Some(result) if result.layout().reads_like(layout) => outputs.push(result.storage()),
+                    Some(result) if result.layout().reads_like(layout) => {
+                        outputs.push(result.storage())
+                    }
                     _ => return Err(Error::ReplayDiffers { operator }),
                 }
             }
@@ -85,7 +98,8 @@ impl Runner {
         };
         let tensors = operands.iter().zip(&call.layouts);
         call.randomness.replay(operator, |generator| {
-            self.0.run(&call.captured, tensors, generator, collect_results)?
+            self.0
+                .run(&call.captured, tensors, generator, collect_results)?
         })?;
         Ok(outputs)
     }
@@ -98,12 +112,21 @@ fn reserve_memory(tape: &Tape, op: OpId, call: &RecordedCall) {
         let outputs = tape.graph.outputs_of(op);
         let output_bytes = outputs.map(|value| tape.graph.values[value].bytes).sum();
         let bytes = call.operator.most_bytes(&call.layouts, Some(output_bytes));
-        let block_bytes = if call.operator.writes { 0 } else { output_bytes };
+        let block_bytes = if call.operator.writes {
+            0
+        } else {
+            output_bytes
+        };
         reserve(stream.device, bytes, block_bytes);
     }
 }
 
-fn fetch_operands(tape: &Tape, ready: &mut Ready, op: OpId, call: &RecordedCall) -> Result<Storages> {
+fn fetch_operands(
+    tape: &Tape,
+    ready: &mut Ready,
+    op: OpId,
+    call: &RecordedCall,
+) -> Result<Storages> {
     let lost = |shape: &[i64]| Error::InputLost {
         shape: shape.to_vec(),
         operator: call.operator.name,

@@ -37,9 +37,14 @@ impl FusedLoss {
         let inputs = ForEachInput {
             hidden: hidden.shallow_clone(),
             weight: head.weight.shallow_clone(),
-            bias: head.bias.as_ref().map(Tensor::shallow_clone).unwrap_or_default(),
+            bias: head
+                .bias
+                .as_ref()
+                .map(Tensor::shallow_clone)
+                .unwrap_or_default(),
         };
-        let needs_gradient = |input: &Tensor| is_grad_enabled() && input.defined() && input.requires_grad();
+        let needs_gradient =
+            |input: &Tensor| is_grad_enabled() && input.defined() && input.requires_grad();
         let is_wanted = ForEachInput {
             hidden: needs_gradient(&inputs.hidden),
             weight: needs_gradient(&inputs.weight),
@@ -79,7 +84,10 @@ impl FusedLoss {
         let mut versions = Vec::new();
         for tensor in inputs.iter().chain([&self.labels]) {
             if tensor.defined() {
-                versions.push((SavedVersion::new(RawTensor::of(tensor).version()), shape(tensor)));
+                versions.push((
+                    SavedVersion::new(RawTensor::of(tensor).version()),
+                    shape(tensor),
+                ));
             }
         }
         let rows = tiling.rows;
@@ -89,7 +97,13 @@ impl FusedLoss {
             }
             Ok(self.gradients_with_graph(gradient, rows)?.into_vec())
         };
-        ahead::attach(&loss, &inputs, totals.gradients.into_vec(), Box::new(again), in_step)?;
+        ahead::attach(
+            &loss,
+            &inputs,
+            totals.gradients.into_vec(),
+            Box::new(again),
+            in_step,
+        )?;
         Ok(loss)
     }
 
@@ -100,7 +114,11 @@ impl FusedLoss {
         let mut totals = Totals::new(&self.inputs, &self.is_wanted, self.kind, tiling.count())?;
         let head = self.head.cast(self.kind)?;
         let mut losses = Vec::new();
-        for (index, tile) in tiling.split([&self.inputs.hidden, &self.labels])?.iter().enumerate() {
+        for (index, tile) in tiling
+            .split([&self.inputs.hidden, &self.labels])?
+            .iter()
+            .enumerate()
+        {
             let [hidden, labels] = &tile.slices;
             let hidden = hidden.f_to_kind(self.kind)?;
             let logits = head.logits(&hidden)?;
@@ -123,7 +141,11 @@ impl FusedLoss {
     }
 
     /// For a graph of the gradients, runs the tiles again as plain code.
-    fn gradients_with_graph(&self, of_loss: &Tensor, rows: i64) -> Result<ForEachInput<Tensor>, TchError> {
+    fn gradients_with_graph(
+        &self,
+        of_loss: &Tensor,
+        rows: i64,
+    ) -> Result<ForEachInput<Tensor>, TchError> {
         let of_sum = match &self.share {
             Some(share) => of_loss.f_mul(share)?,
             None => of_loss.shallow_clone(),

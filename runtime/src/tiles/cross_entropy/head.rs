@@ -30,7 +30,7 @@ impl Head {
         let (of_hidden, of_weight, of_labels) = (shape(hidden), shape(&self.weight), shape(labels));
         let of_bias = self.bias.as_ref().map(shape);
         let fits = match (&of_hidden[..], &of_weight[..]) {
-            ([rows @ .., hidden_width], [classes @ 1.., width]) => {
+            ([rows @ .., hidden_width], [classes @ (1..), width]) => {
                 let bias_fits = of_bias.as_ref().is_none_or(|bias| bias == &[*classes]);
                 hidden_width == width && rows == of_labels && bias_fits
             }

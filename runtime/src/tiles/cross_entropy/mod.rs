@@ -85,7 +85,9 @@ pub fn f_linear_cross_entropy(
     let (rows, width) = (labels.numel() as i64, weight.size()[1]);
     let (hidden, flat) = (hidden.f_reshape([rows, width])?, labels.f_reshape([rows])?);
     let loss = match Tiling::of(turn, 0, &[&hidden, &flat])? {
-        Some(tiling) => without_cached_casts(|| loss_in_tiles(head, tiling, &hidden, &flat, reduction))?,
+        Some(tiling) => {
+            without_cached_casts(|| loss_in_tiles(head, tiling, &hidden, &flat, reduction))?
+        }
         None => head.loss(&hidden, &flat, reduction)?,
     };
     match reduction {

@@ -82,7 +82,11 @@ impl Totals {
             }
         }
         if totals.bias.defined() {
-            add(&mut totals.bias, &of_logits.f_sum_dim_intlist(0, false, None)?, self.tiles)?;
+            add(
+                &mut totals.bias,
+                &of_logits.f_sum_dim_intlist(0, false, None)?,
+                self.tiles,
+            )?;
         }
         Ok(())
     }

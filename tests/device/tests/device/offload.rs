@@ -4,6 +4,7 @@ use std::process::Command;
 use std::{env, thread};
 
 use tch::Tensor;
+use tch_checkpoint::__private::without_routine_checks;
 use tch_checkpoint::{Keep, Offload, Peak, Policy, checkpoint_with};
 use tch_checkpoint_simulated_device::{Wait, ignore};
 
@@ -167,7 +168,8 @@ fn removing_any_wait_corrupts_the_gradients() {
         let model = offloading(place);
         let [plain, _] = model.assert_same();
         let _alone = alone();
-        let run = model.step(|| ignore(wait));
+        // The checks would turn the corruption into an error before it could be seen.
+        let run = without_routine_checks(|| model.step(|| ignore(wait)));
         assert!(run.results != plain.results, "{wait:?} made no difference");
     }
 }

@@ -97,8 +97,10 @@ fn what_recent_steps_have_not_needed_is_unpinned() {
             let log = chain_step(&policy, 150 * MIB);
             assert!(log.pinned >= long.pinned);
         }
-        let later = (0..12).map(|_| chain_step(&policy, 150 * MIB));
-        let log = later.last().unwrap();
+        for _ in 0..11 {
+            chain_step(&policy, 150 * MIB);
+        }
+        let log = chain_step(&policy, 150 * MIB);
         assert!(log.pinned * 10 <= moved() * 11, "{}", log.pinned);
         assert_eq!(log.waits, ["cudaDeviceSynchronize"]);
 

@@ -42,7 +42,7 @@ fn the_benchmark_counts_the_same_llama_here_and_in_pytorch() {
     let mut driver = xtask::bench::dry_driver(&BUILT, &python()).unwrap();
     succeed(
         driver
-            .args(["--model=llama-8b", "--no-search", "--output"])
+            .args(["--model=llama-8b", "--no-search", "--no-checks", "--output"])
             .arg(folder.path()),
     );
     let results = fs::read_to_string(folder.path().join("dry.json")).unwrap();

@@ -1,4 +1,4 @@
-//! Checks that folders, modules and the runtime's layers import one way only.
+//! Checks that folders, modules and the runtime's files import one way only.
 
 use std::path::Path;
 
@@ -14,13 +14,26 @@ const SYNTAX: &str = "tch-checkpoint-syntax";
 /// C++ calls back into it, so its declarations and its wrappers name each other.
 const BRIDGE: &str = "tch-checkpoint-bridge";
 
-/// The folders of `runtime/src`. Each imports only those before it.
-const LAYERS: [&str; 8] = [
-    "base", "graph", "plan", "store", "record", "replay", "engine", "api",
+/// The folders of the runtime's core. Each imports only those before it.
+const CORE: [&str; 10] = [
+    "base", "op", "graph", "report", "storage", "keep", "step", "tape", "engine", "site",
 ];
-const LAYERS_WITHOUT_TENSORS: [&str; 3] = ["base", "graph", "plan"];
-/// All that those layers may take from the bridge.
-const PLAIN_DATA: [&str; 6] = ["Argument", "Device", "Error", "Layout", "Result", "Schema"];
+/// These use the core, and the core never names them.
+const ADD_ONS: [&str; 6] = [
+    "loss",
+    "offload",
+    "ranks",
+    "reentrant",
+    "sequential",
+    "tiles",
+];
+/// The list of the add-ons that an option switches on. Only the core's last folder may read it.
+const LIST_OF_ADD_ONS: &str = "add_ons";
+const WITHOUT_TENSORS: [&str; 3] = ["base", "op", "graph"];
+/// All that those folders may take from tch and from the bridge.
+const PLAIN_DATA: [&str; 7] = [
+    "Argument", "Device", "Error", "Kind", "Layout", "Result", "Schema",
+];
 
 pub(super) fn check() -> Result<()> {
     let packages = workspace()?.packages;
@@ -35,6 +48,7 @@ pub(super) fn check() -> Result<()> {
             }
             if package.name == RUNTIME && target.is_lib() {
                 problems.extend(breaches_of_layers(&source));
+                problems.extend(circle_of_files(&source));
             }
         }
     }
@@ -107,41 +121,60 @@ fn child<'a>(source: &Crate, parent: &[&str], path: &'a [String]) -> Option<&'a 
     (above == parent && source.has_module(module)).then_some(name)
 }
 
+/// A circle among any of a crate's files, be they siblings or a parent and its child.
+fn circle_of_files(source: &Crate) -> Option<String> {
+    let mut imports = Imports::default();
+    for reference in source.references() {
+        if let Some(importer) = source.file_of(&reference.module)
+            && let Some(imported) = source.file_of(&reference.target)
+        {
+            imports.add(importer, imported, &reference.place);
+        }
+    }
+    Some(format!("these files form a circle: {}", imports.circle()?))
+}
+
 fn breaches_of_layers(source: &Crate) -> Vec<String> {
-    let order = LAYERS.join(", ");
-    let strays = source
-        .top_level_files()
-        .filter(|name| !LAYERS.contains(name));
-    let mut problems = Vec::from_iter(
-        strays.map(|name| format!("`{name}` is in no layer; move it into one of {order}")),
-    );
-    let rank = |name: &str| LAYERS.iter().position(|layer| *layer == name);
-    for Reference {
-        module,
-        target,
-        place,
-    } in source.references()
-    {
-        let Some(own) = module.get(1).and_then(|name| rank(name)) else {
+    let mut problems = Vec::new();
+    for name in source.top_level_files() {
+        if !CORE.contains(&name) && !ADD_ONS.contains(&name) && name != LIST_OF_ADD_ONS {
+            problems.push(format!(
+                "`{name}` is neither a folder of the core nor an add-on"
+            ));
+        }
+    }
+    for reference in source.references() {
+        let Some(folder) = reference.module.get(1) else {
             continue;
         };
-        let layer = LAYERS[own];
-        let is_tensor = match &Vec::from_iter(target.iter().map(String::as_str))[..] {
-            ["crate", other, ..] if rank(other).is_none_or(|other| other > own) => {
-                problems.push(format!(
-                    "`{layer}` imports `{other}`, which is not before it among {order}: {place}"
-                ));
-                false
-            }
-            ["tch", ..] => true,
-            ["tch_checkpoint_bridge", item, ..] => !PLAIN_DATA.contains(item),
-            _ => false,
-        };
-        if is_tensor && LAYERS_WITHOUT_TENSORS.contains(&layer) {
-            problems.push(format!("`{layer}` must work without tensors: {place}"));
+        let target = Vec::from_iter(reference.target.iter().map(String::as_str));
+        if let Some(problem) = breach_by_import(folder, &target) {
+            problems.push(format!("{problem}: {}", reference.place));
         }
     }
     problems
+}
+
+/// What is wrong with a top-level `folder` naming this path, if anything is.
+fn breach_by_import(folder: &str, target: &[&str]) -> Option<String> {
+    let rank = |name: &str| CORE.iter().position(|known| *known == name);
+    let own_rank = rank(folder)?;
+    match target {
+        ["crate", LIST_OF_ADD_ONS, ..] if own_rank == CORE.len() - 1 => None,
+        ["crate", other, ..] if ADD_ONS.contains(other) => Some(format!(
+            "`{folder}` is in the core, and names the add-on `{other}`"
+        )),
+        ["crate", other, ..] if rank(other).is_none_or(|other| other > own_rank) => Some(format!(
+            "`{folder}` imports `{other}`, which is not before it among {}",
+            CORE.join(", ")
+        )),
+        ["tch" | "tch_checkpoint_bridge", item, ..]
+            if WITHOUT_TENSORS.contains(&folder) && !PLAIN_DATA.contains(item) =>
+        {
+            Some(format!("`{folder}` must work without tensors"))
+        }
+        _ => None,
+    }
 }
 
 #[cfg(test)]

@@ -101,46 +101,83 @@ fn crates_without_a_circle_can_make_one_of_their_folders() {
     );
 }
 
-fn breaches(plan: &str) -> String {
-    let root = "mod base; mod plan; mod store; pub use store::Ledger; pub fn checkpoint() {}";
+#[test]
+fn a_child_that_uses_its_parents_type_makes_a_circle_of_files() {
+    let circle = |child| {
+        let parent = "mod child; pub use self::child::Child; pub struct Parent;";
+        let files = [
+            ("lib.rs", "mod tape;"),
+            ("tape.rs", parent),
+            ("tape/child.rs", child),
+        ];
+        circle_of_files(&read(&files))
+    };
+    assert_eq!(circle("pub struct Child;"), None);
+    let circle = circle("pub struct Child(super::Parent);").unwrap();
+    assert!(
+        circle.contains(": tape.rs -> tape/child.rs -> tape.rs\n"),
+        "{circle}"
+    );
+}
+
+/// The breaches of a runtime in which one folder has this text.
+fn breaches_in(folder: &str, text: &str) -> String {
+    let root = "mod add_ons; mod base; mod graph; mod offload; mod site; mod storage; \
+                pub use storage::Account; pub fn checkpoint() {}";
+    let file = format!("{folder}.rs");
     let files = [
         ("lib.rs", root),
+        ("add_ons.rs", "use crate::offload::Queue;"),
         ("base.rs", "use tch_checkpoint_bridge::{Device, Schema};"),
-        ("plan.rs", plan),
+        ("graph.rs", ""),
+        ("offload.rs", "pub struct Queue(crate::storage::Account);"),
+        ("site.rs", "use crate::add_ons::ALL;"),
         (
-            "store.rs",
-            "pub struct Ledger(tch::Tensor, crate::base::Place);",
+            "storage.rs",
+            "pub struct Account(tch::Tensor, crate::base::Place);",
         ),
+        (&file, text),
     ];
     breaches_of_layers(&read(&files)).join("\n")
 }
 
 #[test]
-fn a_layer_imports_only_those_before_it() {
+fn a_folder_of_the_core_imports_only_those_before_it() {
+    let breaches = |text| breaches_in("graph", text);
     assert_eq!(breaches("use crate::base::Place;"), "");
-    assert!(breaches("use crate::Ledger;").starts_with("`plan` imports `store`"));
-    assert!(breaches("use crate::checkpoint;").starts_with("`plan` imports `checkpoint`"));
+    assert!(breaches("use crate::Account;").starts_with("`graph` imports `storage`"));
+    assert!(breaches("use crate::checkpoint;").starts_with("`graph` imports `checkpoint`"));
     let stray = read(&[("lib.rs", "mod held; mod inline {}"), ("held.rs", "")]);
     let problems = breaches_of_layers(&stray);
-    assert!(matches!(&problems[..], [one] if one.starts_with("`held` is in no layer")));
+    assert!(matches!(&problems[..], [one] if one.starts_with("`held` is neither")));
 }
 
 #[test]
-fn the_lowest_layers_name_no_tensor() {
+fn the_core_never_names_an_add_on() {
+    for folder in ["storage", "site"] {
+        let problem = breaches_in(folder, "use crate::offload::Queue;");
+        assert!(problem.contains("names the add-on `offload`"), "{folder}");
+    }
+    let problem = breaches_in("storage", "use crate::add_ons::ALL;");
+    assert!(problem.starts_with("`storage` imports `add_ons`"));
+}
+
+#[test]
+fn the_lowest_folders_name_no_tensor() {
+    let breaches = |text: &str| breaches_in("graph", text);
     let alias = "use tch_checkpoint_bridge as bridge;";
     assert_eq!(
-        breaches(&format!("{alias} type A = bridge::Result<()>;")),
+        breaches(&format!("{alias} type A = bridge::Result<tch::Kind>;")),
         ""
     );
     for text in [
-        "use tch::Kind;",
         "fn f(_: &tch::Tensor) {}",
         "use tch_checkpoint_bridge::{Device, Storage};",
         &format!("{alias} type A = bridge::Dense;"),
     ] {
         let problem = breaches(text);
         assert!(
-            problem.starts_with("`plan` must work without tensors"),
+            problem.starts_with("`graph` must work without tensors"),
             "{text}"
         );
     }
