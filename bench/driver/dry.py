@@ -55,6 +55,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--model", action="append", choices=[case.name for case in CASES], help="only this one")
     add("--ours-only", action="store_true", help="leave PyTorch out")
     add("--no-search", action="store_true", help="leave out the largest size that fits")
+    add("--no-checks", action="store_true", help="leave out our checks of replay against forward")
     add(
         "--policy",
         action="append",
