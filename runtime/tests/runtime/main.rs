@@ -3,7 +3,6 @@
 mod advice;
 mod aliasing;
 mod budget;
-
 mod cases;
 mod config;
 mod cpu_pool;
@@ -32,3 +31,4 @@ mod steps;
 mod support;
 mod tiles;
 mod unmet_budget;
+mod watching;
