@@ -29,7 +29,9 @@ struct CountingAllocator final : c10::Allocator {
     auto *address = reinterpret_cast<void *>(take_block(bytes));
     if (address == nullptr) {
       address = from_libtorch(bytes);
-      note_allocation(reinterpret_cast<size_t>(address), bytes);
+      if (!note_allocation(reinterpret_cast<size_t>(address), bytes)) {
+        return {address, address, inner->raw_deleter(), c10::kCPU};
+      }
     }
     return {address, address, release, c10::kCPU};
   }

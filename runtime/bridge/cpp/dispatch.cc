@@ -1,5 +1,10 @@
 #include "dispatch.h"
 #include "call.h"
+#include <ATen/ops/add_ops.h>
+#include <ATen/ops/copy_ops.h>
+#include <ATen/ops/fill_ops.h>
+#include <ATen/ops/resize_ops.h>
+#include <ATen/ops/zero_ops.h>
 #include <c10/util/ScopeExit.h>
 
 namespace tch_checkpoint {
@@ -7,6 +12,7 @@ namespace tch_checkpoint {
 constexpr auto observed_key = c10::DispatchKey::Python;
 // Every thread has it on, and only factories have a kernel there.
 constexpr auto write_key = c10::DispatchKey::BackendSelect;
+constexpr c10::DispatchKeySet below_write_key(c10::DispatchKeySet::FULL_AFTER, write_key);
 
 namespace {
 
@@ -65,24 +71,75 @@ bool may_be_followed(const c10::IValue &value) {
   return value.isTensor() && has_weak_handle(value.toTensor());
 }
 
+// Rust has heard of the outer operator already, or has hidden this one from itself.
+bool is_hidden() { return is_zeroing || c10::impl::tls_is_dispatch_key_excluded(observed_key); }
+
 struct WriteKernel final : c10::OperatorKernel {
   explicit WriteKernel(SharedKernel kernel) : kernel(std::move(kernel)) {}
 
   void operator()(const c10::OperatorHandle &op, c10::DispatchKeySet keys, c10::Stack *stack) {
-    constexpr c10::DispatchKeySet below(c10::DispatchKeySet::FULL_AFTER, write_key);
     const auto arguments = stack->end() - op.schema().arguments().size();
-    if (std::none_of(arguments, stack->end(), may_be_followed) || is_zeroing ||
-        c10::impl::tls_is_dispatch_key_excluded(observed_key)) {
-      return op.redispatchBoxed(keys & below, stack);
+    if (std::none_of(arguments, stack->end(), may_be_followed) || is_hidden()) {
+      return op.redispatchBoxed(keys & below_write_key, stack);
     }
     const c10::impl::ExcludeDispatchKeyGuard inner_operators_unseen(observed_key);
-    Call call(op, keys & below, *stack);
+    Call call(op, keys & below_write_key, *stack);
     observe_write(**kernel, call);
     call.finish();
   }
 
   SharedKernel kernel;
 };
+
+// Stands before the `WriteKernel` of an operator that writes only to `self`. It boxes the arguments
+// only if Rust is to hear of the call, because boxing takes as long as the work on a small tensor.
+template <typename Op, typename Signature = typename Op::schema> struct UnboxedWriteKernel;
+
+template <typename Op, typename Result, typename Self, typename... Others>
+struct UnboxedWriteKernel<Op, Result(Self, Others...)> final : c10::OperatorKernel {
+  UnboxedWriteKernel(const c10::OperatorHandle &op, const SharedKernel &kernel)
+      : op(op), boxed(c10::BoxedKernel::makeFromFunctor(std::make_unique<WriteKernel>(kernel))) {}
+
+  Result operator()(c10::DispatchKeySet keys, Self self, Others... others) {
+    if (!has_weak_handle(self) || is_hidden()) {
+      return Op::redispatch(keys & below_write_key, self, others...);
+    }
+    using Boxing = c10::impl::BoxedKernelWrapper<Result(Self, Others...)>;
+    return Boxing::call(boxed, op, keys, self, others...);
+  }
+
+  c10::OperatorHandle op;
+  c10::BoxedKernel boxed;
+};
+
+template <typename Op>
+c10::KernelFunction unboxed_write_kernel(const c10::OperatorHandle &op, const SharedKernel &kernel) {
+  using Kernel = UnboxedWriteKernel<Op>;
+  return c10::KernelFunction::makeFromUnboxedFunctor<false, Kernel>(
+      std::make_unique<Kernel>(op, kernel));
+}
+
+// The five that are not boxed make nearly all of the writes in a profile of a training step, since
+// autograd and other kernels call them.
+c10::KernelFunction write_kernel(const c10::OperatorHandle &op, const SharedKernel &kernel) {
+  const auto name = c10::toString(op.operator_name());
+  if (name == "aten::add_.Tensor") {
+    return unboxed_write_kernel<at::_ops::add__Tensor>(op, kernel);
+  }
+  if (name == "aten::copy_") {
+    return unboxed_write_kernel<at::_ops::copy_>(op, kernel);
+  }
+  if (name == "aten::fill_.Scalar") {
+    return unboxed_write_kernel<at::_ops::fill__Scalar>(op, kernel);
+  }
+  if (name == "aten::resize_") {
+    return unboxed_write_kernel<at::_ops::resize_>(op, kernel);
+  }
+  if (name == "aten::zero_") {
+    return unboxed_write_kernel<at::_ops::zero_>(op, kernel);
+  }
+  return c10::KernelFunction::makeFromBoxedFunctor(std::make_unique<WriteKernel>(kernel));
+}
 
 // `set_data` is no operator, but it first calls this one, which nothing else does.
 void before_set_data(const c10::OperatorHandle &op, c10::DispatchKeySet keys, c10::Stack *stack) {
@@ -150,7 +207,7 @@ void register_kernels(const c10::OperatorHandle &op, Registrations &registration
   add(observed_key,
       KernelFunction::makeFromBoxedFunctor(std::make_unique<ObservingKernel>(kernel)));
   if (sees_writes(**kernel) && !op.hasKernelForDispatchKey(write_key)) {
-    add(write_key, KernelFunction::makeFromBoxedFunctor(std::make_unique<WriteKernel>(kernel)));
+    add(write_key, write_kernel(op, kernel));
   }
 }
 

@@ -23,8 +23,15 @@ bool is_nested(const RawTensor &tensor) { return tensor.is_nested(); }
 bool is_quantized(const RawTensor &tensor) { return tensor.is_quantized(); }
 
 bool has_weak_handle(const RawTensor &tensor) {
-  return tensor.defined() && tensor.has_storage() &&
-         storage_of(tensor).pointer.weak_use_count() > 1;
+  if (!tensor.defined() || !tensor.has_storage()) {
+    return false;
+  }
+  // The pointer only borrows the storage, since counting a new owner takes two atomic operations.
+  using Pointer = c10::intrusive_ptr<c10::StorageImpl>;
+  auto borrowed = Pointer::reclaim(tensor.storage().unsafeGetStorageImpl());
+  const bool has_one = borrowed.weak_use_count() > 1;
+  borrowed.release();
+  return has_one;
 }
 
 bool is_parameter(const RawTensor &tensor) {

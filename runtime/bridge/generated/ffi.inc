@@ -1,4 +1,4 @@
-// `cargo xtask bridge` generated this from src/ffi.rs (43038c80a8e67116). Do not edit.
+// `cargo xtask bridge` generated this from src/ffi.rs (bcc03ce6d4997937). Do not edit.
 #include "cpp/tensor.h"
 #include "cpp/allocator.h"
 #include "cpp/device.h"
@@ -2253,7 +2253,7 @@ void tch_checkpoint$cxxbridge1$206$release_rerun(::tch_checkpoint::BoxedRerun co
 
 void tch_checkpoint$cxxbridge1$206$rerun_refusal(::tch_checkpoint::BoxedRerun const &rerun, ::rust::String *return$) noexcept;
 
-void tch_checkpoint$cxxbridge1$206$note_allocation(::std::size_t address, ::std::size_t bytes) noexcept;
+bool tch_checkpoint$cxxbridge1$206$note_allocation(::std::size_t address, ::std::size_t bytes) noexcept;
 
 ::std::size_t tch_checkpoint$cxxbridge1$206$take_block(::std::size_t bytes) noexcept;
 
@@ -2447,8 +2447,8 @@ void release_rerun(::tch_checkpoint::BoxedRerun const &rerun) noexcept {
   return ::std::move(return$.value);
 }
 
-void note_allocation(::std::size_t address, ::std::size_t bytes) noexcept {
-  tch_checkpoint$cxxbridge1$206$note_allocation(address, bytes);
+bool note_allocation(::std::size_t address, ::std::size_t bytes) noexcept {
+  return tch_checkpoint$cxxbridge1$206$note_allocation(address, bytes);
 }
 
 ::std::size_t take_block(::std::size_t bytes) noexcept {

@@ -1,7 +1,7 @@
 //! The bytes that libtorch's allocators hand out, and the CPU's allocator.
 
 use std::cell::Cell;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Mutex, MutexGuard, Once, OnceLock, PoisonError};
 
 use rustc_hash::{FxBuildHasher, FxHashMap};
@@ -10,21 +10,24 @@ use crate::cpu_pool::{Block, Pool, step};
 use crate::{Device, Error, Result, Usage, ffi};
 
 struct CpuBlocks {
-    /// Those in use, by their address.
-    allocations: FxHashMap<usize, Allocation>,
+    /// The pool's blocks that are in use, by their address.
+    pooled: FxHashMap<usize, Pooled>,
+    /// The size of each block from libtorch's own allocator, by its address.
+    unpooled: FxHashMap<usize, usize>,
     pool: Pool,
     usage: Usage,
     recent_peak: usize,
 }
 
-struct Allocation {
+struct Pooled {
+    /// The size that was asked for.
     bytes: usize,
-    /// Without one, it is from libtorch's own allocator.
-    block: Option<Block>,
+    block: Block,
 }
 
 static CPU_BLOCKS: Mutex<CpuBlocks> = Mutex::new(CpuBlocks {
-    allocations: FxHashMap::with_hasher(FxBuildHasher),
+    pooled: FxHashMap::with_hasher(FxBuildHasher),
+    unpooled: FxHashMap::with_hasher(FxBuildHasher),
     pool: Pool::new(),
     usage: Usage {
         current: 0,
@@ -34,6 +37,8 @@ static CPU_BLOCKS: Mutex<CpuBlocks> = Mutex::new(CpuBlocks {
 });
 static BEFORE_ALLOCATION: OnceLock<fn(usize)> = OnceLock::new();
 static IS_POOLED: AtomicBool = AtomicBool::new(false);
+/// How many [`CpuCounting`]s there are.
+static COUNTERS: AtomicUsize = AtomicUsize::new(0);
 /// Whether `fork` made this process.
 static IS_FORKED: AtomicBool = AtomicBool::new(false);
 
@@ -46,9 +51,7 @@ pub(crate) fn with_pool(action: impl FnOnce(&mut Pool)) {
 }
 
 impl CpuBlocks {
-    fn add(&mut self, address: usize, bytes: usize, block: Option<Block>) {
-        self.allocations
-            .insert(address, Allocation { bytes, block });
+    fn count(&mut self, bytes: usize) {
         self.usage.current += bytes;
         self.usage.peak = self.usage.peak.max(self.usage.current);
         self.recent_peak = self.recent_peak.max(self.usage.current);
@@ -74,13 +77,23 @@ pub(crate) fn take_block(bytes: usize) -> usize {
             return 0;
         };
         let address = block.address();
-        cpu.add(address, bytes, Some(block));
+        cpu.pooled.insert(address, Pooled { bytes, block });
+        cpu.count(bytes);
         address
     })
 }
 
-pub(crate) fn note_allocation(address: usize, bytes: usize) {
-    Error::catch_or((), || cpu_blocks().add(address, bytes, None));
+/// Says whether a block from libtorch's allocator is counted, so that [`give_block`] must hear of it.
+pub(crate) fn note_allocation(address: usize, bytes: usize) -> bool {
+    if COUNTERS.load(Relaxed) == 0 {
+        return false;
+    }
+    Error::catch_or((), || {
+        let mut cpu = cpu_blocks();
+        cpu.unpooled.insert(address, bytes);
+        cpu.count(bytes);
+    });
+    true
 }
 
 /// Says whether the block is from [`take_block`]. If not, libtorch's allocator is to free it.
@@ -88,16 +101,14 @@ pub(crate) fn give_block(address: usize) -> bool {
     // After a panic it is safer to leak the block than to hand it to the wrong allocator.
     Error::catch_or(true, || {
         let mut cpu = cpu_blocks();
-        // What was allocated before counting began is not listed.
-        let Some(allocation) = cpu.allocations.remove(&address) else {
-            return false;
-        };
-        cpu.usage.current -= allocation.bytes;
-        let Some(block) = allocation.block else {
-            return false;
-        };
-        cpu.pool.give_back(block);
-        true
+        if let Some(Pooled { bytes, block }) = cpu.pooled.remove(&address) {
+            cpu.usage.current -= bytes;
+            cpu.pool.give_back(block);
+            return true;
+        }
+        // What was allocated while nothing counted is not listed.
+        cpu.usage.current -= cpu.unpooled.remove(&address).unwrap_or(0);
+        false
     })
 }
 
@@ -106,9 +117,28 @@ pub(crate) fn empty_pool() -> bool {
     Error::catch_or(false, || cpu_blocks().pool.empty())
 }
 
-fn count_cpu_allocations() {
-    static COUNTING: Once = Once::new();
-    COUNTING.call_once(|| {
+/// While one of these exists, [`Device::usage`] counts the CPU's allocations on every thread. That adds
+/// 2% to the time of small operators, so it happens only while something reads the count.
+pub struct CpuCounting(());
+
+impl CpuCounting {
+    /// Begins to count, unless that has begun already.
+    pub fn begin() -> Self {
+        wrap_cpu_allocator();
+        COUNTERS.fetch_add(1, Relaxed);
+        Self(())
+    }
+}
+
+impl Drop for CpuCounting {
+    fn drop(&mut self) {
+        COUNTERS.fetch_sub(1, Relaxed);
+    }
+}
+
+fn wrap_cpu_allocator() {
+    static FIRST_TIME: Once = Once::new();
+    FIRST_TIME.call_once(|| {
         lock_across_forks();
         ffi::count_cpu_allocations();
     });
@@ -136,7 +166,7 @@ fn lock_across_forks() {
 
 /// From now on, `before` hears of each allocation on the CPU, and a step's may be `pooled`.
 pub fn manage_cpu_allocations(before: fn(usize), pooled: bool) {
-    count_cpu_allocations();
+    wrap_cpu_allocator();
     if BEFORE_ALLOCATION.set(before).is_ok() {
         IS_POOLED.store(pooled, Relaxed);
     }
@@ -154,7 +184,7 @@ pub fn pooled_cpu_bytes() -> usize {
 }
 
 impl Device {
-    /// The bytes in use. On the CPU, only those allocated since counting began.
+    /// The bytes in use. On the CPU, only those allocated under a [`CpuCounting`] or from the pool.
     pub fn usage(self) -> Result<Usage> {
         if self.is_cpu() {
             return Ok(cpu_blocks().usage);
@@ -178,12 +208,13 @@ impl Device {
         Ok(ffi::empty_pinned_cache(self)?)
     }
 
-    /// Lowers the peak to the bytes in use now.
+    /// Lowers the peak to the bytes in use now. The CPU's allocations are counted from then on.
     pub fn reset_peak(self) -> Result<()> {
         if !self.is_cpu() {
             return Ok(ffi::reset_device_peak(self)?);
         }
-        count_cpu_allocations();
+        static FOR_GOOD: OnceLock<CpuCounting> = OnceLock::new();
+        FOR_GOOD.get_or_init(CpuCounting::begin);
         let usage = &mut cpu_blocks().usage;
         usage.peak = usage.current;
         Ok(())

@@ -320,7 +320,7 @@ mod shared {
         ) -> Result<()>;
         fn release_rerun(rerun: &BoxedRerun);
         fn rerun_refusal(rerun: &BoxedRerun) -> String;
-        fn note_allocation(address: usize, bytes: usize);
+        fn note_allocation(address: usize, bytes: usize) -> bool;
         fn take_block(bytes: usize) -> usize;
         fn give_block(address: usize) -> bool;
         fn empty_pool() -> bool;

@@ -41,6 +41,12 @@ impl Layout {
         self.header.requires_grad
     }
 
+    /// The same layout, for a tensor that needs no gradient.
+    pub fn without_gradient(mut self) -> Self {
+        self.header.requires_grad = false;
+        self
+    }
+
     /// How many elements of its storage come before its first.
     pub fn offset(&self) -> i64 {
         self.header.offset

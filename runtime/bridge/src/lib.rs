@@ -19,7 +19,9 @@ mod rerun;
 mod storage;
 mod tensor;
 
-pub use allocator::{can_unpin, manage_cpu_allocations, pooled_cpu_bytes, take_recent_cpu_peak};
+pub use allocator::{
+    CpuCounting, can_unpin, manage_cpu_allocations, pooled_cpu_bytes, take_recent_cpu_peak,
+};
 pub use call::{Call, Captured, Generator, Replay};
 pub use cpu_pool::step::{PooledStep, set_pool_may_grow};
 pub use device::{Event, RandomState, benchmarks_convolutions, load_library_beside_libtorch};

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use tch_checkpoint_bridge::{self as bridge, Device};
+use tch_checkpoint_bridge::{self as bridge, CpuCounting, Device};
 use tch_checkpoint_policy::Peak;
 
 use super::gauge::Gauge;
@@ -19,6 +19,8 @@ pub(crate) struct StepMemory(Lock<Devices, STEP>);
 struct Devices {
     /// One for each device, from the step's first operator there. A device may keep no figures.
     gauges: Vec<(Device, bridge::Result<Gauge>)>,
+    /// The CPU's gauge needs this during forward and backward, and a limit needs it in between too.
+    counting: Option<CpuCounting>,
     limits: Vec<LimitOfStep>,
     stage: Stage,
     /// The most that code outside the regions needed under a limit on an accelerator.
@@ -35,6 +37,9 @@ impl Devices {
     fn gauge(&mut self, device: Device, added_bytes: usize) -> &bridge::Result<Gauge> {
         let known = self.gauges.iter().position(|(own, _)| *own == device);
         let index = known.unwrap_or_else(|| {
+            if device.is_cpu() {
+                self.counting = Some(CpuCounting::begin());
+            }
             self.gauges
                 .push((device, Gauge::start(device, added_bytes)));
             self.gauges.len() - 1
@@ -81,9 +86,13 @@ impl StepMemory {
     }
 
     pub(crate) fn set_in_backward(&self, is_in_backward: bool) {
-        for known in &self.0.lock().limits {
+        let mut devices = self.0.lock();
+        for known in &devices.limits {
             known.limit.set_in_backward(is_in_backward);
         }
+        let watches_cpu = devices.gauges.iter().any(|(device, _)| device.is_cpu());
+        let is_read = is_in_backward || !devices.limits.is_empty();
+        devices.counting = (watches_cpu && is_read).then(CpuCounting::begin);
     }
 
     pub(crate) fn bytes_needed_outside(&self) -> usize {

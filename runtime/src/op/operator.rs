@@ -25,6 +25,9 @@ pub(crate) struct Operator {
     /// The kernel is not known to write all that it allocates. So that is zeroed first, in forward
     /// and in replay, and bytes that the kernel leaves alone make no difference between the two.
     pub(crate) may_leave_gaps: bool,
+    /// The kernel may choose its algorithm by whether an operand needs a gradient, so replay must tell
+    /// it. That takes an allocation for each operand.
+    pub(crate) may_ask_for_gradients: bool,
     /// One entry for each argument.
     access: Vec<Access>,
     repeats: RepeatsByDevice,
@@ -77,6 +80,8 @@ impl Operator {
             is_composite: schema.is_composite,
             is_partly_uninitialised,
             may_leave_gaps: schema.returns_new_tensors && !is_well_known,
+            may_ask_for_gradients: !schema.is_pointwise
+                && !tables::BLIND_TO_GRADIENTS.contains(&name),
             access,
             repeats: effects::repeats(name),
             is_opaque,

@@ -240,6 +240,18 @@ pub(super) const WRITING_ALL: &[&str] = &[
     "upsample_bilinear2d",
 ];
 
+/// Common operators that are not pointwise, and whose kernels never ask whether an operand needs a
+/// gradient. This table only saves time.
+pub(super) const BLIND_TO_GRADIENTS: &[&str] = &[
+    "_softmax",
+    "addmm",
+    "bmm",
+    "cat",
+    "gelu",
+    "mm",
+    "native_layer_norm",
+];
+
 /// Arguments that batch norm updates with no declaration and no version bump.
 pub(super) const RUNNING_STATISTICS: &[&str] = &["running_mean", "running_var"];
 

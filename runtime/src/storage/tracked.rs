@@ -21,7 +21,14 @@ use super::patch::Patch;
 use super::snapshot::{Snapshot, Survival};
 use crate::base::error::Result;
 use crate::base::lock::{LeafLock, Lock, TRACKED_STORAGE};
+use crate::base::work;
 use crate::report::WarningKind;
+
+/// A large storage that is read in small pieces is verified this often in one pass over it. The
+/// pieces of a split into heads, gates or ranks are mostly larger, and are each verified.
+const VERIFICATIONS_IN_A_PASS: usize = 16;
+/// Verifying a storage of up to this size takes about as long as recording a few operators.
+const ALWAYS_VERIFIED_BYTES: usize = 256 << 10;
 
 static TRACKED: LeafLock<FxHashMap<StorageId, Weak<TrackedStorage>>> =
     LeafLock::new(FxHashMap::with_hasher(FxBuildHasher));
@@ -63,6 +70,8 @@ struct Savers {
 struct Checksum {
     fingerprint: Fingerprint,
     taken_by: Arc<Account>,
+    /// How many more of the storage's bytes may be read before it is verified again.
+    unverified_bytes_left: usize,
 }
 
 impl TrackedStorage {
@@ -275,8 +284,34 @@ impl TrackedStorage {
         users.checksum = Some(Checksum {
             fingerprint: fingerprint.clone(),
             taken_by: account.clone(),
+            unverified_bytes_left: 0,
         });
         Ok(fingerprint)
+    }
+
+    /// Verifies the storage, unless only a small part of it has been read since the last time.
+    ///
+    /// A recurrence reads one row of its inputs at a time, and verifying all of them for each row would
+    /// take a time in the square of the length. A write in between is still found by a later look. That
+    /// may be too late to mend it, so a site that is known to write unseen is verified on every read.
+    pub(crate) fn verify_before_reading(&self, tensor: Dense<'_>) -> Result<()> {
+        let mut users = self.users.lock();
+        let Some(checksum) = &mut users.checksum else {
+            return Ok(());
+        };
+        let (read_bytes, storage_bytes) = (tensor.layout().bytes(), tensor.storage().bytes());
+        if read_bytes < checksum.unverified_bytes_left
+            && !checksum.taken_by.site().checks.has_unseen_writes()
+        {
+            checksum.unverified_bytes_left -= read_bytes;
+            return Ok(());
+        }
+        if storage_bytes > ALWAYS_VERIFIED_BYTES {
+            let share = storage_bytes / VERIFICATIONS_IN_A_PASS;
+            checksum.unverified_bytes_left = share.saturating_sub(read_bytes);
+        }
+        drop(users);
+        self.verify()
     }
 
     /// If the present version has a checksum, looks for a write since then that came with no notice.
@@ -287,6 +322,7 @@ impl TrackedStorage {
         let Some(storage) = self.storage() else {
             return Ok(());
         };
+        work::count(storage.bytes() / ALWAYS_VERIFIED_BYTES);
         if checksum.fingerprint.is_still_that_of(&storage)? {
             return Ok(());
         }

@@ -36,7 +36,7 @@ pub(crate) enum Source {
 
 pub(crate) struct Replayable {
     /// While the storage is alive and still this version, the value needs no replay. There is none
-    /// once the recorder has seen the storage overwritten.
+    /// once the recorder has seen the storage overwritten or gone.
     pub(crate) version: Option<StorageVersion>,
     /// The type of its numbers, unless they are integers.
     pub(super) kind: Option<Kind>,
@@ -100,7 +100,7 @@ pub(super) struct RecordedCall {
     /// The stream on which the call ran. The CPU has none.
     pub(super) stream: Option<Stream>,
     /// How the call reads each of its operands' values.
-    pub(super) layouts: Vec<Layout>,
+    pub(super) layouts: SmallVec<[Layout; 2]>,
     /// Where each of the call's outputs comes from.
     pub(super) origins: SmallVec<[Origin; 1]>,
     pub(super) quantized: Option<Box<QuantizedOperand>>,

@@ -10,7 +10,7 @@ use std::{env, fs, thread};
 
 use tch::{Device, Kind, Tensor};
 use tch_checkpoint::{Peak, Policy, checkpoint, checkpoint_with};
-use tch_checkpoint_bridge::{Storage, pooled_cpu_bytes};
+use tch_checkpoint_bridge::{self as bridge, Storage, pooled_cpu_bytes};
 
 use crate::support::{FLOAT, input, work};
 
@@ -150,6 +150,37 @@ fn a_step_uses_the_same_pages_for_tensors_of_any_size() {
             }
         })
         .backward();
+    });
+}
+
+#[test]
+fn a_step_uses_a_small_block_again_for_a_tensor_of_its_size() {
+    in_own_process(|| {
+        forward_with(|| {
+            let first = untouched(3 * KIB).data_ptr();
+            let other_size = untouched(2 * KIB);
+            assert_ne!(other_size.data_ptr(), first);
+            assert_eq!(untouched(3 * KIB).data_ptr(), first);
+            assert_eq!(first.addr() % 64, 0);
+        })
+        .backward();
+    });
+}
+
+/// The other tests start the meter, after which every allocation is counted.
+#[test]
+fn without_a_meter_allocations_are_counted_during_a_step_and_not_after_it() {
+    in_own_process(|| {
+        let counted_bytes = || {
+            let in_use = || bridge::Device::CPU.usage().unwrap().current;
+            let before = in_use();
+            let _tensor = thread::spawn(|| untouched(MIB)).join().unwrap();
+            in_use() - before
+        };
+        let loss = forward_with(|| assert_eq!(counted_bytes(), MIB));
+        assert_eq!(counted_bytes(), MIB);
+        loss.backward();
+        assert_eq!(counted_bytes(), 0);
     });
 }
 

@@ -119,6 +119,27 @@ fn a_region_that_writes_and_reads_a_cache_many_times() {
     assert!(visits > 0);
 }
 
+/// A first step verifies what it reads, which must not mean all of the inputs for each of their rows.
+#[test]
+fn a_recurrence_that_reads_one_row_of_its_inputs_at_a_time() {
+    for is_one_region in [true, false] {
+        assert_linear(Policy::new(), 100, |site, length| {
+            let x = leaf(&[1024]);
+            let inputs = Tensor::ones([length as i64, 1024], FLOAT).unbind(0);
+            let cell = |hidden: Tensor, input: &Tensor| (hidden + input).sin().cos();
+            let y = if is_one_region {
+                region(site, || inputs.iter().fold(x.shallow_clone(), cell))
+            } else {
+                let turns = site.layers(&inputs);
+                turns.fold(&x * 1.0, |hidden, (turn, input)| {
+                    turn.begin().end(cell(hidden, input))
+                })
+            };
+            backward_from_sum(y, &[&x])
+        });
+    }
+}
+
 /// Autograd takes the two threads' nodes in turns.
 #[test]
 fn regions_of_two_threads_replay_once_in_one_backward() {

@@ -1,4 +1,4 @@
-//! The pool from which a training step's large tensors on the CPU come.
+//! The pool from which a training step's tensors on the CPU come.
 //!
 //! # Why there is one
 //!
@@ -18,6 +18,7 @@
 //!
 //! A warm page is free and still takes memory, so using it again costs nothing. A cold page is only
 //! an address. Free neighbours merge and are split again, so any size can use what another left.
+//! Tensors that are too small for whole pages come from [`small`].
 //!
 //! # Whom it serves
 //!
@@ -32,11 +33,13 @@
 
 mod pages;
 mod ranges;
+mod small;
 pub(crate) mod step;
 
 use std::ops::Range;
 
 use self::ranges::FreeRanges;
+use self::small::{SmallBlock, SpareBlocks};
 use self::step::Access;
 
 /// Below this, rounding up to pages would waste more than a sixteenth of a block.
@@ -54,6 +57,7 @@ const RUN_BYTES: usize = 32 << 20;
 pub(crate) struct Pool {
     warm: FreeRanges,
     cold: FreeRanges,
+    small: SpareBlocks,
     used_bytes: usize,
     /// The most that this step has used.
     peak_bytes: usize,
@@ -62,12 +66,21 @@ pub(crate) struct Pool {
     open_steps: usize,
 }
 
-/// Pages that are in use. Only the pool makes one, so it gets back only its own pages, and once.
-pub(crate) struct Block(Range<usize>);
+/// Memory that is in use.
+pub(crate) enum Block {
+    Pages(Pages),
+    Small(SmallBlock),
+}
+
+/// Only the pool makes these, so it gets back only its own pages, and once.
+pub(crate) struct Pages(Range<usize>);
 
 impl Block {
     pub(crate) fn address(&self) -> usize {
-        self.0.start
+        match self {
+            Self::Pages(pages) => pages.0.start,
+            Self::Small(block) => block.address(),
+        }
     }
 }
 
@@ -76,6 +89,7 @@ impl Pool {
         Self {
             warm: FreeRanges::new(),
             cold: FreeRanges::new(),
+            small: SpareBlocks::new(),
             used_bytes: 0,
             peak_bytes: 0,
             last_peak_bytes: 0,
@@ -86,8 +100,13 @@ impl Pool {
     /// A block of at least `bytes`, or none if libtorch's allocator is to make it.
     pub(crate) fn take(&mut self, bytes: usize, access: Access) -> Option<Block> {
         if bytes < SMALLEST_BYTES {
-            return None;
+            self.small.take(bytes).map(Block::Small)
+        } else {
+            self.take_pages(bytes, access).map(Block::Pages)
         }
+    }
+
+    fn take_pages(&mut self, bytes: usize, access: Access) -> Option<Pages> {
         let bytes = bytes.checked_next_multiple_of(pages::page_bytes())?;
         let range = match (self.warm.take(bytes), access) {
             (Some(range), _) => range,
@@ -102,13 +121,21 @@ impl Pool {
         self.peak_bytes = self.peak_bytes.max(self.used_bytes);
         let most_bytes = self.peak_bytes.max(self.last_peak_bytes) / 100 * MOST_PERCENT;
         self.release_down_to(most_bytes.saturating_sub(self.used_bytes));
-        Some(Block(range))
+        Some(Pages(range))
     }
 
     /// Takes back a block that nothing uses any more.
     pub(crate) fn give_back(&mut self, block: Block) {
-        self.used_bytes -= block.0.len();
-        self.warm.insert(block.0);
+        match block {
+            Block::Pages(pages) => self.give_pages_back(pages),
+            Block::Small(block) if self.open_steps > 0 => self.small.give_back(block),
+            Block::Small(block) => drop(block),
+        }
+    }
+
+    fn give_pages_back(&mut self, pages: Pages) {
+        self.used_bytes -= pages.0.len();
+        self.warm.insert(pages.0);
         if self.open_steps == 0 {
             self.release_down_to(IDLE_BYTES);
         }
@@ -123,23 +150,26 @@ impl Pool {
         if self.open_steps == 0 {
             self.last_peak_bytes = std::mem::replace(&mut self.peak_bytes, self.used_bytes);
             self.release_down_to(IDLE_BYTES);
+            // The next step's tensors may have other sizes.
+            self.small.clear();
         }
     }
 
-    /// The free bytes that the system counts as taken.
+    /// The free pages that the system counts as taken.
     pub(crate) fn warm_bytes(&self) -> usize {
         self.warm.bytes()
     }
 
-    /// Gives all free pages and their addresses to the system, and says whether there were any.
+    /// Gives all free memory and its addresses to the system, and says whether there was any.
     pub(crate) fn empty(&mut self) -> bool {
-        let has_free_pages = self.warm.bytes() + self.cold.bytes() > 0;
+        let has_free_memory = self.warm.bytes() + self.cold.bytes() + self.small.bytes() > 0;
+        self.small.clear();
         self.release_down_to(0);
         let cold = std::mem::replace(&mut self.cold, FreeRanges::new());
         for range in cold.iter() {
             self.unmap(range);
         }
-        has_free_pages
+        has_free_memory
     }
 
     fn take_cold(&mut self, bytes: usize) -> Option<Range<usize>> {

@@ -125,6 +125,10 @@ impl CheckHistory {
         self.0.lock().trust = Trust::WritesUnseen;
     }
 
+    pub(crate) fn has_unseen_writes(&self) -> bool {
+        self.0.lock().trust == Trust::WritesUnseen
+    }
+
     /// This operator gave other results from the same operands, so the site does not replay it again.
     pub(crate) fn note_unrepeatable(&self, operator: &'static str) {
         let mut findings = self.0.lock();

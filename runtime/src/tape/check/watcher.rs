@@ -213,8 +213,12 @@ impl Watcher {
         if !tape.regions.values().any(|region| region.check.is_full()) {
             return;
         }
+        // Each region that holds a storage has listed it.
+        let mut verified = FxHashSet::default();
         for tracked in self.held.drain() {
-            tracked.verify().ok();
+            if verified.insert(tracked.id) {
+                tracked.verify().ok();
+            }
         }
         for source in &tape.sources {
             let version = match source {

@@ -3,6 +3,7 @@
 //! An operator that will not be replayed is skipped. Its results are then unknown to the tape, like
 //! the region's inputs, and are held if anything needs them.
 
+use smallvec::SmallVec;
 use tch_checkpoint_bridge::{Call, Captured, Dense, Device, RawTensor, Stream};
 
 use super::deposit::offer_input;
@@ -207,7 +208,7 @@ fn run_and_record(
         captured: accepted.captured,
         randomness: Randomness::None,
         stream: accepted.queue.stream,
-        layouts: Vec::with_capacity(call.operands().len()),
+        layouts: SmallVec::with_capacity(call.operands().len()),
         origins: Default::default(),
         quantized: None,
     });
@@ -294,7 +295,11 @@ fn read_operands(
             overwritten[index] = value;
         }
         operands.push(value);
-        recorded.layouts.push(tensor.layout());
+        let mut layout = tensor.layout();
+        if !recorded.operator.may_ask_for_gradients {
+            layout = layout.without_gradient();
+        }
+        recorded.layouts.push(layout);
     }
     recorded
         .origins

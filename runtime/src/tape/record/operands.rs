@@ -22,7 +22,7 @@ pub(super) fn replayable_value(
     let mut slot = recorder
         .slots
         .see(tape, recorder.regions.innermost(), tensor);
-    slot.tracked().verify()?;
+    slot.tracked().verify_before_reading(tensor)?;
     slot.refresh(tape);
     if matches!(slot.content, Content::Untouched(_)) {
         touch(recorder, tape, tensor, FirstUse::Read)?;

@@ -109,6 +109,17 @@ impl Slot {
         tape.release(old);
     }
 
+    /// Frees the record of a storage that is gone and has no saver, while that record is still in the
+    /// processor's cache. Backward would have to load it, only to find the same.
+    fn forget_if_gone(&self, source: &mut Source) {
+        if let Source::Replay(replayable) = source
+            && self.saved.is_empty()
+            && self.tracked().storage().is_none()
+        {
+            replayable.version = None;
+        }
+    }
+
     /// Forgets the content if the storage has been written since, as by another thread.
     pub(super) fn refresh(&mut self, tape: &mut Tape) {
         if !self.version.is_current() {
@@ -199,6 +210,7 @@ impl Slots {
                 return true;
             }
             if let Some(value) = value {
+                slot.forget_if_gone(&mut tape.sources[value]);
                 tape.graph.release(value);
             }
             false
