@@ -264,3 +264,35 @@ fn a_checked_step_peaks_like_a_later_one() {
         "first and later peaks: {peaks:?}"
     );
 }
+
+/// A first step verifies a large tensor only now and then while its rows are read one by one.
+#[test]
+fn a_write_between_the_reads_of_two_rows_is_an_error_once_and_then_heals() {
+    let _alone = alone();
+    let site = fresh_site(Policy::new());
+    let forward = || {
+        let x = leaf(&[128, 1024]);
+        let y = region(site, || {
+            let rows = (&x * 2.0).unbind(0);
+            let mut hidden = Tensor::zeros([1024], FLOAT);
+            for (index, row) in rows.iter().enumerate() {
+                if index == 2 {
+                    write_through_pointer(row);
+                }
+                hidden = (hidden + row).sin();
+            }
+            hidden
+        });
+        (y, x)
+    };
+    let error = try_backward(&forward().0.sum(None)).unwrap_err();
+    assert!(error.contains("foreign_write"), "{error}");
+
+    let step = || {
+        let (y, x) = forward();
+        backward_from_sum(y, &[&x])
+    };
+    let run = Run::of(step);
+    run.assert_equals(&Run::plain(step));
+    assert!(run.replayed() > 0);
+}
