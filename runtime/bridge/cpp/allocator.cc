@@ -14,24 +14,26 @@ namespace {
 struct CountingAllocator final : c10::Allocator {
   static inline c10::Allocator *inner = nullptr;
 
-  static void *from_libtorch(size_t bytes) {
+  static c10::DataPtr from_libtorch(size_t bytes) {
     try {
-      return inner->raw_allocate(bytes);
+      return inner->allocate(bytes);
     } catch (const c10::Error &) {
       if (!empty_pool()) {
         throw;
       }
     }
-    return inner->raw_allocate(bytes);
+    return inner->allocate(bytes);
   }
 
   static c10::DataPtr take(size_t bytes) {
+    if (!is_counting()) {
+      return from_libtorch(bytes);
+    }
     auto *address = reinterpret_cast<void *>(take_block(bytes));
     if (address == nullptr) {
-      address = from_libtorch(bytes);
-      if (!note_allocation(reinterpret_cast<size_t>(address), bytes)) {
-        return {address, address, inner->raw_deleter(), c10::kCPU};
-      }
+      // For an allocator with a raw deleter, a block's context is its address.
+      address = from_libtorch(bytes).release_context();
+      note_allocation(reinterpret_cast<size_t>(address), bytes);
     }
     return {address, address, release, c10::kCPU};
   }

@@ -1,4 +1,4 @@
-// `cargo xtask bridge` generated this from src/ffi.rs (bcc03ce6d4997937). Do not edit.
+// `cargo xtask bridge` generated this from src/ffi.rs (0757a62fe4e4621b). Do not edit.
 #include "cpp/tensor.h"
 #include "cpp/allocator.h"
 #include "cpp/device.h"
@@ -2253,7 +2253,9 @@ void tch_checkpoint$cxxbridge1$206$release_rerun(::tch_checkpoint::BoxedRerun co
 
 void tch_checkpoint$cxxbridge1$206$rerun_refusal(::tch_checkpoint::BoxedRerun const &rerun, ::rust::String *return$) noexcept;
 
-bool tch_checkpoint$cxxbridge1$206$note_allocation(::std::size_t address, ::std::size_t bytes) noexcept;
+bool tch_checkpoint$cxxbridge1$206$is_counting() noexcept;
+
+void tch_checkpoint$cxxbridge1$206$note_allocation(::std::size_t address, ::std::size_t bytes) noexcept;
 
 ::std::size_t tch_checkpoint$cxxbridge1$206$take_block(::std::size_t bytes) noexcept;
 
@@ -2447,8 +2449,12 @@ void release_rerun(::tch_checkpoint::BoxedRerun const &rerun) noexcept {
   return ::std::move(return$.value);
 }
 
-bool note_allocation(::std::size_t address, ::std::size_t bytes) noexcept {
-  return tch_checkpoint$cxxbridge1$206$note_allocation(address, bytes);
+bool is_counting() noexcept {
+  return tch_checkpoint$cxxbridge1$206$is_counting();
+}
+
+void note_allocation(::std::size_t address, ::std::size_t bytes) noexcept {
+  tch_checkpoint$cxxbridge1$206$note_allocation(address, bytes);
 }
 
 ::std::size_t take_block(::std::size_t bytes) noexcept {

@@ -58,6 +58,11 @@ impl CpuBlocks {
     }
 }
 
+/// If this is false, an allocation goes straight to libtorch's allocator, and so does its release.
+pub(crate) fn is_counting() -> bool {
+    COUNTERS.load(Relaxed) > 0
+}
+
 /// The address of a block, or zero if libtorch's allocator is to make it.
 pub(crate) fn take_block(bytes: usize) -> usize {
     Error::catch_or(0, || {
@@ -83,17 +88,12 @@ pub(crate) fn take_block(bytes: usize) -> usize {
     })
 }
 
-/// Says whether a block from libtorch's allocator is counted, so that [`give_block`] must hear of it.
-pub(crate) fn note_allocation(address: usize, bytes: usize) -> bool {
-    if COUNTERS.load(Relaxed) == 0 {
-        return false;
-    }
+pub(crate) fn note_allocation(address: usize, bytes: usize) {
     Error::catch_or((), || {
         let mut cpu = cpu_blocks();
         cpu.unpooled.insert(address, bytes);
         cpu.count(bytes);
     });
-    true
 }
 
 /// Says whether the block is from [`take_block`]. If not, libtorch's allocator is to free it.
@@ -118,7 +118,7 @@ pub(crate) fn empty_pool() -> bool {
 }
 
 /// While one of these exists, [`Device::usage`] counts the CPU's allocations on every thread. That adds
-/// 2% to the time of small operators, so it happens only while something reads the count.
+/// 2% to the time of small operators, so outside a step it happens only for a meter or a limit.
 pub struct CpuCounting(());
 
 impl CpuCounting {
@@ -164,7 +164,7 @@ fn lock_across_forks() {
     unsafe { libc::pthread_atfork(Some(lock), Some(unlock), Some(unlock_in_child)) };
 }
 
-/// From now on, `before` hears of each allocation on the CPU, and a step's may be `pooled`.
+/// From now on, `before` hears of each counted allocation on the CPU, and a step's may be `pooled`.
 pub fn manage_cpu_allocations(before: fn(usize), pooled: bool) {
     wrap_cpu_allocator();
     if BEFORE_ALLOCATION.set(before).is_ok() {
@@ -184,7 +184,7 @@ pub fn pooled_cpu_bytes() -> usize {
 }
 
 impl Device {
-    /// The bytes in use. On the CPU, only those allocated under a [`CpuCounting`] or from the pool.
+    /// The bytes in use. On the CPU, only those allocated under a [`CpuCounting`].
     pub fn usage(self) -> Result<Usage> {
         if self.is_cpu() {
             return Ok(cpu_blocks().usage);

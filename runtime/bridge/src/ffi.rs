@@ -2,7 +2,7 @@
 //!
 //! After a change here, run `cargo xtask bridge`.
 
-use crate::allocator::{empty_pool, give_block, note_allocation, take_block};
+use crate::allocator::{empty_pool, give_block, is_counting, note_allocation, take_block};
 use crate::observer::{
     BoxedBackward, BoxedKernel, BoxedSaved, begin_backward, end_backward, is_packing,
     is_transparent, new_kernel, observe_call, observe_set_data, observe_write, pack, sees_writes,
@@ -320,7 +320,8 @@ mod shared {
         ) -> Result<()>;
         fn release_rerun(rerun: &BoxedRerun);
         fn rerun_refusal(rerun: &BoxedRerun) -> String;
-        fn note_allocation(address: usize, bytes: usize) -> bool;
+        fn is_counting() -> bool;
+        fn note_allocation(address: usize, bytes: usize);
         fn take_block(bytes: usize) -> usize;
         fn give_block(address: usize) -> bool;
         fn empty_pool() -> bool;

@@ -25,8 +25,9 @@
 //!    first. So code may allocate under the first four ranks, and never under the last three.
 //! 3. Code that has to go against the order uses [`Lock::try_lock`], and does without if that fails.
 //!    It cannot wait, so it cannot deadlock.
-//! 4. Nothing that may block for long runs under [`TAPE`]. An operator that is not recorded may be a
-//!    collective, which waits for other processes, so the tape is unlocked while it runs.
+//! 4. Nothing waits for another process under [`TAPE`]. An operator that is not recorded may be a
+//!    collective, so the tape is unlocked while it runs. An add-on's hooks run under that lock, and
+//!    may wait for a copy or for a worker thread that takes none of these locks.
 //!
 //! An add-on's own locks are plain mutexes. One under which the add-on allocates stands between
 //! [`SNAPSHOT`] and [`EVICTION`], and eviction must only try it. The bridge's allocator has a lock

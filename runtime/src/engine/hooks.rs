@@ -5,7 +5,7 @@
 //! | A subclass of autograd's engine | Each saved tensor, and the start and end of backward |
 //! | A kernel for each operator on the `Python` dispatch key, below autograd and autocast | A region's operators. A thread has that key on only in a region, or under a `peak` on an accelerator. Views fall through |
 //! | A kernel for each writing operator on `BackendSelect`, and one for `set_data` | Writes to tracked storages, on any thread |
-//! | A wrapper around the CPU's allocator | Each allocation, before it happens |
+//! | A wrapper around the CPU's allocator | Each allocation during a step, before it happens |
 
 use std::sync::Once;
 

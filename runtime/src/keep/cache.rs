@@ -108,7 +108,7 @@ impl Cache {
     /// Each of a segment's working values becomes part of its cut, becomes spare, or leaves.
     pub(super) fn rank_segment(&mut self, graph: &Graph, segment: Segment) {
         if let Some(cut) = segment.cut {
-            self.ranking.add_place(segment.end, segment.bytes_made);
+            self.ranking.add_boundary(segment.end, segment.bytes_made);
             for value in cut {
                 self.rank(graph, value, Class::Cut(segment.end));
             }

@@ -77,10 +77,10 @@ impl Cutter {
             let mut cache = self.cache.lock();
             let (ranking, made) = (cache.ranking(), &graph.values[value]);
             let known = ranking.class(value);
-            let class = if let Some(Class::Cut(place)) = known {
-                Class::Cut(place)
-            } else if let Some(place) = ranking.first_place_crossed(value, made.last_read) {
-                Class::Cut(place)
+            let class = if let Some(Class::Cut(boundary)) = known {
+                Class::Cut(boundary)
+            } else if let Some(boundary) = ranking.first_boundary_crossed(value, made.last_read) {
+                Class::Cut(boundary)
             } else {
                 let is_from_before =
                     made.producer != Some(op) && self.window.starts_after(graph, value);
@@ -121,8 +121,12 @@ impl Cutter {
     fn is_worth_its_cut(&self, graph: &Graph, segment: &Segment, wanted_bytes: usize) -> bool {
         let cut = segment.cut.iter().flatten();
         let width: usize = cut.map(|value| graph.values[*value].bytes).sum();
-        let length =
-            segment.bytes_made - self.cache.lock().ranking().bytes_made_before_last_place();
+        let length = segment.bytes_made
+            - self
+                .cache
+                .lock()
+                .ranking()
+                .bytes_made_before_last_boundary();
         length >= wanted_bytes / 2 && length >= LEAST_NARROWNESS * width
     }
 
@@ -153,8 +157,11 @@ impl Cutter {
             return;
         }
         let mut cache = self.cache.lock();
-        let class = match cache.ranking().first_place_crossed(value, made.last_read) {
-            Some(place) => Class::Cut(place),
+        let class = match cache
+            .ranking()
+            .first_boundary_crossed(value, made.last_read)
+        {
+            Some(boundary) => Class::Cut(boundary),
             None if is_wanted_later => Class::Working,
             None => return,
         };

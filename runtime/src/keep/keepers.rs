@@ -1,4 +1,4 @@
-//! All that one tape keeps. The recorder and the replayer call this file, and no other in the folder.
+//! All that one tape keeps. The recorder and the replayer reach the caches only through this file.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering;

@@ -5,22 +5,24 @@
 //!
 //! | Option | Its limit | When the limit is enforced |
 //! | --- | --- | --- |
-//! | `budget` | The bytes that regions hold and keep | When a region ends |
-//! | `peak` | The bytes that a step adds to the device | Before each allocation |
-//! | `keep` | None | Never. See [`selection`] |
+//! | `budget` | The bytes that regions hold and keep | When an outermost region or the forward ends. In a region with no plan, also before each operator |
+//! | `peak` | The bytes that a step adds to the device | Before each allocation on the CPU, and before each operator on an accelerator. A limit that cannot be met rises |
+//! | `keep` | None | Never. Despite its name it makes values *held*. See [`selection`] |
 //!
 //! # The rules
 //!
 //! 1. **A kept value can always be replayed instead.** The tape records its operator all the same,
 //!    and the cache only owns its storage. So eviction is just dropping a handle. It cannot fail, it
 //!    is allowed on any thread, and a poor choice costs time but never a gradient.
-//! 2. **There is one order.** A value's *worth* is the replay time that it saves for each byte, and
-//!    the value of least worth goes first. Both limits evict through [`cache::CacheSet::evict`].
-//! 3. **A value is ranked late.** Its worth depends on what autograd saves after it. So it waits as a
-//!    *working* value in a [`window`] of recent operators, and is ranked when it leaves that.
-//! 4. **Cuts go last.** Replaying a long forward in one piece would take the plain run's memory. So
-//!    under `peak` the tape is divided into segments, where few bytes cross. The values that cross
-//!    are a *cut*, from which the next segment is replayed. Evicting a cut joins two segments.
+//! 2. **A value is ranked late.** Its *worth* is the replay time that it saves for each byte, which
+//!    depends on what autograd saves after it. So it waits as a *working* value in a [`window`] of
+//!    recent operators. When it leaves that, it becomes *spare* if it has any worth.
+//! 3. **A long forward is cut.** Replaying it in one piece would take the plain run's memory. So under
+//!    `peak`, and in a large region with no option, the tape is divided into segments where few bytes
+//!    cross. The values that cross are a *cut*, from which the next segment is replayed.
+//! 4. **There is one order.** Both limits evict through [`cache::CacheSet::evict`]. Spare values go
+//!    first, from the least worth up. After them, working values and cuts share the memory equally:
+//!    the oldest working value goes, or the cut whose loss joins the two shortest segments.
 //! 5. **Costs are modelled, and not timed.** So equal runs keep the same values.
 //!
 //! A budget's forward is the same from step to step, so a [`plan`] from an earlier step says which
@@ -38,7 +40,8 @@
 //! 4. Backward asks for `b`. The replayer finds that the storage of `b` is gone, and that the storage
 //!    of `a` is alive and unchanged. So it runs `sin` alone, and `b` is back.
 //!
-//! `TCH_CHECKPOINT=trace` prints each of these events.
+//! `TCH_CHECKPOINT=trace` prints the ranks, the eviction and the replay. `tape/replay/mod.rs` lists
+//! all the ways in which a value comes back.
 //!
 //! # The files
 //!

@@ -12,8 +12,8 @@ use crate::graph::ValueId;
 /// the square root of a quarter of a million segments.
 const MOST_CUTS: usize = 512;
 
-/// A place in forward where a cut was made, named by the first value after it.
-pub(super) type Place = ValueId;
+/// A point in forward where a cut was made, named by the first value after it.
+pub(super) type Boundary = ValueId;
 
 /// Why a value is in the cache.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -22,8 +22,8 @@ pub(super) enum Class {
     Spare(Worth),
     /// Forward has not ranked the value yet, or backward has replayed it and will soon ask for it.
     Working,
-    /// The replay of the segment that begins at this place starts from the value.
-    Cut(Place),
+    /// The replay of the segment that begins at this boundary starts from the value.
+    Cut(Boundary),
 }
 
 #[derive(Clone, Copy)]
@@ -48,26 +48,32 @@ pub(super) struct Ranking {
     spare: BTreeSet<(Worth, ValueId)>,
     working: BTreeSet<ValueId>,
     working_bytes: usize,
-    cuts: BTreeMap<Place, Cut>,
+    cuts: BTreeMap<Boundary, Cut>,
     cut_bytes: usize,
-    /// Every place where forward cut, with the bytes that it had made by then. A place stays when its
+    /// Every boundary where forward cut, with the bytes that it had made by then. A boundary stays when its
     /// cut is evicted, so that replay can cut there again.
-    places: BTreeMap<Place, usize>,
+    boundaries: BTreeMap<Boundary, usize>,
 }
 
 impl Ranking {
-    pub(super) fn add_place(&mut self, place: Place, bytes_made: usize) {
-        self.places.insert(place, bytes_made);
+    pub(super) fn add_boundary(&mut self, boundary: Boundary, bytes_made: usize) {
+        self.boundaries.insert(boundary, bytes_made);
     }
 
-    /// The first place that a value crosses on its way to its last reader.
-    pub(super) fn first_place_crossed(&self, value: ValueId, last_read: ValueId) -> Option<Place> {
-        let (&place, _) = self.places.range((Excluded(value), Unbounded)).next()?;
-        (place <= last_read).then_some(place)
+    /// The first boundary that a value crosses on its way to its last reader.
+    pub(super) fn first_boundary_crossed(
+        &self,
+        value: ValueId,
+        last_read: ValueId,
+    ) -> Option<Boundary> {
+        let (&boundary, _) = self.boundaries.range((Excluded(value), Unbounded)).next()?;
+        (boundary <= last_read).then_some(boundary)
     }
 
-    pub(super) fn bytes_made_before_last_place(&self) -> usize {
-        self.places.last_key_value().map_or(0, |(_, bytes)| *bytes)
+    pub(super) fn bytes_made_before_last_boundary(&self) -> usize {
+        self.boundaries
+            .last_key_value()
+            .map_or(0, |(_, bytes)| *bytes)
     }
 
     pub(super) fn cut_bytes(&self) -> usize {
@@ -91,9 +97,9 @@ impl Ranking {
                 self.working.insert(value);
                 self.working_bytes += entry.bytes;
             }
-            Class::Cut(place) => {
-                debug_assert!(self.places.contains_key(&place) && value < place);
-                let cut = self.cuts.entry(place).or_default();
+            Class::Cut(boundary) => {
+                debug_assert!(self.boundaries.contains_key(&boundary) && value < boundary);
+                let cut = self.cuts.entry(boundary).or_default();
                 cut.values.insert(value);
                 cut.bytes += entry.bytes;
                 self.cut_bytes += entry.bytes;
@@ -116,13 +122,13 @@ impl Ranking {
                 self.working.remove(&value);
                 self.working_bytes -= entry.bytes;
             }
-            Class::Cut(place) => {
+            Class::Cut(boundary) => {
                 self.cut_bytes -= entry.bytes;
-                let cut = self.cuts.entry(place).or_default();
+                let cut = self.cuts.entry(boundary).or_default();
                 cut.values.remove(&value);
                 cut.bytes -= entry.bytes;
                 if cut.values.is_empty() {
-                    self.cuts.remove(&place);
+                    self.cuts.remove(&boundary);
                 }
             }
         }
@@ -169,13 +175,13 @@ impl Ranking {
     /// Joins two segments, and returns the values of the cut between them for the caller to remove.
     /// A value that is also read after the next cut moves to that one instead.
     pub(super) fn give_up_a_cut(&mut self) -> Option<Vec<ValueId>> {
-        let place = self.least_useful_cut()?;
-        let mut later_cuts = self.cuts.range((Excluded(place), Unbounded));
-        let next_place = later_cuts.next().map(|(next, _)| *next);
+        let boundary = self.least_useful_cut()?;
+        let mut later_cuts = self.cuts.range((Excluded(boundary), Unbounded));
+        let next_boundary = later_cuts.next().map(|(next, _)| *next);
         let mut victims = Vec::new();
-        for value in self.cuts[&place].values.clone() {
+        for value in self.cuts[&boundary].values.clone() {
             let entry = self.entries[&value];
-            match next_place {
+            match next_boundary {
                 Some(next) if entry.last_read >= next => {
                     let class = Class::Cut(next);
                     self.insert(value, Entry { class, ..entry });
@@ -188,18 +194,18 @@ impl Ranking {
 
     /// The cut whose loss leaves the shortest segment for the bytes that it frees. The newest cut is
     /// where the next replay starts, so it goes last.
-    fn least_useful_cut(&self) -> Option<Place> {
+    fn least_useful_cut(&self) -> Option<Boundary> {
         work::count(self.cuts.len());
         let (mut best, mut least_loss) = (*self.cuts.last_key_value()?.0, f64::MAX);
         let mut segment_start = 0;
-        let next_places = self.cuts.keys().skip(1);
-        for ((place, cut), next_place) in self.cuts.iter().zip(next_places) {
-            let joined_bytes = self.places[next_place] - segment_start;
+        let next_boundaries = self.cuts.keys().skip(1);
+        for ((boundary, cut), next_boundary) in self.cuts.iter().zip(next_boundaries) {
+            let joined_bytes = self.boundaries[next_boundary] - segment_start;
             let loss = joined_bytes as f64 / cut.bytes.max(1) as f64;
             if loss < least_loss {
-                (best, least_loss) = (*place, loss);
+                (best, least_loss) = (*boundary, loss);
             }
-            segment_start = self.places[place];
+            segment_start = self.boundaries[boundary];
         }
         Some(best)
     }
@@ -210,7 +216,7 @@ impl fmt::Display for Class {
         match self {
             Self::Spare(worth) => write!(f, "spare, worth {worth} ns/MiB"),
             Self::Working => write!(f, "working"),
-            Self::Cut(place) => write!(f, "part of the cut before {place}"),
+            Self::Cut(boundary) => write!(f, "part of the cut before {boundary}"),
         }
     }
 }

@@ -72,7 +72,7 @@ fn spare_values_go_first_and_then_the_cut_between_the_nearest_two() {
     };
     let mut ranking = Ranking::default();
     for (value, made) in [(0, 100), (2, 110), (4, 120), (6, 300)] {
-        ranking.add_place(id(value + 1), made);
+        ranking.add_boundary(id(value + 1), made);
         // The second is a skip connection, which the third cut needs as well.
         let last_read = id(if value == 2 { 5 } else { value + 1 });
         ranking.insert(id(value), entry(Class::Cut(id(value + 1)), last_read));

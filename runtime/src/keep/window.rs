@@ -7,10 +7,10 @@
 use std::ops::RangeInclusive;
 
 use super::order::{Need, Worth, keeping_order};
-use super::ranking::Place;
+use super::ranking::Boundary;
 use crate::graph::{Graph, OpId, ValueId};
 
-/// With fewer operators there is no choice of place. The most is several transformer layers, and
+/// With fewer operators there is no choice of boundary. The most is several transformer layers, and
 /// keeps the ordering quick, whose time can grow with the square of the number.
 const OPS_IN_A_WINDOW: RangeInclusive<usize> = 8..=160;
 
@@ -31,8 +31,8 @@ struct WindowOp {
 
 /// Operators that have left the window, and what is to become of their values.
 pub(super) struct Segment {
-    pub(super) end: Place,
-    /// The bytes that forward had made by that place.
+    pub(super) end: Boundary,
+    /// The bytes that forward had made by that boundary.
     pub(super) bytes_made: usize,
     /// The values that later operators read, if a cut is to be made at the end.
     pub(super) cut: Option<Vec<ValueId>>,
@@ -42,7 +42,7 @@ pub(super) struct Segment {
     pub(super) values: Vec<ValueId>,
 }
 
-/// What passes from the operators before some place to those after it.
+/// What passes from the operators before some boundary to those after it.
 #[derive(Clone, Copy, Default)]
 struct Crossing {
     bytes: isize,
@@ -87,7 +87,7 @@ impl Window {
     }
 
     /// Takes a segment off the front, with a cut at its end if one can be made. A value that
-    /// `is_in_use` by the user's code may yet be read, so it crosses every later place.
+    /// `is_in_use` by the user's code may yet be read, so it crosses every later boundary.
     pub(super) fn cut(
         &mut self,
         graph: &Graph,
@@ -119,14 +119,14 @@ impl Window {
         self.take(graph, self.ops.len(), false, is_kept, also_wanted)
     }
 
-    /// What crosses the place before each of the operators.
+    /// What crosses the boundary before each of the operators.
     fn crossings(
         &self,
         graph: &Graph,
         is_kept: impl Fn(ValueId) -> bool,
         is_in_use: impl Fn(ValueId) -> bool,
     ) -> Vec<Crossing> {
-        // First each entry gets the change from the place before it, and then the changes are added up.
+        // First each entry gets the change from the boundary before it, and then the changes are added up.
         let mut crossings = vec![Crossing::default(); self.ops.len() + 1];
         for (index, op) in self.ops.iter().enumerate() {
             for value in graph.outputs_of(op.id) {

@@ -14,7 +14,9 @@
 //! # Adding a place
 //!
 //! 1. In a new file, implement [`Replica`](replica::Replica), and write a `send` that makes one.
-//! 2. In [`place`], add a variant to `Route`, and say in `Route::new` when it is taken.
+//! 2. In [`place`], add a variant to `Route`, say in `Route::of` when it is taken, and call your `send`
+//!    in `Route::send`. No other file decides where a storage goes.
+//! 3. Test it in `runtime/tests/runtime/offload.rs`, which also pins what each option does today.
 //!
 //! The core needs no change. If users are to ask for the place by a new word, that word is also a new
 //! variant of `Offload` in the `policy` crate, because the attribute checks options at compile time.

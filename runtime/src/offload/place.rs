@@ -4,8 +4,13 @@ use tch_checkpoint_bridge::{Storage, Stream};
 use tch_checkpoint_policy::Offload;
 
 use super::replica::Sent;
-use super::{disk, host};
+use super::{disk, host, warnings};
 use crate::base::error::Result;
+use crate::storage::owned::OwnedStorage;
+use crate::tape::Region;
+
+/// Below this size a copy costs more than its bytes are worth, since each has a fixed cost.
+const SMALLEST_BYTES: usize = 16 << 10;
 
 /// Where a storage is to go, with the stream that computes with it. The CPU has no stream.
 #[derive(Clone, Copy)]
@@ -15,11 +20,19 @@ pub(super) enum Route {
 }
 
 impl Route {
-    /// There is no route if the storage is in that place already.
-    pub(super) fn new(place: Offload, stream: Option<Stream>) -> Option<Self> {
-        match place {
-            Offload::Host => stream.map(Self::Host),
-            Offload::Disk => Some(Self::Disk(stream)),
+    /// Where a storage that the region holds is to go, if anywhere.
+    pub(super) fn of(owned: &OwnedStorage, region: &Region) -> Option<Self> {
+        let place = region.policy.offload?;
+        if owned.bytes < SMALLEST_BYTES {
+            return None;
+        }
+        match (place, owned.device.current_stream().ok()?) {
+            (Offload::Host, Some(stream)) => Some(Self::Host(stream)),
+            (Offload::Host, None) => {
+                warnings::of_being_on_the_host(&region.account);
+                None
+            }
+            (Offload::Disk, stream) => Some(Self::Disk(stream)),
             _ => None,
         }
     }

@@ -6,12 +6,9 @@
 use std::collections::VecDeque;
 use std::sync::{Arc, Weak};
 
-use tch_checkpoint_policy::Offload;
-
 use super::departures::{Candidate, Departures};
 use super::offloaded::Offloaded;
 use super::place::Route;
-use super::warnings;
 use crate::base::poll_list::PollList;
 use crate::base::work;
 use crate::graph::{SavedId, Spans};
@@ -20,8 +17,6 @@ use crate::storage::owned::OwnedStorage;
 use crate::tape::Region;
 use crate::tape::add_on::{HeldStorage, Need, TapeAddOn};
 
-/// Below this size a copy costs more than its bytes are worth, since each has a fixed cost.
-const SMALLEST_BYTES: usize = 16 << 10;
 /// An operand waits for the end of its region, which may show that it is not needed. In a region
 /// that is longer than a layer, the oldest leave once there are this many.
 const MOST_UNCERTAIN: usize = 32;
@@ -125,7 +120,7 @@ impl TapeAddOn for OffloadQueue {
     }
 
     fn hold(&mut self, region: &Region, held: &HeldStorage<'_>) {
-        let Some(route) = route_of(held.owned, region) else {
+        let Some(route) = Route::of(held.owned, region) else {
             return;
         };
         let owned = Arc::downgrade(held.owned);
@@ -187,17 +182,4 @@ impl TapeAddOn for OffloadQueue {
             self.keep_resident(Vec::new());
         }
     }
-}
-
-/// Where a storage that the region holds is to go, if anywhere.
-fn route_of(owned: &OwnedStorage, region: &Region) -> Option<Route> {
-    let place = region.policy.offload?;
-    if owned.bytes < SMALLEST_BYTES {
-        return None;
-    }
-    let route = Route::new(place, owned.device.current_stream().ok()?);
-    if route.is_none() && place == Offload::Host {
-        warnings::of_being_on_the_host(&region.account);
-    }
-    route
 }

@@ -1,10 +1,10 @@
 //! Which threads the pool serves, and how far.
 
 use std::cell::Cell;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::{Arc, Mutex, PoisonError};
 
-use crate::allocator::with_pool;
+use crate::allocator::{CpuCounting, with_pool};
 
 thread_local! {
     /// How many steps that this thread began are under way. Any thread may end one.
@@ -25,7 +25,8 @@ pub(crate) enum Access {
 /// While it lasts, the CPU's pool serves the thread that began it, and keeps freed memory.
 pub struct PooledStep {
     open_on_its_thread: Arc<AtomicUsize>,
-    has_ended: AtomicBool,
+    /// The pool hears only of counted allocations. This is gone once the step has ended.
+    counting: Mutex<Option<CpuCounting>>,
 }
 
 impl PooledStep {
@@ -36,13 +37,14 @@ impl PooledStep {
         with_pool(|pool| pool.begin_step());
         Self {
             open_on_its_thread,
-            has_ended: AtomicBool::new(false),
+            counting: Mutex::new(Some(CpuCounting::begin())),
         }
     }
 
     /// Ends it before it is dropped.
     pub fn end(&self) {
-        if !self.has_ended.swap(true, Relaxed) {
+        let mut counting = self.counting.lock().unwrap_or_else(PoisonError::into_inner);
+        if counting.take().is_some() {
             self.open_on_its_thread.fetch_sub(1, Relaxed);
             with_pool(|pool| pool.end_step());
         }

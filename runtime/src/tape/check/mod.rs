@@ -11,14 +11,15 @@
 //!    on the way.
 //! 2. **A fingerprint is taken when forward is done with the value.** The plain run would get the
 //!    value as its last owner left it. So the [`watcher`] keeps each saved value alive until the user's
-//!    code has dropped it, and reads it then.
+//!    code has dropped it or its outermost region has ended, and reads it then.
 //! 3. **Every region gets a routine check on every step.** It can only tell that something is wrong,
 //!    and backward then fails. On the CPU it compares every saved value. On an accelerator it compares
 //!    those that the [`coverage`] picks, and the host does not wait, so the error may come a step late.
 //! 4. **A full check finds the cause, and mends it.** It takes a checksum of every value as that is
 //!    made, and verifies it wherever the value is read. A value that has changed is held from then on.
-//!    A site gets a full check on its first step and after any difference. A site that writes through
-//!    raw pointers gets one on every step.
+//!    A site gets a full check on its first step and after a difference, though more and more rarely
+//!    for roundings that it cannot explain. A site that writes through raw pointers gets one on every
+//!    step.
 //! 5. **Rounding is no error where the plain run does not repeat itself either.** That is on an
 //!    accelerator, or after a kernel that is seen to race. There a difference within the tolerance of
 //!    its precision gives one warning. A full check then finds the operator at which the difference
