@@ -2,14 +2,14 @@
 //!
 //! `cargo bench --workspace --bench checks -- [START_OF_A_NAME] [SECONDS_FOR_EACH_MODEL]`
 
-use std::fs;
 use std::time::Instant;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use serde_json::{Value, json};
 use tch::Device;
 use tch_checkpoint::__private::without_routine_checks;
 use tch_checkpoint_bench::classifier::Model;
+use tch_checkpoint_bench::process::cpu_seconds;
 
 const DEFAULT_SECONDS: f64 = 60.0;
 
@@ -39,15 +39,15 @@ fn shapes() -> [(&'static str, Value); 5] {
 struct Times {
     seconds: Vec<f64>,
     /// The CPU time of all threads, which a busy machine disturbs less than it does `seconds`.
-    cpu_ticks: u64,
+    cpu_seconds: f64,
 }
 
 impl Times {
     fn add(&mut self, step: impl FnOnce()) -> Result<()> {
-        let (ticks, start) = (cpu_ticks()?, Instant::now());
+        let (cpu_before, start) = (cpu_seconds()?, Instant::now());
         step();
         self.seconds.push(start.elapsed().as_secs_f64());
-        self.cpu_ticks += cpu_ticks()? - ticks;
+        self.cpu_seconds += cpu_seconds()? - cpu_before;
         Ok(())
     }
 }
@@ -89,19 +89,8 @@ fn measure(name: &str, model: &Model, seconds: f64) -> Result<()> {
     ratios.sort_by(f64::total_cmp);
     let rounds = ratios.len();
     let median = (ratios[rounds / 2 - 1] + ratios[rounds / 2]) / 2.0;
-    let of_cpu = checked.cpu_ticks as f64 / unchecked.cpu_ticks as f64;
+    let of_cpu = checked.cpu_seconds / unchecked.cpu_seconds;
     let [added, added_cpu] = [median, of_cpu].map(|ratio| 100.0 * (ratio - 1.0));
     println!("{name:<20}{rounds:>7}{added:>12.1}%{added_cpu:>16.1}%");
     Ok(())
-}
-
-/// The process's time in user and kernel mode.
-fn cpu_ticks() -> Result<u64> {
-    let status = fs::read_to_string("/proc/self/stat")?;
-    let (_, after_name) = status.rsplit_once(')').context("no process name")?;
-    let mut ticks = 0;
-    for field in after_name.split_whitespace().skip(11).take(2) {
-        ticks += field.parse::<u64>()?;
-    }
-    Ok(ticks)
 }

@@ -1,15 +1,24 @@
-//! Shows that ten times the regions take at most twelve times the time, under each policy.
+//! Shows that ten times the regions take at most twelve times the user time, under each policy.
 //!
 //! `cargo bench --workspace --bench regions -- [PART_OF_A_NAME] [MOST_REGIONS]`
+//!
+//! A shared machine changes speed by a third within seconds, which is more than the growth that is
+//! allowed. So one process runs all the regions while another runs a tenth of them ten times. Both
+//! share one core, where they take turns every few milliseconds, and their CPU times are compared.
+//!
+//! The kernel's time is left out. The short runs use the same pages again and again, while the long one
+//! needs new ones, which cost a virtual machine far more.
 
-use std::process::ExitCode;
-use std::sync::atomic::{AtomicUsize, Ordering};
-use std::time::{Duration, Instant};
+use std::env;
+use std::process::{Child, Command, ExitCode, Stdio};
 
+use anyhow::{Context, Result, ensure};
 use tch::{Device, Kind, Tensor};
 use tch_checkpoint::__private::Site;
-use tch_checkpoint::{Budget, Config, Group, Keep, Offload, Peak, Policy};
+use tch_checkpoint::{Budget, Config, Group, Keep, Offload, Peak, Policy, set_warning_sink};
+use tch_checkpoint_bench::process::user_seconds;
 
+const CHILD: &str = "--child";
 const MOST_GROWTH: f64 = 12.0;
 /// The least that offloading moves, in floats.
 const OFFLOADED_WIDTH: i64 = 4096;
@@ -64,67 +73,80 @@ const CASES: [Case; 11] = [
     },
 ];
 
-fn main() -> ExitCode {
-    let arguments = std::env::args()
-        .skip(1)
-        .filter(|word| !word.starts_with("--"));
-    let (numbers, names): (Vec<_>, Vec<_>) =
-        arguments.partition(|word| word.parse::<usize>().is_ok());
-    let most = numbers
-        .first()
-        .and_then(|word| word.parse().ok())
-        .unwrap_or(100_000);
-    let sizes = [most / 100, most / 10, most];
-    tch::set_num_threads(1);
-
-    println!(
-        "{:<20}{:>10}{:>10}{:>10}  growth",
-        "regions", sizes[0], sizes[1], sizes[2]
-    );
-    let mut is_linear = true;
-    for case in &CASES {
-        if !names.iter().all(|name| case.name.contains(name)) {
-            continue;
+fn main() -> Result<ExitCode> {
+    let arguments = Vec::from_iter(env::args().skip(1));
+    if let [flag, name, regions, runs] = &arguments[..]
+        && flag == CHILD
+    {
+        run_child(name, regions.parse()?, runs.parse()?)?;
+        return Ok(ExitCode::SUCCESS);
+    }
+    let (mut most, mut part) = (100_000, "");
+    for word in arguments.iter().filter(|word| !word.starts_with("--")) {
+        match word.parse() {
+            Ok(number) => most = number,
+            Err(_) => part = word,
         }
-        let mut rounds = Vec::from_iter((0..3).map(|_| beside_a_tenth(case, sizes[1])));
-        let growth_of = |(tenth, whole): (Duration, Duration)| whole.div_duration_f64(tenth);
-        rounds.sort_by(|one, other| growth_of(*one).total_cmp(&growth_of(*other)));
-        let ((small, _), (medium, large)) = (rounds[1], beside_a_tenth(case, sizes[2]));
-        let growth = [rounds[1], (medium, large)].map(growth_of);
-        let is_met = growth.iter().all(|growth| *growth <= MOST_GROWTH);
-        println!(
-            "{:<20}{small:>10.1?}{medium:>10.1?}{large:>10.1?}  {:.1} x, {:.1} x{}",
-            case.name,
-            growth[0],
-            growth[1],
-            if is_met { "" } else { "  too much" }
-        );
-        is_linear &= is_met;
     }
-    if is_linear {
-        ExitCode::SUCCESS
-    } else {
-        ExitCode::FAILURE
+
+    println!("{:<20}{:>24}{:>24}", "growth up to", most / 10, most);
+    let mut code = ExitCode::SUCCESS;
+    for case in CASES.iter().filter(|case| case.name.contains(part)) {
+        print!("{:<20}", case.name);
+        for regions in [most / 10, most] {
+            let (whole, tenths) = (start(case, regions, 1)?, start(case, regions / 10, 10)?);
+            let seconds = seconds_of(whole)?;
+            let growth = 10.0 * seconds / seconds_of(tenths)?;
+            print!("{:>24}", format!("{growth:.1} x, to {seconds:.1} s"));
+            if growth > MOST_GROWTH {
+                print!(" (too much)");
+                code = ExitCode::FAILURE;
+            }
+        }
+        println!();
     }
+    Ok(code)
 }
 
-/// The times of a tenth of the regions and of all. The short runs come before and after the long
-/// one, since the machine's speed drifts.
-fn beside_a_tenth(case: &Case, regions: usize) -> (Duration, Duration) {
-    let tenths = || -> Duration { (0..3).map(|_| two_steps(case, regions / 10)).sum() };
-    let (before, whole, after) = (tenths(), two_steps(case, regions), tenths());
-    ((before + after) / 6, whole)
+fn start(case: &Case, regions: usize, runs: usize) -> Result<Child> {
+    let mut command = Command::new("taskset");
+    command.args(["--cpu-list", "0"]).arg(env::current_exe()?);
+    command.args([CHILD, case.name, &regions.to_string(), &runs.to_string()]);
+    let child = command.stdout(Stdio::piped()).spawn();
+    child.context("cannot start taskset, which is in util-linux")
+}
+
+fn seconds_of(child: Child) -> Result<f64> {
+    let output = child.wait_with_output()?;
+    ensure!(output.status.success(), "a measuring process failed");
+    Ok(serde_json::from_slice(&output.stdout)?)
+}
+
+/// Prints the CPU time of so many runs.
+fn run_child(name: &str, regions: usize, runs: usize) -> Result<()> {
+    let case = CASES.iter().find(|case| case.name == name);
+    let case = case.context("no such case")?;
+    tch::set_num_threads(1);
+    // Regions this small save little, of which the runtime would warn.
+    set_warning_sink(|_| {});
+    // The first region installs the hooks, which takes a fixed time.
+    two_steps(case, 10, "warm_up")?;
+    let before = user_seconds()?;
+    for run in 0..runs {
+        two_steps(case, regions, &format!("run{run}"))?;
+    }
+    println!("{}", user_seconds()? - before);
+    Ok(())
 }
 
 /// A new site's first step, which checks and plans, and its second.
-fn two_steps(case: &Case, regions: usize) -> Duration {
-    static RUNS: AtomicUsize = AtomicUsize::new(0);
-    let function = format!("run{}::here", RUNS.fetch_add(1, Ordering::Relaxed));
-    let site = Site::new(function.leak(), "", &[]);
-    let start = Instant::now();
-    let steps = || (0..2).for_each(|_| step(case, site, regions));
-    Config::new((case.policy)(regions)).scope(steps).unwrap();
-    start.elapsed()
+fn two_steps(case: &Case, regions: usize, site_name: &str) -> Result<()> {
+    let site = Site::new(format!("{site_name}::here").leak(), "", &[]);
+    Config::new((case.policy)(regions)).scope(|| {
+        step(case, site, regions);
+        step(case, site, regions);
+    })?;
+    Ok(())
 }
 
 fn step(case: &Case, site: Site, regions: usize) {

@@ -9,6 +9,7 @@ pub mod classifier;
 mod figures;
 pub mod language_model;
 pub mod llama;
+pub mod process;
 pub mod transformer;
 pub mod unet;
 pub mod whole;

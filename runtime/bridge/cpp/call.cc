@@ -88,7 +88,8 @@ size_t Call::hash_of_numbers() const {
   size_t hash = 0;
   for (size_t index = base_; index < stack_.size(); ++index) {
     const auto &value = stack_[index];
-    for (const auto &item : value.isList() ? value.toListRef() : c10::ArrayRef<c10::IValue>(&value, 1)) {
+    for (const auto &item :
+         value.isList() ? value.toListRef() : c10::ArrayRef<c10::IValue>(&value, 1)) {
       hash = c10::hash_combine(hash, hash_of_item(item));
     }
   }

@@ -24,7 +24,8 @@ thread_local bool is_zeroing = false;
 // Runs one of those, and zeroes the bytes that it has allocated and left as they were.
 void run_inner(const c10::OperatorHandle &op, c10::DispatchKeySet keys, c10::Stack *stack) {
   const auto &[name, overload] = op.operator_name();
-  const bool is_empty = (name == "aten::empty" || name == "aten::empty_strided") && overload != "out";
+  const bool is_empty =
+      (name == "aten::empty" || name == "aten::empty_strided") && overload != "out";
   const bool is_resize = name == "aten::resize_";
   size_t old_bytes = 0;
   if (is_resize) {
@@ -113,7 +114,8 @@ struct UnboxedWriteKernel<Op, Result(Self, Others...)> final : c10::OperatorKern
 };
 
 template <typename Op>
-c10::KernelFunction unboxed_write_kernel(const c10::OperatorHandle &op, const SharedKernel &kernel) {
+c10::KernelFunction unboxed_write_kernel(const c10::OperatorHandle &op,
+                                         const SharedKernel &kernel) {
   using Kernel = UnboxedWriteKernel<Op>;
   return c10::KernelFunction::makeFromUnboxedFunctor<false, Kernel>(
       std::make_unique<Kernel>(op, kernel));

@@ -127,7 +127,8 @@ void round_differently(rust::Str name, double error) {
   Locked()->uneven = {std::string(name.data(), name.size()), error};
 }
 
-// If this is the uneven operator, gives each element of its result an error that no other call gets.
+// If this is the uneven operator, gives each element of its result an error that no other call
+// gets.
 void add_rounding(const std::string &name, const Tensor &result) {
   const Locked machine;
   auto &uneven = machine->uneven;
