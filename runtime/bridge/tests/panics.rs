@@ -4,8 +4,8 @@ use std::sync::Mutex;
 
 use tch::Tensor;
 use tch_checkpoint_bridge::{
-    Backward, Call, Kernel, Observer, RawTensor, Rerun, Result, Saved, Schema, attach_rerun,
-    install, manage_cpu_allocations, set_observing,
+    Backward, Call, CpuCounting, Kernel, Observer, RawTensor, Rerun, Result, Saved, Schema,
+    attach_rerun, install, manage_cpu_allocations, set_observing,
 };
 
 /// The callback that panics the next time that it is called.
@@ -135,6 +135,7 @@ fn no_panic_crosses_the_bridge() {
     }
     install(&Listener).unwrap();
     manage_cpu_allocations(|_| enter("an allocation"), true);
+    let _counting = CpuCounting::begin();
     set_observing(true);
 
     let in_forward = ["is_packing", "pack", "observe"];
