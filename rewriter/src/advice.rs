@@ -1,5 +1,6 @@
 //! What a run says beside its edits: what it leaves out or takes away, and what to do next.
 
+use tch_checkpoint_policy::PolicyOption;
 use tch_checkpoint_syntax::source::{Kind, LeftOutside, Outcome, Verdict};
 
 use crate::args::Args;
@@ -20,7 +21,7 @@ pub(crate) fn warn_of_layers_outside(rewritten: &[Rewritten<'_>], reporter: &Rep
     }
 }
 
-/// Warns if the sites are only losses, and of earlier edits that are not made again.
+/// Warns if the sites are only losses, if `--tile` has no tiles, and of earlier edits that are lost.
 pub(crate) fn warn_of_gaps(rewritten: &[Rewritten<'_>], args: &Args, reporter: &Reporter) {
     // A user who names a line has asked for no more than its site.
     let names_lines = rewritten.iter().any(|(source, _)| source.has_lines());
@@ -28,11 +29,23 @@ pub(crate) fn warn_of_gaps(rewritten: &[Rewritten<'_>], args: &Args, reporter: &
         let way_out = tally::way_out(rewritten, args);
         reporter.warning(&format!("no layer is wrapped, only the loss; {way_out}"));
     }
+    let mut flags = args.policy_flags().iter();
+    if flags.any(|(option, _)| *option == PolicyOption::Tile) && !writes_tiles(rewritten) {
+        reporter.warning(
+            "this run writes no tiles, so --tile sizes only those that your code asks for inside a \
+             wrapped layer; for a loss head, set `tile` in a configuration file",
+        );
+    }
     if !args.list
         && let Some(warning) = present::taken_away(rewritten)
     {
         reporter.warning(&warning);
     }
+}
+
+fn writes_tiles(rewritten: &[Rewritten<'_>]) -> bool {
+    let mut findings = rewritten.iter().flat_map(|(_, outcome)| &outcome.findings);
+    findings.any(|one| matches!(one.verdict, Verdict::Site { kind, .. } if kind == Kind::Tiles))
 }
 
 fn wraps_layers_at(outcome: &Outcome, line: usize) -> bool {

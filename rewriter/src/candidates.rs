@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use tch_checkpoint_policy::PolicyOption;
 use tch_checkpoint_syntax::source::{Candidate, CandidateKind, HeadEdit, Models};
 
 use crate::args::Args;
@@ -104,7 +105,12 @@ fn describe(edit: &HeadEdit) -> String {
     } else {
         ""
     };
-    format!("{first} with `tch_checkpoint::linear_cross_entropy({arguments})`{slice}")
+    let visibility = if edit.is_in_other_file {
+        "; make the head `pub` if it is not"
+    } else {
+        ""
+    };
+    format!("{first} with `tch_checkpoint::linear_cross_entropy({arguments})`{slice}{visibility}")
 }
 
 /// Writes commands that add a candidate to what is there.
@@ -150,6 +156,17 @@ impl Commands {
                 words = vec![format!("{file}:{}", candidate.line), "--wrap".to_owned()];
                 flags = flags.without_selection();
             }
+        }
+        if candidate.kind == CandidateKind::Model {
+            // One call has no layers for these options to choose among.
+            let for_loops = [
+                PolicyOption::Every,
+                PolicyOption::First,
+                PolicyOption::Group,
+            ];
+            flags
+                .policy
+                .retain(|(option, _)| !for_loops.contains(option));
         }
         // The reentrant scheme can wrap neither a whole method nor tiles.
         flags.is_reentrant &=

@@ -114,6 +114,39 @@ fn a_run_ends_with_how_to_see_the_saving_and_with_the_edit_for_the_head() {
 }
 
 #[test]
+fn the_edit_names_the_model_whatever_its_method_is_called() {
+    let renamed = LANGUAGE_MODEL
+        .replace("fn forward(&self, mut state", "fn logits(&self, mut state")
+        .replace("gpt.forward(", "gpt.logits(");
+    let project = Project::with(&renamed);
+    project.edit("").says("&gpt.unembedding.ws");
+}
+
+#[test]
+fn the_edit_for_a_head_in_another_file_says_that_it_must_be_visible() {
+    let (model, training) = LANGUAGE_MODEL.split_once("fn train").unwrap();
+    let project = Project::with(&format!("use tch::Tensor;\nmod model;\nfn train{training}"));
+    project.write("src/model.rs", model);
+    project.edit("").says("make the head `pub`");
+}
+
+#[test]
+fn a_size_for_tiles_warns_if_the_run_writes_none() {
+    let project = Project::with(LANGUAGE_MODEL);
+    project.edit("--tile 256").says("writes no tiles");
+    project
+        .edit("--tile 256 --tile-modules ff")
+        .has_no_warning();
+}
+
+#[test]
+fn the_command_for_one_call_leaves_out_the_options_of_loops() {
+    let project = Project::with(LANGUAGE_MODEL);
+    let command = printed_command(&project, "--verbose --every 2 --keep matmul", "model");
+    assert!(command.ends_with("--wrap --keep matmul"), "{command}");
+}
+
+#[test]
 fn the_edit_follows_the_head_and_the_arguments_of_the_loss() {
     let edit = |body: &str| {
         let text = format!("fn loss(h: &Tensor, model: &Model, y: &Tensor) -> Tensor {{ {body} }}");

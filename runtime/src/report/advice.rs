@@ -88,8 +88,13 @@ fn frees_nothing(figures: &Figures, totals: &Totals<'_>) -> Option<String> {
     let is_most_of_the_step = 2 * bytes.saved > totals.saved_bytes;
     if peaks_like_plain && is_most_of_the_step {
         let when = &peak.when;
+        let remedy = if 2 * peak.gradient_bytes > peak.bytes {
+            "most of that is gradients and backward's workspaces, which checkpointing cannot lower"
+        } else {
+            "set `peak`, or checkpoint that part"
+        };
         return Some(format!(
-            "the step peaks like the plain run, {when}; set `peak`, or checkpoint that part"
+            "the step peaks like the plain run, {when}; {remedy}"
         ));
     }
     None

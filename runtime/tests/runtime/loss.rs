@@ -350,9 +350,9 @@ fn the_logits_may_have_other_readers_and_be_written_afterwards() {
         let mut logits = &it.logits * 1.5;
         let before = logits.sum(None);
         let loss = cross_entropy!(logits.cross_entropy_for_logits(&it.labels));
-        let after = logits.mean(None);
+        let after = logits.sum(None);
         logits *= 0.5;
-        before * 1e-4 + loss + after + logits.mean(None)
+        before * 1e-4 + loss + after * 1e-5 + logits.sum(None) * 1e-6
     });
 }
 

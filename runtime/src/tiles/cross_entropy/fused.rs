@@ -80,6 +80,10 @@ impl FusedLoss {
             return Ok(loss);
         }
         in_step.site.count_regions(tiling.count());
+        // The report counts each tile as a call, and the first has been counted.
+        for _ in 1..tiling.count() {
+            in_step.site.count_call();
+        }
         let inputs = self.inputs.each().map(Tensor::shallow_clone);
         let mut versions = Vec::new();
         for tensor in inputs.iter().chain([&self.labels]) {

@@ -37,6 +37,8 @@ pub(super) struct CallSite {
     /// The statement whose mark would wrap it.
     pub(super) statement: Option<Statement>,
     pub(super) projection: Option<Projection>,
+    /// The variable or field whose method it calls, as the source writes it.
+    pub(super) receiver: Option<String>,
     pub(super) value: ValueId,
 }
 

@@ -27,6 +27,8 @@ pub struct HeadEdit {
     pub hidden: String,
     /// The function that calls the head, if the loss is not in it.
     pub head_function: Option<String>,
+    /// Whether the head is in another file than the loss, from where it may be private.
+    pub is_in_other_file: bool,
     /// Whether only a slice of the logits reaches the loss.
     pub is_sliced: bool,
 }
@@ -92,6 +94,8 @@ impl<'o> Models<'o> {
             let call = call?;
             if let Some(projection) = &call.projection {
                 model = seen_through(&model, &projection.operand);
+            } else if let Some(receiver) = &call.receiver {
+                model = seen_through(&model, receiver);
             }
             id = *self.targets(id, call).known.first()?;
             let result = self.function(id).body.result;
@@ -157,6 +161,7 @@ impl<'o> Models<'o> {
                 .map(|rest| format!("&{hidden}{flatten}, {weights}, {rest}")),
             hidden: input.to_owned(),
             head_function: elsewhere.map(|head| self.function(head.function).full_name.clone()),
+            is_in_other_file: head.is_some_and(|head| self.file(head.function) != self.file(id)),
             is_sliced: logits.is_sliced,
         }
     }

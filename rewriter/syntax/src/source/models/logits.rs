@@ -138,6 +138,13 @@ impl Projection {
     }
 }
 
+/// The variable or field whose method `call` is.
+pub(super) fn receiver_of(parsed: &Parsed<'_>, call: &Call<'_>) -> Option<String> {
+    let receiver = peel(call.receiver?);
+    // The text of each receiver in a long chain of calls would take the square of its length.
+    matches!(receiver, Expr::Path(_) | Expr::Field(_)).then(|| text_of(parsed, receiver))
+}
+
 /// The source of `expr`, on one line.
 fn text_of(parsed: &Parsed<'_>, expr: &Expr) -> String {
     let mut text = String::new();

@@ -7,7 +7,7 @@ use syn::visit::{self, Visit};
 use syn::{Block, Expr, FnArg, Member, Pat, Stmt, Token};
 
 use super::body::{ANY_FIELD, Body, CallSite, Callee, Place, ValueId};
-use super::logits::{Logits, Loss, Projection};
+use super::logits::{Logits, Loss, Projection, receiver_of};
 use super::words::{Words, words, words_with_bounds};
 use crate::ast::{self, address, bindings, is_self, peel, variable};
 use crate::call::{Call, can_end_region, spine};
@@ -279,6 +279,7 @@ impl Reader<'_> {
             records_gradients: self.records_gradients,
             statement: self.statements.get(&address(call.expr)).copied(),
             projection: Projection::of(self.parsed, call, self.line_of),
+            receiver: receiver_of(self.parsed, call),
             value,
         }
     }
