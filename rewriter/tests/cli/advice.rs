@@ -127,7 +127,7 @@ fn the_edit_for_a_head_in_another_file_says_that_it_must_be_visible() {
     let (model, training) = LANGUAGE_MODEL.split_once("fn train").unwrap();
     let project = Project::with(&format!("use tch::Tensor;\nmod model;\nfn train{training}"));
     project.write("src/model.rs", model);
-    project.edit("").says("make the head `pub`");
+    project.edit("--allow-dirty").says("make the head `pub`");
 }
 
 #[test]
