@@ -48,8 +48,9 @@ const SMALLEST_BYTES: usize = 64 << 10;
 /// less, a transformer's layers keep faulting pages back in.
 const MOST_PERCENT: usize = 115;
 /// What stays warm between steps. Small models, whose steps are too short to hide page faults, fit
-/// into it, and it is half of the 64 MiB by which the process may exceed the plain program.
-const IDLE_BYTES: usize = 32 << 20;
+/// into it. The process may exceed the plain program by 64 MiB, of which the hooks and the chance
+/// state of `malloc` were measured to take up to 32.
+const IDLE_BYTES: usize = 24 << 20;
 /// Addresses are mapped and unmapped in runs of at least this size. Each hole splits a mapping, and
 /// Linux allows a process 65,530 of them, which holes this large reach only at 2 TiB.
 const RUN_BYTES: usize = 32 << 20;
