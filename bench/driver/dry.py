@@ -5,44 +5,38 @@ import json
 import subprocess
 import sys
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 
+import dry_runs
 from bench import policy
 from cases import Shape, stack
 from worker import Message
 
 GIB = 1 << 30
-CARD = 80 * GIB
-UNBOUNDED = 1 << 50
-# A step of hundreds of thousands of tokens takes a minute, so they are searched in larger units.
-LONG_UNIT = 16 * 1024
 
-# The figures of a model's step on a device of so many bytes, if it fits.
-Measure = Callable[[Shape, int], Message | None]
+# The figures of a model's step.
+Measure = Callable[[Shape], Message]
 
 
 @dataclass(frozen=True)
 class Case:
     name: str
     shape: Shape
-    # The size that grows until the device is full, and by how much at least.
-    grown: str
-    unit: int
 
 
 def llama(name: str, tuning: str) -> Case:
-    return Case(name, {"architecture": "llama3", "tuning": tuning, "length": 8192}, "length", 1024)
+    return Case(name, {"architecture": "llama3", "tuning": tuning, "length": 8192})
 
 
 CASES = [
     llama("llama-8b", "full"),
     llama("llama-8b-lora", "lora"),
-    Case("bert-large", stack("bert", 24, 1024, 16, 32, 512), "batch", 8),
-    Case("resnet-50", {"architecture": "resnet50", "batch": 256, "side": 224}, "batch", 32),
-    Case("unet", {"architecture": "unet", "batch": 32}, "batch", 8),
+    Case("bert-large", stack("bert", 24, 1024, 16, 32, 512)),
+    Case("resnet-50", {"architecture": "resnet50", "batch": 256, "side": 224}),
+    Case("unet", {"architecture": "unet", "batch": 32}),
 ]
 
 
@@ -50,11 +44,14 @@ def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="cargo xtask bench --device dry", description=__doc__)
     add = parser.add_argument
     add("--worker", type=Path, required=True, help="the Rust program, which xtask passes")
+    add("--run-worker", type=Path, required=True, help="the one for whole runs, likewise")
     add("--output", type=Path, required=True, help="the folder for the results")
     add("--device", choices=["dry"], help=argparse.SUPPRESS)
-    add("--model", action="append", choices=[case.name for case in CASES], help="only this one")
+    names = sorted({case.name for case in CASES} | {case.name for case in dry_runs.CASES})
+    add("--model", action="append", choices=names, help="only this one")
     add("--ours-only", action="store_true", help="leave PyTorch out")
-    add("--no-search", action="store_true", help="leave out the largest size that fits")
+    add("--no-search", action="store_true", help="leave out the whole runs")
+    add("--only-search", action="store_true", help="leave out the single steps")
     add("--no-checks", action="store_true", help="leave out our checks of replay against forward")
     add(
         "--policy",
@@ -67,11 +64,9 @@ def parse_arguments() -> argparse.Namespace:
 
 
 def our_variants(case: Case, arguments: argparse.Namespace) -> dict[str, Measure]:
-    def measure(
-        options: dict[str, str] | None, tiles: str | None, shape: Shape, capacity: int
-    ) -> Message | None:
+    def measure(options: dict[str, str] | None, tiles: str | None, shape: Shape) -> Message:
         tiled = shape | ({"tiles": tiles} if tiles else {})
-        request = {"shape": tiled, "options": options, "capacity": capacity}
+        request = {"shape": tiled, "options": options}
         command = [arguments.worker, json.dumps(request | {"checks": not arguments.no_checks})]
         reply = subprocess.run(command, stdout=subprocess.PIPE, check=False)
         if reply.returncode:
@@ -89,17 +84,6 @@ def our_variants(case: Case, arguments: argparse.Namespace) -> dict[str, Measure
             "linear_cross_entropy": partial(measure, {}, "head"),
             "head in tiled_sum": partial(measure, {}, "summed_head"),
         }
-    # A search for these takes minutes, so only one model has them.
-    if case.shape.get("tuning") == "full" and not arguments.policy:
-        longest = {"peak": "auto", "offload": "host"}
-        measures |= {
-            "head and MLP tiled, peak = auto, offload = host": partial(
-                measure, longest, "summed_head_and_mlp"
-            ),
-            "head, MLP and norm tiled, peak = auto, offload = host": partial(
-                measure, longest, "summed_head_mlp_and_norm"
-            ),
-        }
     return measures
 
 
@@ -113,28 +97,6 @@ def pytorch_variants(case: Case) -> dict[str, Measure]:
     return {", ".join(settings): partial(dry_peer.measure, settings) for settings in variants}
 
 
-def largest_fitting(case: Case, measure: Measure, figures: Message) -> int:
-    """Brackets the answer around what the peak suggests, and halves the bracket to under 1%."""
-
-    def fits(units: int) -> bool:
-        return measure(case.shape | {case.grown: units * case.unit}, CARD) is not None
-
-    room = (CARD - figures["resident"]) / figures["peak"]
-    probe = max(1, int(room * case.shape[case.grown] / case.unit))
-    fitting, too_large, stride = 0, None, max(1, probe // 16)
-    while too_large is None or too_large - fitting > max(1, fitting // 128):
-        if fits(probe):
-            fitting = probe
-        else:
-            too_large = probe
-        if too_large is None:
-            probe = fitting + stride
-        else:
-            probe = max(too_large - stride, (fitting + too_large) // 2)
-        stride *= 2
-    return fitting * case.unit
-
-
 def measure_case(case: Case, arguments: argparse.Namespace) -> list[Message]:
     sides = {"tch-checkpoint": our_variants(case, arguments)}
     if not arguments.ours_only:
@@ -143,11 +105,7 @@ def measure_case(case: Case, arguments: argparse.Namespace) -> list[Message]:
     for side, variants in sides.items():
         for variant, measure in variants.items():
             print(f"{case.name}: {side}, {variant}", file=sys.stderr)
-            figures = measure(case.shape, UNBOUNDED)
-            assert figures, "an unbounded device cannot be full"
-            searched = replace(case, unit=LONG_UNIT) if "MLP" in variant else case
-            largest = None if arguments.no_search else largest_fitting(searched, measure, figures)
-            rows.append({"side": side, "variant": variant, "largest": largest, **figures})
+            rows.append({"side": side, "variant": variant, **measure(case.shape)})
     plain = [row["operations"] for row in rows if row["variant"] == "plain"]
     if plain[0] != plain[-1]:
         sys.exit("the two sides disagree on the plain step's operations, so their models differ")
@@ -158,9 +116,8 @@ def section(case: Case, rows: list[Message]) -> str:
     sizes = ", ".join(f"{key} {size}" for key, size in list(case.shape.items())[1:])
     lines = [
         f"## {case.name}: {sizes}; {rows[0]['resident'] / GIB:.1f} GiB resident\n",
-        "| side | variant | peak, GiB | pinned, GiB | launches | TFLOP | modelled time, ms "
-        f"| largest {case.grown} in 80 GiB |",
-        "| --- | --- |" + " ---: |" * 6,
+        "| side | variant | peak, GiB | pinned, GiB | launches | TFLOP | modelled time, ms |",
+        "| --- | --- |" + " ---: |" * 5,
     ]
     for row in rows:
         cells = [
@@ -171,7 +128,6 @@ def section(case: Case, rows: list[Message]) -> str:
             f"{row['launches']:,}",
             f"{sum(row['operations'].values()) / 1e12:.1f}",
             f"{row['modelled_seconds'] * 1e3:,.0f}",
-            "" if row["largest"] is None else f"{row['largest']:,}",
         ]
         lines.append(f"| {' | '.join(cells)} |")
     return "\n".join(lines) + "\n"
@@ -181,16 +137,28 @@ def main() -> None:
     arguments = parse_arguments()
     arguments.output.mkdir(parents=True, exist_ok=True)
     sections = [f"Dry CUDA, libtorch {version('torch')}. No kernel ran, and times are modelled.\n"]
-    results = []
-    for case in CASES:
+    steps: list[Message] = []
+    whole_runs: list[Message] = []
+
+    def write() -> str:
+        """Runs after each model, so that a later failure loses nothing."""
+        text = "\n".join(sections + ([dry_runs.section(whole_runs)] if whole_runs else []))
+        results = {"cases": steps, "runs": whole_runs}
+        (arguments.output / "dry.md").write_text(text)
+        (arguments.output / "dry.json").write_text(json.dumps(results, indent=1))
+        return text
+
+    for case in [] if arguments.only_search else CASES:
         if case.name in (arguments.model or [case.name]):
             rows = measure_case(case, arguments)
             sections.append(section(case, rows))
-            results.append({"name": case.name, "shape": case.shape, "rows": rows})
-            # Written after each model, so that a later failure loses nothing.
-            (arguments.output / "dry.md").write_text("\n".join(sections))
-            (arguments.output / "dry.json").write_text(json.dumps({"cases": results}, indent=1))
-    print("\n".join(sections), end="")
+            steps.append({"name": case.name, "shape": case.shape, "rows": rows})
+            write()
+    for run in [] if arguments.no_search or arguments.policy else dry_runs.CASES:
+        if run.name in (arguments.model or [run.name]):
+            whole_runs.append(dry_runs.measure(run, arguments.run_worker, not arguments.ours_only))
+            write()
+    print(write(), end="")
     print(f"Wrote dry.md and dry.json to {arguments.output}", file=sys.stderr)
 
 

@@ -1,20 +1,22 @@
-"""Llama-3-8B's shape in PyTorch, with the operators of `bench/src/llama`."""
+"""The Llamas in PyTorch, with the operators of `bench/src/llama`."""
 
 from collections.abc import Callable
 from functools import partial
 
 import torch
 from torch import Tensor
-from torch.nn import LinearCrossEntropyOptions, functional
+from torch.nn import functional
 
 from models import Layer, merge_heads, split_heads
 
-LAYERS, WIDTH, INNER, HEAD_WIDTH, VOCABULARY, RANK = 32, 4096, 14_336, 128, 128_256, 16
-SHARED_WIDTH = 8 * HEAD_WIDTH
+VOCABULARY, RANK, SHARED_HEADS = 128_256, 16, 8
+# The width, the width inside the feed-forward network, and the width of a head.
+SIZES = {"1b": (2048, 8192, 64), "8b": (4096, 14_336, 128)}
 
 
 def tensor(*shape: int, is_trained: bool) -> Tensor:
-    return torch.empty(shape, dtype=torch.bfloat16, requires_grad=is_trained)
+    weight = torch.empty(shape, dtype=torch.bfloat16).normal_(0.0, 0.02)
+    return weight.requires_grad_(is_trained)
 
 
 def linear(inputs: int, outputs: int, is_full: bool) -> Layer:
@@ -33,12 +35,14 @@ def rms_norm(hidden: Tensor, weight: Tensor) -> Tensor:
 
 
 class Block:
-    def __init__(self, is_full: bool, cos_sin: list[Tensor]) -> None:
-        self.norms = [tensor(WIDTH, is_trained=is_full) for _ in range(2)]
-        widths = (WIDTH, SHARED_WIDTH, SHARED_WIDTH, WIDTH, INNER, INNER)
-        linears = (linear(WIDTH, outputs, is_full) for outputs in widths)
+    def __init__(self, is_full: bool, size: str, cos_sin: list[Tensor]) -> None:
+        width, inner, self.head_width = SIZES[size]
+        shared_width = SHARED_HEADS * self.head_width
+        self.norms = [tensor(width, is_trained=is_full) for _ in range(2)]
+        widths = (width, shared_width, shared_width, width, inner, inner)
+        linears = (linear(width, outputs, is_full) for outputs in widths)
         self.query, self.key, self.value, self.output, self.gate, self.up = linears
-        self.down = linear(INNER, WIDTH, is_full)
+        self.down = linear(inner, width, is_full)
         self.cos, self.sin = cos_sin
 
     def __call__(self, hidden: Tensor) -> Tensor:
@@ -49,7 +53,7 @@ class Block:
 
         def heads(project: Layer) -> Tensor:
             states = project(normed)
-            return split_heads(states, states.shape[2] // HEAD_WIDTH)
+            return split_heads(states, states.shape[2] // self.head_width)
 
         query, key = self.rotate(heads(self.query)), self.rotate(heads(self.key))
         context = functional.scaled_dot_product_attention(
@@ -67,21 +71,23 @@ class Block:
 
 
 class Llama:
-    def __init__(self, tuning: str, length: int) -> None:
-        is_full = tuning == "full"
-        cos_sin = [tensor(length, HEAD_WIDTH, is_trained=False) for _ in range(2)]
-        self.ids = torch.zeros(1, length, dtype=torch.long)
-        self.blocks = [Block(is_full, cos_sin) for _ in range(LAYERS)]
-        self.embeddings = tensor(VOCABULARY, WIDTH, is_trained=is_full)
-        self.last_norm = tensor(WIDTH, is_trained=is_full)
-        self.head = tensor(VOCABULARY, WIDTH, is_trained=is_full)
+    def __init__(self, tuning: str, length: int, size: str = "8b", layers: int = 32) -> None:
+        is_full, (width, _, head_width) = tuning == "full", SIZES[size]
+        cos_sin = [tensor(length, head_width, is_trained=False) for _ in range(2)]
+        self.ids = torch.randint(VOCABULARY, (1, length))
+        self.blocks = [Block(is_full, size, cos_sin) for _ in range(layers)]
+        self.embeddings = tensor(VOCABULARY, width, is_trained=is_full)
+        self.last_norm = tensor(width, is_trained=is_full)
+        is_tied = size == "1b"
+        self.head = self.embeddings if is_tied else tensor(VOCABULARY, width, is_trained=is_full)
 
     def loss(self, wrap: Callable[[Layer], Layer], is_chunked: bool) -> Tensor:
         hidden = functional.embedding(self.ids, self.embeddings)
         for block in self.blocks:
             hidden = wrap(block)(hidden)
-        hidden, labels = rms_norm(hidden, self.last_norm).view(-1, WIDTH), self.ids.view(-1)
+        hidden, labels = rms_norm(hidden, self.last_norm).flatten(0, 1), self.ids.view(-1)
         if is_chunked:
-            options = LinearCrossEntropyOptions()
+            # The PyTorch of the check for GPUs has no such loss, so this name is looked up late.
+            options = torch.nn.LinearCrossEntropyOptions()
             return functional.linear_cross_entropy(hidden, self.head, labels, options=options)
         return functional.cross_entropy(functional.linear(hidden, self.head).float(), labels)

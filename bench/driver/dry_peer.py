@@ -15,28 +15,27 @@ import dry_cuda
 from cases import Shape
 from dry_llama import Llama
 from dry_unet import Stage, Unet
+from dry_vit import Vit
 from models import Model
 from worker import Message
 
 MATMULS = [torch.ops.aten.mm.default, torch.ops.aten.addmm.default]
+UNBOUNDED = 1 << 42
 
 
-def measure(settings: list[str], shape: Shape, capacity: int) -> Message | None:
-    """The second step's figures in a new process, unless the device runs out of memory."""
+def measure(settings: list[str], shape: Shape) -> Message:
+    """The second step's figures, in a new process."""
     with ProcessPoolExecutor(1, get_context("fork")) as process:
-        return process.submit(measure_here, settings, shape, capacity).result()
+        return process.submit(measure_here, settings, shape).result()
 
 
-def measure_here(settings: list[str], shape: Shape, capacity: int) -> Message | None:
-    dry_cuda.set_capacity(capacity)
-    try:
-        with torch.device("cuda"):
-            loss = build(settings, shape)
-        with sdpa_kernel(SDPBackend.FLASH_ATTENTION):
-            step(loss)
-            return step(loss)
-    except torch.OutOfMemoryError:
-        return None
+def measure_here(settings: list[str], shape: Shape) -> Message:
+    dry_cuda.set_capacity(UNBOUNDED)
+    with torch.device("cuda"):
+        loss = build(settings, shape)
+    with sdpa_kernel(SDPBackend.FLASH_ATTENTION):
+        step(loss)
+        return step(loss)
 
 
 def step(forward: Callable[[], Tensor]) -> Message:
@@ -51,12 +50,15 @@ def step(forward: Callable[[], Tensor]) -> Message:
 
 def build(settings: list[str], shape: Shape) -> Callable[[], Tensor]:
     wrap = partial(wrapped, settings)
-    if shape["architecture"] == "llama3":
-        llama = Llama(shape["tuning"], shape["length"])
+    if shape["architecture"] in ("llama", "llama3"):
+        size, layers = shape.get("size", "8b"), shape.get("layers", 32)
+        llama = Llama(shape["tuning"], shape["length"], size, layers)
         return partial(llama.loss, wrap, is_chunked="chunked loss" in settings)
     autocast = torch.autocast("cuda", torch.bfloat16)
     if shape["architecture"] == "unet":
         return autocast(partial(Unet(shape["batch"]).loss, wrap))
+    if shape["architecture"] == "vit":
+        return autocast(partial(Vit(shape["layers"], shape["batch"]).loss, wrap))
     model = Model(shape)
     return autocast(partial(model.loss, [wrap(layer) for layer in model.layers]))
 

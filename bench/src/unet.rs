@@ -12,6 +12,8 @@ const HEADS: i64 = 8;
 
 /// The network with its one batch.
 pub struct Unet {
+    /// Its weights.
+    pub variables: VarStore,
     latents: Tensor,
     time: Tensor,
     text: Tensor,
@@ -33,15 +35,21 @@ impl Unet {
     pub fn new(device: Device, batch: i64) -> Self {
         let variables = VarStore::new(device);
         let root = variables.root();
-        let input = |shape: &[i64]| Tensor::empty(shape, (Kind::Float, device));
+        let [latents, time, text] = inputs(device, batch);
         Self {
-            latents: input(&[batch, 4, 64, 64]),
-            time: input(&[batch, TIME_WIDTH]),
-            text: input(&[batch, 77, TEXT_WIDTH]),
+            latents,
+            time,
+            text,
             first: conv(&root, [4, LEVELS[0]], 3, 1),
             stages: stages(&root),
             last: NormConv::new(&root, [LEVELS[0], 4]),
+            variables,
         }
+    }
+
+    /// Replaces its batch with one of this many images.
+    pub fn set_batch(&mut self, batch: i64) {
+        [self.latents, self.time, self.text] = inputs(self.variables.device(), batch);
     }
 
     /// The forward pass, with each stage as a site.
@@ -67,6 +75,15 @@ impl Unet {
         }
         hidden
     }
+}
+
+fn inputs(device: Device, batch: i64) -> [Tensor; 3] {
+    let shapes: [&[i64]; 3] = [
+        &[batch, 4, 64, 64],
+        &[batch, TIME_WIDTH],
+        &[batch, 77, TEXT_WIDTH],
+    ];
+    shapes.map(|shape| Tensor::empty(shape, (Kind::Float, device)))
 }
 
 fn stages(path: &Path) -> Vec<(Skip, Stage)> {

@@ -31,14 +31,17 @@ struct Arguments {
     /// Tokens in each step
     #[arg(long, default_value = "2048")]
     length: NonZeroU32,
+    /// Give each step a length of its own, from this many tokens up to --length
+    #[arg(long, value_name = "TOKENS")]
+    shortest: Option<NonZeroU32>,
     /// Optimiser steps
     #[arg(long, default_value_t = 10)]
     steps: u64,
     /// AdamW's learning rate
     #[arg(long, default_value_t = 5e-5)]
     learning_rate: f64,
-    /// The most memory that a step may add, or `none` to checkpoint every layer
-    #[arg(long, default_value = "auto", value_name = "SIZE|auto|none")]
+    /// `auto`, what a step may add, a limit such as '4GiB total', or `none` to checkpoint every layer
+    #[arg(long, default_value = "auto")]
     peak: String,
     /// Make all the logits at once, to compare
     #[arg(long)]
@@ -66,6 +69,7 @@ fn main() -> Result<()> {
     published.load_weights(&variables, str::to_owned, |_| false)?;
     let loss = |step: u64| {
         let window = windows.narrow(0, step as i64 % windows.size()[0], 1);
+        let window = window.narrow(1, 0, arguments.length_of(step) + 1);
         let (ids, labels) = (window.slice(1, 0, -1, 1), window.slice(1, 1, None, 1));
         match arguments.no_tiles {
             true => model.loss_without_tiles(&ids, &labels),
@@ -87,6 +91,9 @@ fn main() -> Result<()> {
         );
         progress.suspend(|| println!("{line}"));
     }
+    if let Some(size) = resident_peak() {
+        println!("the process's resident size was at most {size}");
+    }
     if let Some(file) = &arguments.save {
         variables.save(file)?;
     }
@@ -94,6 +101,15 @@ fn main() -> Result<()> {
         fs::write(file, memory::chart(device, || loss(0).backward())?)?;
     }
     Ok(())
+}
+
+/// As Linux gives it, in kB.
+fn resident_peak() -> Option<String> {
+    let status = fs::read_to_string("/proc/self/status").ok()?;
+    let size = status
+        .lines()
+        .find_map(|line| line.strip_prefix("VmHWM:"))?;
+    Some(size.trim().to_owned())
 }
 
 fn config_of(published: &Published) -> Result<model::Config> {
@@ -143,8 +159,20 @@ impl Arguments {
             self.learning_rate > 0.0 && self.learning_rate.is_finite(),
             "--learning-rate must be above 0"
         );
+        ensure!(
+            self.shortest.is_none_or(|shortest| shortest <= self.length),
+            "--shortest must be at most --length"
+        );
         (self.save.iter()).try_for_each(|file| hub::check_output(file, "safetensors"))?;
         (self.chart.iter()).try_for_each(|file| hub::check_output(file, "svg"))
+    }
+
+    /// Lengths jump about between the shortest and the longest, in eight sizes.
+    fn length_of(&self, step: u64) -> i64 {
+        let longest = i64::from(self.length.get());
+        let shortest = self.shortest.map_or(longest, |tokens| tokens.get().into());
+        let place = (step % 8 * 3 % 8) as i64;
+        longest - (longest - shortest) * place / 7
     }
 
     fn policy(&self) -> Result<Policy> {

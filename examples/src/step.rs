@@ -98,6 +98,11 @@ impl Outcome {
         Self(values)
     }
 
+    /// The values, by name.
+    pub fn values(&self) -> &BTreeMap<String, Tensor> {
+        &self.0
+    }
+
     /// Names a value that is not bit for bit the same in both.
     pub fn difference<'a>(&'a self, other: &'a Self) -> Option<&'a str> {
         let same = |name: &str| match (self.0.get(name), other.0.get(name)) {

@@ -3,6 +3,7 @@
 use std::fmt;
 
 use crate::option::PolicyOption;
+use crate::values::without_total;
 
 /// An option that is unknown, has a bad value, or contradicts another.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -66,6 +67,12 @@ impl fmt::Display for PolicyError {
                 expected,
             } => write!(f, "`{option}` cannot be `{value}`; write {expected}"),
             Self::MissingUnit { option, value } => {
+                if let Some(number) = without_total(value) {
+                    return write!(
+                        f,
+                        "`{option}` needs a unit; did you mean \"{number}GiB total\"?"
+                    );
+                }
                 write!(
                     f,
                     "`{option}` needs a unit, since {value} alone counts bytes; "

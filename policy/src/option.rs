@@ -104,7 +104,7 @@ impl PolicyOption {
             Self::Keep => "OPERATORS",
             Self::Offload => "none|host|disk",
             Self::Budget => "SIZE|PERCENT",
-            Self::Peak => "SIZE|auto",
+            Self::Peak => "auto|SIZE|'SIZE total'",
             Self::Tile => "ROWS",
             Self::Distribute => "true|false",
         }
@@ -125,8 +125,8 @@ impl PolicyOption {
                 "Hold at most this much until backward, and choose what to keep for the least time"
             }
             Self::Peak => {
-                "Let a step add at most this much memory, or what the device has free, for the \
-                 least time"
+                "Take the least time that fits the device, that adds at most SIZE, or that stays \
+                 within SIZE in total"
             }
             Self::Tile => "Give each tile this many rows, where the source asks for tiles",
             Self::Distribute => "Split each region's inputs over the tensor-parallel ranks",
@@ -157,7 +157,9 @@ impl PolicyOption {
             }
             Self::Offload => r#""none", "host" or "disk""#,
             Self::Budget => r#"a size such as "2GiB", or a share of up to 100% such as "25%""#,
-            Self::Peak => r#"a size such as "6GiB", or "auto""#,
+            Self::Peak => {
+                r#""auto", what a step may add such as "6GiB", or a limit such as "20GiB total""#
+            }
             Self::Distribute => "true or false",
         }
     }

@@ -4,7 +4,7 @@ use std::fmt::Display;
 
 use crate::error::PolicyError;
 use crate::option::{CONFLICTS, PolicyOption};
-use crate::values::{Budget, Group, Keep, Offload, Peak, lacks_unit, parse_count};
+use crate::values::{Budget, Group, Keep, Offload, Peak, lacks_unit, parse_count, without_total};
 
 /// Which layers become regions, and what a region keeps or offloads.
 ///
@@ -127,7 +127,8 @@ impl Policy {
     pub fn set(&mut self, option: PolicyOption, value: &str) -> Result<(), PolicyError> {
         let bad = || PolicyError::bad_value(option, value);
         let text = value.trim();
-        if matches!(option, PolicyOption::Budget | PolicyOption::Peak) && lacks_unit(text) {
+        let size = without_total(text).unwrap_or(text);
+        if matches!(option, PolicyOption::Budget | PolicyOption::Peak) && lacks_unit(size) {
             return Err(PolicyError::MissingUnit {
                 option: option.name(),
                 value: text.to_owned(),
@@ -244,7 +245,7 @@ impl Policy {
             PolicyOption::Keep => self.keep.as_ref().is_none_or(Keep::is_well_formed),
             PolicyOption::Offload | PolicyOption::Distribute => true,
             PolicyOption::Budget => self.budget.is_none_or(Budget::is_in_range),
-            PolicyOption::Peak => self.peak != Some(Peak::Bytes(0)),
+            PolicyOption::Peak => !matches!(self.peak, Some(Peak::Bytes(0) | Peak::Total(0))),
             PolicyOption::Tile => self.tile != Some(0),
         }
     }

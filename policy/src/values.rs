@@ -52,14 +52,16 @@ pub enum Budget {
     Percent(f64),
 }
 
-/// A bound on what forward and backward add to the memory in use.
+/// A bound on the memory that training takes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Peak {
-    /// This many bytes.
+    /// Forward and backward add at most this many bytes to the memory in use.
     Bytes(u64),
-    /// What the device has free, less a margin.
+    /// All that the device can give the process.
     Auto,
+    /// As `Auto`, on a device of this many bytes. On the CPU, the process's resident size.
+    Total(u64),
 }
 
 /// No model's step fits in less than this, so a smaller number with no unit was not meant as bytes.
@@ -179,8 +181,17 @@ impl Peak {
         if text.eq_ignore_ascii_case("auto") {
             return Some(Self::Auto);
         }
-        parse_size(text).map(Self::Bytes)
+        match without_total(text) {
+            Some(size) => parse_size(size).map(Self::Total),
+            None => parse_size(text).map(Self::Bytes),
+        }
     }
+}
+
+/// The size in a text such as `20GiB total`.
+pub(crate) fn without_total(text: &str) -> Option<&str> {
+    let (size, word) = text.split_at_checked(text.len().checked_sub("total".len())?)?;
+    word.eq_ignore_ascii_case("total").then(|| size.trim_end())
 }
 
 impl fmt::Display for Group {
@@ -226,6 +237,10 @@ impl fmt::Display for Peak {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match *self {
             Self::Auto => f.write_str("auto"),
+            Self::Total(bytes) => {
+                write_size(bytes, f)?;
+                f.write_str(" total")
+            }
             Self::Bytes(bytes) => write_size(bytes, f),
         }
     }

@@ -30,14 +30,30 @@ fn text_and_builder_agree() {
 
 #[test]
 fn a_peak_is_a_size_or_auto_and_chooses_alone() {
-    for (text, peak) in [("6GiB", Peak::Bytes(6 << 30)), ("auto", Peak::Auto)] {
+    for (text, peak) in [
+        ("6GiB", Peak::Bytes(6 << 30)),
+        ("auto", Peak::Auto),
+        ("20GiB total", Peak::Total(20 << 30)),
+    ] {
         let policy = Policy::parse([("peak", text)]).unwrap();
         assert_eq!(policy, Policy::new().peak(peak));
         let entries = Vec::from_iter(policy.entries());
         assert_eq!(entries, [(PolicyOption::Peak, text.to_owned())]);
     }
-    for text in ["0", "25%", "automatic", ""] {
-        assert!(refusal(&[("peak", text)]).contains("such as \"6GiB\", or \"auto\""));
+    let loosely = Policy::parse([("peak", " 1.5 gib  TOTAL ")]).unwrap();
+    assert_eq!(loosely.peak, Some(Peak::Total(3 << 29)));
+    assert!(refusal(&[("peak", "20 total")]).contains("did you mean \"20GiB total\""));
+    for text in [
+        "0",
+        "25%",
+        "automatic",
+        "",
+        "total",
+        "auto total",
+        "0 total",
+        "€€",
+    ] {
+        assert!(refusal(&[("peak", text)]).contains("such as \"20GiB total\""));
     }
     for other in [("budget", "25%"), ("group", "2")] {
         assert!(refusal(&[("peak", "auto"), other]).starts_with("`peak` conflicts with"));

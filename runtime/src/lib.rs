@@ -56,7 +56,9 @@ pub use crate::ranks::{TensorParallelGroup, replicated_write, set_tensor_paralle
 pub use crate::reentrant::{Shared, Tensors, reentrant};
 #[cfg(feature = "meter")]
 pub use crate::report::memory;
-pub use crate::report::{PeakReport, Report, SiteReport, Warning, WarningKind, set_warning_sink};
+pub use crate::report::{
+    LastingReport, PeakReport, Report, SiteReport, Warning, WarningKind, set_warning_sink,
+};
 pub use crate::sequential::SequentialExt;
 #[cfg(feature = "clap")]
 pub use crate::site::config::CheckpointArgs;

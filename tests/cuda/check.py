@@ -1,11 +1,12 @@
-"""Runs the exactness cases and the benchmark on one device, and writes results.md.
+"""Checks tch-checkpoint on one device, in parts of under 8 minutes, and writes results.md.
 
-Other options go to the benchmark: --model NAME, --rounds N, --no-compile.
+Other options go to the benchmark: --model NAME, --rounds N.
 """
 
 import argparse
 import ctypes
 import os
+import signal
 import subprocess
 import sys
 from importlib import metadata
@@ -13,6 +14,18 @@ from pathlib import Path
 
 BUNDLE = Path(__file__).resolve().parent
 TORCH_RELEASE = "2.11"
+# The most important comes first.
+PARTS = {
+    "exactness": "Exactness, offload and a full card",
+    "auto": "Whole runs under auto",
+    "llama": "Llama-8B's step beside PyTorch's",
+    "benchmark": "The benchmark",
+    "compile": "The benchmark's transformer beside torch.compile",
+}
+NEEDING_A_GPU = ("auto", "llama")
+MOST_SECONDS = 470
+# A GPU's steps take milliseconds, so this many rounds take less time than starting the workers.
+ROUNDS = 20
 IS_DRY = hasattr(ctypes.CDLL(None), "dry_cuda_take_log")
 
 
@@ -27,51 +40,75 @@ def libtorch_folder() -> Path:
     return Path(str(torch.locate_file("torch/lib")))
 
 
-def run_exactness(device: str) -> tuple[bool, str]:
-    command = [str(BUNDLE / "exactness"), "--device", device]
-    table = ""
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
-        for line in process.stdout or []:
-            print(line, end="", flush=True)
-            table += line
-    return process.returncode == 0, table
-
-
-def run_benchmark(device: str, output: Path, options: list[str]) -> tuple[bool, str]:
-    table = output / "results.md"
-    table.unlink(missing_ok=True)
+def command_of(part: str, device: str, output: Path, options: list[str]) -> list[str]:
+    if part == "exactness":
+        return [str(BUNDLE / "exactness"), "--device", device]
+    if part in NEEDING_A_GPU:
+        script = str(BUNDLE / "driver/gpu_runs.py")
+        return [sys.executable, script, part, "--worker", str(BUNDLE / "whole-run")]
     command = [sys.executable, str(BUNDLE / "driver/bench.py"), "--worker", str(BUNDLE / "bench")]
-    command += ["--output", str(output), "--device", device, *options]
-    passed = subprocess.run(command, check=False).returncode == 0
-    return passed, table.read_text() if table.exists() else ""
+    command += ["--output", str(output / part), "--device", device, f"--rounds={ROUNDS}"]
+    if part == "benchmark":
+        return [*command, "--no-compile", *options]
+    names_a_model = any(option.startswith("--model") for option in options)
+    return [*command, *([] if names_a_model else ["--model=transformer"]), *options]
 
 
-def section(title: str, passed: bool, table: str) -> str:
-    success = "ran to its end on dry CUDA, which is no GPU" if IS_DRY else "passed"
-    return f"## {title}: {success if passed else 'FAILED'}\n\n{table}\n"
+def run_part(part: str, command: list[str], device: str, results: Path) -> bool:
+    """Writes the part's section into `results` as it comes, so that a timeout loses nothing."""
+    environment = dict(os.environ)
+    # The whole runs use the first GPU that they see.
+    if part in NEEDING_A_GPU and ":" in device:
+        index = int(device.partition(":")[2])
+        visible = environment.get("CUDA_VISIBLE_DEVICES")
+        environment["CUDA_VISIBLE_DEVICES"] = visible.split(",")[index] if visible else str(index)
+    results.write_text(f"## {PARTS[part]}\n\n")
+    with results.open("a") as file:
+        process = subprocess.Popen(command, stdout=file, env=environment, start_new_session=True)
+        try:
+            status: int | None = process.wait(MOST_SECONDS)
+        except subprocess.TimeoutExpired:
+            status = None
+        finally:
+            if process.poll() is None:
+                os.killpg(process.pid, signal.SIGKILL)
+        if status is None:
+            verdict = f"FAILED, as it took over {MOST_SECONDS} s"
+        elif status != 0:
+            verdict = "FAILED"
+        else:
+            verdict = "ran to its end on dry CUDA, which is no GPU" if IS_DRY else "passed"
+        file.write(f"\nThis part: {verdict}.\n\n")
+    print(results.read_text(), flush=True)
+    return status == 0
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
+    parser.add_argument("--part", action="append", choices=PARTS, help="only this one")
     parser.add_argument("--device", default="cuda", help="cuda (default), cuda:N or cpu")
     parser.add_argument("--output", type=Path, default=Path("results"), help="default: results")
     arguments, options = parser.parse_known_args()
+    device, output = arguments.device, arguments.output
     folders = [str(libtorch_folder()), os.environ.get("LD_LIBRARY_PATH", "")]
     os.environ["LD_LIBRARY_PATH"] = os.pathsep.join(filter(None, folders))
+    # Without this, some releases of cuBLAS refuse to be deterministic.
+    os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
+    output.mkdir(parents=True, exist_ok=True)
 
-    is_exact, table = run_exactness(arguments.device)
-    if not table:
-        return 1
-    arguments.output.mkdir(parents=True, exist_ok=True)
-    results = arguments.output / "results.md"
-    text = f"# tch-checkpoint on {arguments.device}, PyTorch {metadata.version('torch')}\n\n"
-    text += section("Exactness and offload", is_exact, table)
-    # Written twice, so that a benchmark that is cut short loses nothing.
-    results.write_text(text)
-    is_measured, table = run_benchmark(arguments.device, arguments.output / "bench", options)
-    results.write_text(text + section("Benchmark", is_measured, table))
-    print(f"Wrote {results}")
-    return 0 if is_exact and is_measured else 1
+    usual = [part for part in PARTS if device != "cpu" or part not in NEEDING_A_GPU]
+    title = f"# tch-checkpoint on {device}, PyTorch {metadata.version('torch')}\n\n"
+    passed = True
+    for part in arguments.part or usual:
+        print(f"Running the part `{part}`", flush=True)
+        command = command_of(part, device, output, options)
+        passed = run_part(part, command, device, output / f"{part}.md") and passed
+        # The parts of earlier calls stay in the results.
+        files = [output / f"{name}.md" for name in PARTS]
+        sections = [file.read_text() for file in files if file.exists()]
+        (output / "results.md").write_text(title + "".join(sections))
+    print(f"Wrote {output / 'results.md'}")
+    return 0 if passed else 1
 
 
 if __name__ == "__main__":

@@ -35,6 +35,7 @@ pub fn driver(built: &Built, python: &Path) -> Result<Command> {
 /// The same for the benchmark on dry CUDA.
 pub fn dry_driver(built: &Built, python: &Path) -> Result<Command> {
     let mut driver = script(built, python, "dry.py", "dry-bench")?;
+    driver.arg("--run-worker").arg(built.path("whole-run")?);
     dry::preload(built, &mut driver)?;
     Ok(driver)
 }

@@ -27,6 +27,7 @@ pub(crate) fn run(is_tried_dry: bool) -> Result<()> {
     let mut files = vec![
         (built.path("exactness")?.to_owned(), ""),
         (built.path("bench")?.to_owned(), ""),
+        (built.path("whole-run")?.to_owned(), ""),
         (checkout().join("tests/cuda/check.py"), ""),
     ];
     let driver = sources(&["bench/driver/*.py"])?;

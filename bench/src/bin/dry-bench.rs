@@ -1,9 +1,7 @@
 //! One measurement for `driver/dry.py`, in a process whose caches are empty.
 
-use std::any::Any;
 use std::collections::BTreeMap;
 use std::env;
-use std::panic::{self, AssertUnwindSafe};
 
 use anyhow::{Context, Result};
 use serde::Deserialize;
@@ -26,8 +24,6 @@ struct Request {
     shape: Shape,
     /// Policy options, as text. If this is null, nothing is checkpointed.
     options: Option<BTreeMap<String, String>>,
-    /// The device's memory, in bytes.
-    capacity: usize,
     /// Whether replay is compared with forward, as it is for every user.
     checks: bool,
 }
@@ -47,7 +43,7 @@ enum Shape {
     Classifier(classifier::Shape),
 }
 
-/// Prints the figures, or null if the device runs out of memory.
+/// Prints the figures of a step on a device that holds whatever it is asked for.
 fn main() -> Result<()> {
     tch_checkpoint::load_cuda();
     let request = env::args().nth(1).context("expected a request as JSON")?;
@@ -61,39 +57,20 @@ fn main() -> Result<()> {
         None => Config::off(),
     };
     config.install()?;
-    set_capacity(request.capacity);
+    set_capacity(4 << 40);
     Attention::Flash.choose();
 
-    // A full device is an answer, so its panic prints nothing.
-    let report = panic::take_hook();
-    panic::set_hook(Box::new(move |panic| {
-        if !is_out_of_memory(panic.payload()) {
-            report(panic);
-        }
-    }));
-    let measure = || {
-        let all = Meter::start(DEVICE);
-        let loss = request.shape.loss();
-        let train = || json!(Figures::of_training(DEVICE, &loss));
-        let mut figures = if request.checks {
-            train()
-        } else {
-            without_routine_checks(train)
-        };
-        figures["resident"] = all.held().into();
-        figures
+    let all = Meter::start(DEVICE);
+    let loss = request.shape.loss();
+    let train = || json!(Figures::of_training(DEVICE, &loss));
+    let mut figures = if request.checks {
+        train()
+    } else {
+        without_routine_checks(train)
     };
-    match panic::catch_unwind(AssertUnwindSafe(measure)) {
-        Ok(figures) => println!("{figures}"),
-        Err(cause) if is_out_of_memory(&*cause) => println!("null"),
-        Err(cause) => panic::resume_unwind(cause),
-    }
+    figures["resident"] = all.held().into();
+    println!("{figures}");
     Ok(())
-}
-
-fn is_out_of_memory(panic_payload: &dyn Any) -> bool {
-    let message = panic_payload.downcast_ref::<String>();
-    message.is_some_and(|message| message.contains("CUDA out of memory"))
 }
 
 impl Shape {

@@ -88,7 +88,8 @@ pub struct Block {
 }
 
 impl Block {
-    /// `cos` and `sin` are of the rotary angles, and have the shape `[length, head_width]`.
+    /// `cos` and `sin` are of the rotary angles, and have the shape `[length, head_width]`. A shorter
+    /// sequence uses their first rows.
     pub fn new(design: Design, weights: &impl Weights, cos: &Tensor, sin: &Tensor) -> Self {
         let width = design.width;
         let query_width = design.heads * design.head_width;
@@ -186,6 +187,7 @@ impl Block {
 
     fn rotate(&self, states: Tensor) -> Tensor {
         let halves = states.chunk(2, -1);
-        &states * &self.cos + Tensor::cat(&[&-&halves[1], &halves[0]], -1) * &self.sin
+        let [cos, sin] = [&self.cos, &self.sin].map(|table| table.narrow(0, 0, states.size()[2]));
+        &states * cos + Tensor::cat(&[&-&halves[1], &halves[0]], -1) * sin
     }
 }

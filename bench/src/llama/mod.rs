@@ -1,9 +1,9 @@
-//! The Llama of every benchmark and test: a [`Block`] of any size, and the whole of Llama-3-8B.
+//! The Llama of every benchmark and test: a [`Block`] of any size, and whole models of two sizes.
 
 mod block;
 mod weights;
 
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 use tch::{Device, Kind, Reduction, Tensor};
 use tch_checkpoint::{checkpoint, linear_cross_entropy, tiled_sum};
 
@@ -11,20 +11,38 @@ pub use self::block::{Block, Design, Norm, Rotation, Weights};
 pub use self::weights::Tuning;
 use self::weights::{EmptyWeights, product};
 
-const LAYERS: usize = 32;
 const VOCABULARY: i64 = 128_256;
-const DESIGN: Design = Design {
+const NORM: Norm = Norm::InFloat;
+const EIGHT_BILLION: Design = Design {
     width: 4096,
     inner_width: 14_336,
     head_width: 128,
     heads: 32,
     key_value_heads: 8,
-    norm: Norm::InFloat,
+    norm: NORM,
     rotation: Rotation::AfterEachProjection,
 };
 
+const ONE_BILLION: Design = Design {
+    width: 2048,
+    inner_width: 8192,
+    head_width: 64,
+    ..EIGHT_BILLION
+};
+
+/// A published model's shape.
+#[derive(Clone, Copy, Debug, Deserialize, Eq, PartialEq, Serialize)]
+pub enum Size {
+    /// Llama-3.2-1B, which has 16 layers. Its head is its table of embeddings.
+    #[serde(rename = "1b")]
+    OneBillion,
+    /// Llama-3-8B, which has 32 layers.
+    #[serde(rename = "8b")]
+    EightBillion,
+}
+
 /// What runs in tiles.
-#[derive(Clone, Copy, Debug, Deserialize, Eq, PartialEq)]
+#[derive(Clone, Copy, Debug, Deserialize, Eq, PartialEq, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Tiles {
     /// The head, as `linear_cross_entropy`.
@@ -38,7 +56,7 @@ pub enum Tiles {
     SummedHeadMlpAndNorm,
 }
 
-/// Llama-3-8B's shape in bf16, with a batch of one sequence. `driver/dry_llama.py` is its peer.
+/// A Llama in bf16, with a batch of one sequence. `driver/dry_llama.py` is its peer.
 ///
 /// Its weights are not initialised. Its parts are public, so that a test can wrap them its own way.
 pub struct Llama {
@@ -49,22 +67,58 @@ pub struct Llama {
     embeddings: Tensor,
     last_norm: Tensor,
     head: Tensor,
+    /// Every weight, and the tables of the rotary positions.
+    pub weights: Vec<Tensor>,
 }
 
 impl Llama {
-    /// A model for a sequence of this many tokens.
+    /// Llama-3-8B, for a sequence of this many tokens.
     pub fn new(device: Device, tuning: Tuning, length: i64) -> Self {
-        let weights = EmptyWeights { device, tuning };
-        let cos = weights.frozen(&[length, DESIGN.head_width]);
-        let sin = weights.frozen(&[length, DESIGN.head_width]);
-        let block = |_| Block::new(DESIGN, &weights, &cos, &sin);
+        Self::of_size(device, Size::EightBillion, 32, tuning, length)
+    }
+
+    /// A model with any number of layers, for a sequence of up to this many tokens.
+    pub fn of_size(device: Device, size: Size, layers: usize, tuning: Tuning, length: i64) -> Self {
+        let design = match size {
+            Size::OneBillion => ONE_BILLION,
+            Size::EightBillion => EIGHT_BILLION,
+        };
+        let weights = EmptyWeights::new(device, tuning);
+        let cos = weights.frozen(&[length, design.head_width]);
+        let sin = weights.frozen(&[length, design.head_width]);
+        let ids = Tensor::zeros([1, length], (Kind::Int64, device));
+        let block = |_| Block::new(design, &weights, &cos, &sin);
+        let blocks = (0..layers).map(block).collect();
+        let embeddings = weights.pretrained(&[VOCABULARY, design.width]);
+        let last_norm = weights.pretrained(&[design.width]);
+        let head = match size {
+            Size::OneBillion => embeddings.shallow_clone(),
+            Size::EightBillion => weights.pretrained(&[VOCABULARY, design.width]),
+        };
         Self {
-            ids: Tensor::zeros([1, length], (Kind::Int64, device)),
-            blocks: (0..LAYERS).map(block).collect(),
-            embeddings: weights.pretrained(&[VOCABULARY, DESIGN.width]),
-            last_norm: weights.pretrained(&[DESIGN.width]),
-            head: weights.pretrained(&[VOCABULARY, DESIGN.width]),
+            ids,
+            blocks,
+            embeddings,
+            last_norm,
+            head,
+            weights: weights.into_all(),
         }
+    }
+
+    /// Draws a new sequence of this many tokens.
+    pub fn draw_ids(&mut self, length: i64) {
+        self.ids = Tensor::randint(VOCABULARY, [1, length], (Kind::Int64, self.ids.device()));
+    }
+
+    /// The whole forward pass as one region, as the rewriter's `--whole` makes it.
+    pub fn loss_as_one_region(&self) -> Tensor {
+        checkpoint(|| {
+            let mut hidden = self.embed();
+            for block in &self.blocks {
+                hidden = block.forward(&hidden);
+            }
+            self.head_loss(&hidden, &self.ids)
+        })
     }
 
     /// The whole forward pass, with each block as a site.
@@ -82,7 +136,7 @@ impl Llama {
             Tiles::Head | Tiles::SummedHead => self.layers(self.embed()),
         };
         if tiles == Tiles::Head {
-            let normed = DESIGN.norm.apply(&hidden, &self.last_norm);
+            let normed = NORM.apply(&hidden, &self.last_norm);
             drop(hidden);
             return linear_cross_entropy(
                 &normed,
@@ -138,7 +192,7 @@ impl Llama {
 
     /// The logits in bf16, as the head gives them.
     pub fn narrow_logits(&self, hidden: &Tensor) -> Tensor {
-        let normed = DESIGN.norm.apply(hidden, &self.last_norm);
+        let normed = NORM.apply(hidden, &self.last_norm);
         product(&normed, &self.head).view([-1, VOCABULARY])
     }
 }

@@ -1,6 +1,8 @@
 //! The two kinds of weights: variables for a small model, and empty tensors for one of full size.
 
-use serde::Deserialize;
+use std::cell::RefCell;
+
+use serde::{Deserialize, Serialize};
 use tch::nn::{self, LinearConfig, Module, Path};
 use tch::{Device, Kind, Tensor};
 
@@ -24,7 +26,7 @@ impl Weights for Path<'_> {
 }
 
 /// Which weights are trained.
-#[derive(Clone, Copy, Debug, Deserialize, Eq, PartialEq)]
+#[derive(Clone, Copy, Debug, Deserialize, Eq, PartialEq, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Tuning {
     /// All of them.
@@ -35,13 +37,28 @@ pub enum Tuning {
 
 /// Makes weights in bf16 that have no values, since no kernel reads them on dry CUDA.
 pub(super) struct EmptyWeights {
-    pub(super) device: Device,
-    pub(super) tuning: Tuning,
+    device: Device,
+    tuning: Tuning,
+    all: RefCell<Vec<Tensor>>,
 }
 
 impl EmptyWeights {
+    pub(super) fn new(device: Device, tuning: Tuning) -> Self {
+        Self {
+            device,
+            tuning,
+            all: RefCell::default(),
+        }
+    }
+
+    pub(super) fn into_all(self) -> Vec<Tensor> {
+        self.all.into_inner()
+    }
+
     pub(super) fn frozen(&self, shape: &[i64]) -> Tensor {
-        Tensor::empty(shape, (Kind::BFloat16, self.device))
+        let weight = Tensor::empty(shape, (Kind::BFloat16, self.device));
+        self.all.borrow_mut().push(weight.shallow_clone());
+        weight
     }
 
     fn trained(&self, shape: &[i64]) -> Tensor {

@@ -6,6 +6,9 @@
 #include <ATen/core/CachingHostAllocator.h>
 #include <c10/core/CachingDeviceAllocator.h>
 #endif
+#if TORCH_VERSION_MINOR >= 10
+#include <c10/core/AllocatorConfig.h>
+#endif
 
 namespace tch_checkpoint {
 
@@ -15,14 +18,14 @@ struct CountingAllocator final : c10::Allocator {
   static inline c10::Allocator *inner = nullptr;
 
   static c10::DataPtr from_libtorch(size_t bytes) {
-    try {
-      return inner->allocate(bytes);
-    } catch (const c10::Error &) {
-      if (!empty_pool()) {
-        throw;
+    for (size_t attempts = 1;; ++attempts) {
+      try {
+        return inner->allocate(bytes);
+      } catch (const c10::Error &error) {
+        // This throws, unless another attempt may work.
+        after_failed_cpu_allocation(error.what_without_backtrace(), attempts);
       }
     }
-    return inner->allocate(bytes);
   }
 
   static c10::DataPtr take(size_t bytes) {
@@ -72,7 +75,9 @@ Usage device_usage(Device device) {
   // A freed block stays active while another stream uses it. Not every backend counts that.
   const auto &allocated = stats.allocated_bytes[0], &active = stats.active_bytes[0];
   return {static_cast<size_t>(std::max(allocated.current, active.current)),
-          static_cast<size_t>(std::max(allocated.peak, active.peak))};
+          static_cast<size_t>(std::max(allocated.peak, active.peak)),
+          static_cast<size_t>(stats.reserved_bytes[0].current),
+          static_cast<size_t>(allocated.freed), static_cast<size_t>(stats.num_alloc_retries)};
 }
 
 void reset_device_peak(Device device) {
@@ -103,17 +108,28 @@ void empty_pinned_cache(Device device) { device_usage(device); }
 #endif
 
 #if TORCH_VERSION_MINOR >= 10
-size_t device_free_bytes(Device device) {
-  const auto in_use = device_usage(device).current;
+DeviceMemory device_memory(Device device) {
+  at::globalContext().lazyInitDevice(to_torch(device).type());
   auto *allocator = c10::getDeviceAllocator(to_torch(device).type());
-  const auto reserved = allocator->getDeviceStats(device.index).reserved_bytes[0].current;
-  const auto cached = static_cast<size_t>(std::max<int64_t>(reserved - in_use, 0));
-  return allocator->getMemoryInfo(device.index).first + cached;
+  const auto [free, total] = allocator->getMemoryInfo(device.index);
+  return {free, total};
+}
+
+rust::String allocator_settings() {
+  return c10::CachingAllocator::AcceleratorAllocatorConfig::last_allocator_settings().c_str();
+}
+
+void set_allocator_settings(rust::Str settings) {
+  c10::CachingAllocator::setAllocatorSettings(std::string(settings.data(), settings.size()));
 }
 #else
-size_t device_free_bytes(Device) {
+DeviceMemory device_memory(Device) {
   throw std::runtime_error("a device's free memory needs libtorch 2.10 or later");
 }
+rust::String allocator_settings() {
+  throw std::runtime_error("the allocator's settings need libtorch 2.10 or later");
+}
+void set_allocator_settings(rust::Str) { allocator_settings(); }
 #endif
 
 } // namespace tch_checkpoint

@@ -1,15 +1,18 @@
 // What the allocators hand out.
 #pragma once
-#include <cstddef>
+#include "rust/cxx.h"
 
 namespace tch_checkpoint {
 
 struct Device;
+struct DeviceMemory;
 struct Usage;
 
 void count_cpu_allocations();
 Usage device_usage(Device device);
-size_t device_free_bytes(Device device);
+DeviceMemory device_memory(Device device);
+rust::String allocator_settings();
+void set_allocator_settings(rust::Str settings);
 void reset_device_peak(Device device);
 void empty_device_cache(Device device);
 bool can_unpin();

@@ -168,10 +168,42 @@ bool Call::run() {
   try {
     redispatch(op_, keys_, stack_, zeroes_allocations_);
     collect_results(stack_, base_, results_);
+  } catch (const c10::OutOfMemoryError &error) {
+    out_of_memory_message_ = error.what_without_backtrace();
+    error_ = std::current_exception();
   } catch (...) {
     error_ = std::current_exception();
   }
   return !error_;
+}
+
+void Call::prepare_rewind() {
+  first_arguments_.assign(stack_.begin() + base_, stack_.end());
+  if (!op_.hasTag(at::Tag::nondeterministic_seeded)) {
+    return;
+  }
+  generator_ = at::globalContext().defaultGenerator(to_torch(device()));
+  for (const auto &value : first_arguments_) {
+    if (value.isGenerator() && value.toGenerator().defined()) {
+      generator_ = value.toGenerator();
+    }
+  }
+  const std::lock_guard lock(generator_.mutex());
+  first_generator_ = generator_.clone();
+}
+
+void Call::rewind() {
+  if (generator_.defined()) {
+    const std::lock_guard lock(generator_.mutex());
+    if (!generator_.get_state().equal(first_generator_.get_state())) {
+      take_state(generator_, first_generator_.clone());
+    }
+  }
+  stack_.resize(base_);
+  stack_.insert(stack_.end(), first_arguments_.begin(), first_arguments_.end());
+  has_run_ = false;
+  error_ = nullptr;
+  out_of_memory_message_.clear();
 }
 
 std::unique_ptr<Generator> Call::run_on_private_generator(size_t generator_argument) {

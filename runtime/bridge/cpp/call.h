@@ -53,6 +53,11 @@ public:
   void look_inside() { looks_inside_ = true; }
   bool looks_inside() const { return looks_inside_; }
   void zero_allocations() { zeroes_allocations_ = true; }
+  // What the allocator said, if the run failed for lack of memory, and else nothing.
+  rust::String out_of_memory_message() const { return out_of_memory_message_.c_str(); }
+  // A run uses up its arguments, and may draw. These two take a failed run back.
+  void prepare_rewind();
+  void rewind();
   // Runs the call if Rust did not, and throws what the operator threw.
   void finish();
 
@@ -72,6 +77,10 @@ private:
   bool looks_inside_ = false;
   bool zeroes_allocations_ = false;
   std::exception_ptr error_;
+  std::string out_of_memory_message_;
+  c10::Stack first_arguments_;
+  // The generator that the call draws from, and a clone of it from before the first run.
+  at::Generator generator_, first_generator_;
 };
 
 class Replay {

@@ -1,6 +1,7 @@
 #include "edge.h"
 #include "engine.h"
 #include <ATen/ops/empty.h>
+#include <torch/csrc/autograd/functions/accumulate_grad.h>
 
 namespace tch_checkpoint {
 
@@ -41,6 +42,11 @@ bool takes_fp16(const Edge &edge) { return metadata(edge).dtype() == at::kHalf; 
 bool refuses_selection(const Edge &edge) {
   const auto *node = dynamic_cast<RerunNode *>(edge.function.get());
   return node != nullptr && node->refuses;
+}
+
+RawTensor *leaf_of(const Edge &edge) {
+  const auto *node = dynamic_cast<autograd::AccumulateGrad *>(edge.function.get());
+  return node != nullptr ? new at::Tensor(node->variable) : new at::Tensor();
 }
 
 size_t next_count(const Edge &edge) { return edge.function->num_outputs(); }

@@ -13,6 +13,7 @@ uint32_t input_number(const Edge &edge);
 bool is_made_since(const Edge &edge, uint64_t number);
 bool takes_fp16(const Edge &edge);
 bool refuses_selection(const Edge &edge);
+RawTensor *leaf_of(const Edge &edge);
 size_t next_count(const Edge &edge);
 std::unique_ptr<Edge> next_edge(const Edge &edge, size_t index);
 void set_next_edge(const Edge &edge, size_t index, const Edge &next);

@@ -44,7 +44,7 @@ struct ObservedEngine final : autograd::Engine {
     if (is_selective) {
       refuse_rerun_nodes(roots);
     }
-    auto backward = begin_backward(create_graph);
+    auto backward = begin_backward(*pass, create_graph);
     std::optional<ThreadsOff> on_this_thread;
     if (stays_on_thread(*backward)) {
       on_this_thread.emplace();
@@ -53,6 +53,10 @@ struct ObservedEngine final : autograd::Engine {
     finished_backward_id = -1;
     try {
       results = Engine::execute(roots, gradients, keep_graph, create_graph, accumulate, outputs);
+    } catch (const c10::OutOfMemoryError &error) {
+      auto message = explain_failed_backward(error.what_without_backtrace());
+      end_backward(std::move(backward), finished_backward_id, false);
+      throw std::runtime_error(message.c_str());
     } catch (...) {
       end_backward(std::move(backward), finished_backward_id, false);
       throw;

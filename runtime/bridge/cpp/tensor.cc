@@ -149,6 +149,18 @@ WeakTensor downgrade_tensor(const RawTensor &tensor) {
   return {decltype(WeakTensor::pointer)(tensor.getIntrusivePtr())};
 }
 
+WeakTensor downgrade_base(const RawTensor &tensor) {
+  return downgrade_tensor(tensor.is_view() ? at::Tensor(tensor._base()) : tensor);
+}
+
+Weight weight_of(const WeakTensor &handle) {
+  const at::Tensor tensor(handle.pointer.lock());
+  if (!is_dense(tensor) || !tensor.is_leaf()) {
+    return {};
+  }
+  return {tensor.nbytes(), tensor_device(tensor), tensor.requires_grad(), tensor.grad().defined()};
+}
+
 RawTensor *upgrade_tensor(const WeakTensor &tensor) {
   return new at::Tensor(tensor.pointer.lock());
 }

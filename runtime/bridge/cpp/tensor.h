@@ -9,6 +9,7 @@ namespace tch_checkpoint {
 
 struct Device;
 struct Header;
+struct Weight;
 using RawTensor = at::Tensor;
 
 // A reference-counted pointer that Rust holds by value, as one word.
@@ -55,6 +56,8 @@ void write_bytes(Storage &storage, size_t offset, rust::Slice<const uint8_t> sou
 WeakStorage downgrade(const Storage &storage);
 Storage upgrade(const WeakStorage &storage);
 WeakTensor downgrade_tensor(const RawTensor &tensor);
+WeakTensor downgrade_base(const RawTensor &tensor);
+Weight weight_of(const WeakTensor &tensor);
 RawTensor *upgrade_tensor(const WeakTensor &tensor);
 uint32_t current_version(const Version &version);
 

@@ -1,4 +1,4 @@
-// `cargo xtask bridge` generated this from src/ffi.rs (0757a62fe4e4621b). Do not edit.
+// `cargo xtask bridge` generated this from src/ffi.rs (8cc158558e38fdbd). Do not edit.
 #include "cpp/tensor.h"
 #include "cpp/allocator.h"
 #include "cpp/device.h"
@@ -1113,6 +1113,8 @@ namespace tch_checkpoint {
   struct Schema;
   struct Argument;
   struct Usage;
+  struct DeviceMemory;
+  struct Weight;
   using RawTensor = ::tch_checkpoint::RawTensor;
   using Event = ::tch_checkpoint::Event;
   using Call = ::tch_checkpoint::Call;
@@ -1224,10 +1226,46 @@ struct Usage final {
   ::std::size_t current CXX_DEFAULT_VALUE(0);
   // At most, since the peak was last reset.
   ::std::size_t peak CXX_DEFAULT_VALUE(0);
+  // What an accelerator's allocator has taken from the device, free blocks included.
+  ::std::size_t reserved CXX_DEFAULT_VALUE(0);
+  // All that an accelerator's allocator has ever had back.
+  ::std::size_t freed CXX_DEFAULT_VALUE(0);
+  // How often it had to return its free blocks to get a new one, for which the host waits.
+  ::std::size_t retries CXX_DEFAULT_VALUE(0);
 
   using IsRelocatable = ::std::true_type;
 };
 #endif // CXXBRIDGE1_STRUCT_tch_checkpoint$Usage
+
+#ifndef CXXBRIDGE1_STRUCT_tch_checkpoint$DeviceMemory
+#define CXXBRIDGE1_STRUCT_tch_checkpoint$DeviceMemory
+// An accelerator's memory, as its driver sees it.
+struct DeviceMemory final {
+  // What no process has taken.
+  ::std::size_t free CXX_DEFAULT_VALUE(0);
+  // All of it.
+  ::std::size_t total CXX_DEFAULT_VALUE(0);
+
+  using IsRelocatable = ::std::true_type;
+};
+#endif // CXXBRIDGE1_STRUCT_tch_checkpoint$DeviceMemory
+
+#ifndef CXXBRIDGE1_STRUCT_tch_checkpoint$Weight
+#define CXXBRIDGE1_STRUCT_tch_checkpoint$Weight
+// A tensor that may be one of a model's weights.
+struct Weight final {
+  // The size of its elements, or zero if the tensor is gone.
+  ::std::size_t bytes CXX_DEFAULT_VALUE(0);
+  // Where it lives.
+  ::tch_checkpoint::Device device;
+  // Whether it needs a gradient.
+  bool is_trained CXX_DEFAULT_VALUE(false);
+  // Whether it has one now.
+  bool has_gradient CXX_DEFAULT_VALUE(false);
+
+  using IsRelocatable = ::std::true_type;
+};
+#endif // CXXBRIDGE1_STRUCT_tch_checkpoint$Weight
 
 #ifndef CXXBRIDGE1_STRUCT_tch_checkpoint$BoxedKernel
 #define CXXBRIDGE1_STRUCT_tch_checkpoint$BoxedKernel
@@ -1305,7 +1343,7 @@ static_assert(
     "type tch_checkpoint::Storage should be trivially move constructible and trivially destructible in C++ to be used as a return value of `copy_storage`, `storage_of`, `allocate` in Rust");
 static_assert(
     ::rust::IsRelocatable<::tch_checkpoint::WeakTensor>::value,
-    "type tch_checkpoint::WeakTensor should be trivially move constructible and trivially destructible in C++ to be used as a return value of `copy_weak_tensor`, `downgrade_tensor` in Rust");
+    "type tch_checkpoint::WeakTensor should be trivially move constructible and trivially destructible in C++ to be used as a return value of `copy_weak_tensor`, `downgrade_tensor`, `downgrade_base` in Rust");
 static_assert(
     ::rust::IsRelocatable<::tch_checkpoint::WeakStorage>::value,
     "type tch_checkpoint::WeakStorage should be trivially move constructible and trivially destructible in C++ to be used as a return value of `copy_weak_storage`, `downgrade` in Rust");
@@ -1537,6 +1575,16 @@ void tch_checkpoint$cxxbridge1$206$downgrade_tensor(::tch_checkpoint::RawTensor 
   new (return$) ::tch_checkpoint::WeakTensor(downgrade_tensor$(tensor));
 }
 
+void tch_checkpoint$cxxbridge1$206$downgrade_base(::tch_checkpoint::RawTensor const &tensor, ::tch_checkpoint::WeakTensor *return$) noexcept {
+  ::tch_checkpoint::WeakTensor (*downgrade_base$)(::tch_checkpoint::RawTensor const &) = ::tch_checkpoint::downgrade_base;
+  new (return$) ::tch_checkpoint::WeakTensor(downgrade_base$(tensor));
+}
+
+void tch_checkpoint$cxxbridge1$206$weight_of(::tch_checkpoint::WeakTensor const &tensor, ::tch_checkpoint::Weight *return$) noexcept {
+  ::tch_checkpoint::Weight (*weight_of$)(::tch_checkpoint::WeakTensor const &) = ::tch_checkpoint::weight_of;
+  new (return$) ::tch_checkpoint::Weight(weight_of$(tensor));
+}
+
 ::tch_checkpoint::RawTensor *tch_checkpoint$cxxbridge1$206$upgrade_tensor(::tch_checkpoint::WeakTensor const &tensor) noexcept {
   ::tch_checkpoint::RawTensor *(*upgrade_tensor$)(::tch_checkpoint::WeakTensor const &) = ::tch_checkpoint::upgrade_tensor;
   return upgrade_tensor$(tensor);
@@ -1737,12 +1785,36 @@ void tch_checkpoint$cxxbridge1$206$count_cpu_allocations() noexcept {
   return throw$;
 }
 
-::rust::repr::PtrLen tch_checkpoint$cxxbridge1$206$device_free_bytes(::tch_checkpoint::Device *device, ::std::size_t *return$) noexcept {
-  ::std::size_t (*device_free_bytes$)(::tch_checkpoint::Device) = ::tch_checkpoint::device_free_bytes;
+::rust::repr::PtrLen tch_checkpoint$cxxbridge1$206$device_memory(::tch_checkpoint::Device *device, ::tch_checkpoint::DeviceMemory *return$) noexcept {
+  ::tch_checkpoint::DeviceMemory (*device_memory$)(::tch_checkpoint::Device) = ::tch_checkpoint::device_memory;
   ::rust::repr::PtrLen throw$;
   ::rust::behavior::trycatch(
       [&] {
-        new (return$) ::std::size_t(device_free_bytes$(::std::move(*device)));
+        new (return$) ::tch_checkpoint::DeviceMemory(device_memory$(::std::move(*device)));
+        throw$.ptr = nullptr;
+      },
+      ::rust::detail::Fail(throw$));
+  return throw$;
+}
+
+::rust::repr::PtrLen tch_checkpoint$cxxbridge1$206$allocator_settings(::rust::String *return$) noexcept {
+  ::rust::String (*allocator_settings$)() = ::tch_checkpoint::allocator_settings;
+  ::rust::repr::PtrLen throw$;
+  ::rust::behavior::trycatch(
+      [&] {
+        new (return$) ::rust::String(allocator_settings$());
+        throw$.ptr = nullptr;
+      },
+      ::rust::detail::Fail(throw$));
+  return throw$;
+}
+
+::rust::repr::PtrLen tch_checkpoint$cxxbridge1$206$set_allocator_settings(::rust::Str settings) noexcept {
+  void (*set_allocator_settings$)(::rust::Str) = ::tch_checkpoint::set_allocator_settings;
+  ::rust::repr::PtrLen throw$;
+  ::rust::behavior::trycatch(
+      [&] {
+        set_allocator_settings$(settings);
         throw$.ptr = nullptr;
       },
       ::rust::detail::Fail(throw$));
@@ -1920,6 +1992,35 @@ void tch_checkpoint$cxxbridge1$206$Call$look_inside(::tch_checkpoint::Call &self
 void tch_checkpoint$cxxbridge1$206$Call$zero_allocations(::tch_checkpoint::Call &self) noexcept {
   void (::tch_checkpoint::Call::*zero_allocations$)() = &::tch_checkpoint::Call::zero_allocations;
   (self.*zero_allocations$)();
+}
+
+void tch_checkpoint$cxxbridge1$206$Call$out_of_memory_message(::tch_checkpoint::Call const &self, ::rust::String *return$) noexcept {
+  ::rust::String (::tch_checkpoint::Call::*out_of_memory_message$)() const = &::tch_checkpoint::Call::out_of_memory_message;
+  new (return$) ::rust::String((self.*out_of_memory_message$)());
+}
+
+::rust::repr::PtrLen tch_checkpoint$cxxbridge1$206$Call$prepare_rewind(::tch_checkpoint::Call &self) noexcept {
+  void (::tch_checkpoint::Call::*prepare_rewind$)() = &::tch_checkpoint::Call::prepare_rewind;
+  ::rust::repr::PtrLen throw$;
+  ::rust::behavior::trycatch(
+      [&] {
+        (self.*prepare_rewind$)();
+        throw$.ptr = nullptr;
+      },
+      ::rust::detail::Fail(throw$));
+  return throw$;
+}
+
+::rust::repr::PtrLen tch_checkpoint$cxxbridge1$206$Call$rewind(::tch_checkpoint::Call &self) noexcept {
+  void (::tch_checkpoint::Call::*rewind$)() = &::tch_checkpoint::Call::rewind;
+  ::rust::repr::PtrLen throw$;
+  ::rust::behavior::trycatch(
+      [&] {
+        (self.*rewind$)();
+        throw$.ptr = nullptr;
+      },
+      ::rust::detail::Fail(throw$));
+  return throw$;
 }
 
 ::tch_checkpoint::Replay *tch_checkpoint$cxxbridge1$206$new_replay() noexcept {
@@ -2143,6 +2244,11 @@ bool tch_checkpoint$cxxbridge1$206$refuses_selection(::tch_checkpoint::Edge cons
   return refuses_selection$(edge);
 }
 
+::tch_checkpoint::RawTensor *tch_checkpoint$cxxbridge1$206$leaf_of(::tch_checkpoint::Edge const &edge) noexcept {
+  ::tch_checkpoint::RawTensor *(*leaf_of$)(::tch_checkpoint::Edge const &) = ::tch_checkpoint::leaf_of;
+  return leaf_of$(edge);
+}
+
 ::std::size_t tch_checkpoint$cxxbridge1$206$next_count(::tch_checkpoint::Edge const &edge) noexcept {
   ::std::size_t (*next_count$)(::tch_checkpoint::Edge const &) = ::tch_checkpoint::next_count;
   return next_count$(edge);
@@ -2237,7 +2343,7 @@ bool tch_checkpoint$cxxbridge1$206$sees_writes(::tch_checkpoint::BoxedKernel con
 
 ::rust::repr::PtrLen tch_checkpoint$cxxbridge1$206$unpack(::tch_checkpoint::BoxedSaved const &saved, ::tch_checkpoint::RawTensor **return$) noexcept;
 
-::rust::repr::PtrLen tch_checkpoint$cxxbridge1$206$begin_backward(bool creates_graph, ::rust::Box<::tch_checkpoint::BoxedBackward> *return$) noexcept;
+::rust::repr::PtrLen tch_checkpoint$cxxbridge1$206$begin_backward(::tch_checkpoint::RunningPass const &pass, bool creates_graph, ::rust::Box<::tch_checkpoint::BoxedBackward> *return$) noexcept;
 
 bool tch_checkpoint$cxxbridge1$206$stays_on_thread(::tch_checkpoint::BoxedBackward const &backward) noexcept;
 
@@ -2261,7 +2367,9 @@ void tch_checkpoint$cxxbridge1$206$note_allocation(::std::size_t address, ::std:
 
 bool tch_checkpoint$cxxbridge1$206$give_block(::std::size_t address) noexcept;
 
-bool tch_checkpoint$cxxbridge1$206$empty_pool() noexcept;
+::rust::repr::PtrLen tch_checkpoint$cxxbridge1$206$after_failed_cpu_allocation(::rust::Str message, ::std::size_t attempts) noexcept;
+
+void tch_checkpoint$cxxbridge1$206$explain_failed_backward(::rust::Str message, ::rust::String *return$) noexcept;
 } // extern "C"
 } // namespace tch_checkpoint
 
@@ -2404,9 +2512,9 @@ bool is_packing() {
   return ::std::move(return$.value);
 }
 
-::rust::Box<::tch_checkpoint::BoxedBackward> begin_backward(bool creates_graph) {
+::rust::Box<::tch_checkpoint::BoxedBackward> begin_backward(::tch_checkpoint::RunningPass const &pass, bool creates_graph) {
   ::rust::MaybeUninit<::rust::Box<::tch_checkpoint::BoxedBackward>> return$;
-  ::rust::repr::PtrLen error$ = tch_checkpoint$cxxbridge1$206$begin_backward(creates_graph, &return$.value);
+  ::rust::repr::PtrLen error$ = tch_checkpoint$cxxbridge1$206$begin_backward(pass, creates_graph, &return$.value);
   if (error$.ptr) {
     throw ::rust::impl<::rust::Error>::error(error$);
   }
@@ -2465,8 +2573,17 @@ bool give_block(::std::size_t address) noexcept {
   return tch_checkpoint$cxxbridge1$206$give_block(address);
 }
 
-bool empty_pool() noexcept {
-  return tch_checkpoint$cxxbridge1$206$empty_pool();
+void after_failed_cpu_allocation(::rust::Str message, ::std::size_t attempts) {
+  ::rust::repr::PtrLen error$ = tch_checkpoint$cxxbridge1$206$after_failed_cpu_allocation(message, attempts);
+  if (error$.ptr) {
+    throw ::rust::impl<::rust::Error>::error(error$);
+  }
+}
+
+::rust::String explain_failed_backward(::rust::Str message) noexcept {
+  ::rust::MaybeUninit<::rust::String> return$;
+  tch_checkpoint$cxxbridge1$206$explain_failed_backward(message, &return$.value);
+  return ::std::move(return$.value);
 }
 } // namespace tch_checkpoint
 

@@ -7,7 +7,7 @@ use std::sync::{Mutex, MutexGuard, Once, OnceLock, PoisonError};
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use crate::cpu_pool::{Block, Pool, step};
-use crate::{Device, Error, Result, Usage, ffi};
+use crate::{Device, DeviceMemory, Error, Result, Usage, ffi};
 
 struct CpuBlocks {
     /// The pool's blocks that are in use, by their address.
@@ -32,6 +32,9 @@ static CPU_BLOCKS: Mutex<CpuBlocks> = Mutex::new(CpuBlocks {
     usage: Usage {
         current: 0,
         peak: 0,
+        reserved: 0,
+        freed: 0,
+        retries: 0,
     },
     recent_peak: 0,
 });
@@ -63,14 +66,18 @@ pub(crate) fn is_counting() -> bool {
     COUNTERS.load(Relaxed) > 0
 }
 
+/// The observer takes locks, which in a forked process may belong to a thread that is gone. So there
+/// it hears only of a thread that trains.
+pub(crate) fn is_forked_bystander() -> bool {
+    IS_FORKED.load(Relaxed) && step::access().is_none()
+}
+
 /// The address of a block, or zero if libtorch's allocator is to make it.
 pub(crate) fn take_block(bytes: usize) -> usize {
     Error::catch_or(0, || {
         let access = step::access();
-        // The listener takes locks, which in a forked process may belong to a thread that is gone.
-        // So there it hears only of a thread that trains.
         if let Some(before) = BEFORE_ALLOCATION.get()
-            && (access.is_some() || !IS_FORKED.load(Relaxed))
+            && !is_forked_bystander()
         {
             before(bytes);
         }
@@ -114,7 +121,7 @@ pub(crate) fn give_block(address: usize) -> bool {
 
 /// An allocation has failed. Says whether the pool gave anything back, so that it may work now.
 pub(crate) fn empty_pool() -> bool {
-    Error::catch_or(false, || cpu_blocks().pool.empty())
+    cpu_blocks().pool.empty()
 }
 
 /// While one of these exists, [`Device::usage`] counts the CPU's allocations on every thread. That adds
@@ -183,6 +190,21 @@ pub fn pooled_cpu_bytes() -> usize {
     cpu_blocks().pool.warm_bytes()
 }
 
+/// Has the CPU's pool give the system all but this much of what it has for reuse.
+pub fn trim_cpu_pool(bytes: usize) {
+    cpu_blocks().pool.release_down_to(bytes);
+}
+
+/// The settings of the accelerators' allocators, as in `PYTORCH_ALLOC_CONF`.
+pub fn allocator_settings() -> Result<String> {
+    Ok(ffi::allocator_settings()?)
+}
+
+/// Replaces those settings. libtorch resets some of those that are left out.
+pub fn set_allocator_settings(settings: &str) -> Result<()> {
+    Ok(ffi::set_allocator_settings(settings)?)
+}
+
 impl Device {
     /// The bytes in use. On the CPU, only those allocated under a [`CpuCounting`].
     pub fn usage(self) -> Result<Usage> {
@@ -192,9 +214,9 @@ impl Device {
         Ok(ffi::device_usage(self)?)
     }
 
-    /// The bytes that an accelerator could still hand out.
-    pub fn free_bytes(self) -> Result<usize> {
-        Ok(ffi::device_free_bytes(self)?)
+    /// An accelerator's memory.
+    pub fn memory(self) -> Result<DeviceMemory> {
+        Ok(ffi::device_memory(self)?)
     }
 
     /// Has an accelerator's allocator give its free blocks back to the device. The host waits.

@@ -4,13 +4,21 @@ use std::pin::Pin;
 
 use cxx::UniquePtr;
 
-use crate::{Device, Error, Layout, RawTensor, Result, Storage, ffi};
+use crate::{Device, Error, Layout, OutOfMemory, RawTensor, Result, Storage, ffi};
 
 /// A call on its way to its kernel. If the observer does not run it, it runs afterwards.
 pub struct Call<'a> {
     inner: Pin<&'a mut ffi::Call>,
     argument_count: usize,
     has_run: bool,
+    looks_inside: bool,
+    /// A run that fails for lack of memory leaves no trace but its draws.
+    can_repeat: bool,
+    /// The accelerator on which each run's temporary bytes are to be measured.
+    measured_device: Option<Device>,
+    temporary_bytes: usize,
+    /// What the caller gets in place of the allocator's error.
+    explanation: Option<Error>,
 }
 
 /// A call without its tensors, unless they are quantized.
@@ -37,6 +45,11 @@ impl<'a> Call<'a> {
             inner,
             argument_count,
             has_run: false,
+            looks_inside: false,
+            can_repeat: false,
+            measured_device: None,
+            temporary_bytes: 0,
+            explanation: None,
         }
     }
 
@@ -99,18 +112,82 @@ impl<'a> Call<'a> {
         })
     }
 
-    /// Runs it, and says whether it succeeded. What it threw reaches its caller unchanged.
+    /// Runs it unless it has run, and says whether this run succeeded. What it threw reaches its caller.
     pub fn run(&mut self) -> bool {
-        !std::mem::replace(&mut self.has_run, true) && self.inner.as_mut().run()
+        if self.has_run {
+            return false;
+        }
+        let outcome = self.run_with_retries(|call| Ok(call.run().then_some(())));
+        match outcome {
+            Ok(results) => results.is_some(),
+            Err(error) => {
+                self.explanation = Some(error);
+                false
+            }
+        }
+    }
+
+    /// Runs it now, unless it has run or the observer is to [look inside](Self::look_inside) it.
+    pub fn run_unless_looking_inside(&mut self) {
+        if !self.looks_inside {
+            self.run();
+        }
+    }
+
+    /// The observer is done with it. If it ran out of memory, this is the error for the user.
+    pub(crate) fn finish(mut self) -> Result<()> {
+        self.run_unless_looking_inside();
+        self.explanation.map_or(Ok(()), Err)
+    }
+
+    /// `run` gives nothing if the operator threw.
+    fn run_with_retries<T>(
+        &mut self,
+        mut run: impl FnMut(Pin<&mut ffi::Call>) -> Result<Option<T>>,
+    ) -> Result<Option<T>> {
+        self.has_run = true;
+        if self.can_repeat {
+            self.inner.as_mut().prepare_rewind()?;
+        }
+        let mut attempts = 0;
+        loop {
+            attempts += 1;
+            let freed_before = self.freed_bytes();
+            if let Some(outcome) = run(self.inner.as_mut())? {
+                self.temporary_bytes = self.freed_bytes().saturating_sub(freed_before);
+                return Ok(Some(outcome));
+            }
+            let message = self.inner.out_of_memory_message();
+            if message.is_empty() {
+                return Ok(None);
+            }
+            let failure = OutOfMemory {
+                device: Some(self.device()?),
+                message: &message,
+                can_repeat: self.can_repeat,
+                attempts,
+            };
+            self.explanation = failure.report().err();
+            if self.explanation.is_some() || !self.can_repeat {
+                return Ok(None);
+            }
+            self.inner.as_mut().rewind()?;
+        }
+    }
+
+    fn freed_bytes(&self) -> usize {
+        let usage = self.measured_device.and_then(|device| device.usage().ok());
+        usage.unwrap_or_default().freed
     }
 
     /// Runs it on a clone of its generator, under that generator's lock, and then moves the
     /// generator on. Returns the state that it started from, if it succeeded.
     pub fn run_on_private_generator(&mut self, argument: usize) -> Result<Option<Generator>> {
         self.check_argument(argument)?;
-        self.has_run = true;
-        let inner = self.inner.as_mut().run_on_private_generator(argument)?;
-        Ok((!inner.is_null()).then_some(Generator { inner, argument }))
+        self.run_with_retries(|call| {
+            let inner = call.run_on_private_generator(argument)?;
+            Ok((!inner.is_null()).then_some(Generator { inner, argument }))
+        })
     }
 
     /// Makes it draw from a clone of `generator`, which an earlier call of its operator gave.
@@ -127,7 +204,24 @@ impl<'a> Call<'a> {
 
     /// If it runs afterwards, the observer sees the operators that its kernel calls.
     pub fn look_inside(&mut self) {
+        self.looks_inside = true;
         self.inner.as_mut().look_inside();
+    }
+
+    /// Lets it run again if it runs out of memory. Its generator is first put back as it was, and the
+    /// caller vouches that a failed run has no other effect.
+    pub fn allow_repeat(&mut self) {
+        self.can_repeat = true;
+    }
+
+    /// Has its run count the bytes that its kernel frees on this accelerator.
+    pub fn measure_temporaries(&mut self, device: Device) {
+        self.measured_device = Some(device);
+    }
+
+    /// Those bytes, which are at least the most that the kernel's temporaries took at one time.
+    pub fn temporary_bytes(&self) -> usize {
+        self.temporary_bytes
     }
 
     /// Makes the tensors that its kernel allocates start as zeros, and so too in any replay of what

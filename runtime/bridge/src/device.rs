@@ -15,7 +15,12 @@ impl Device {
 
     /// Whether it is sure to compute in fp64, as the CPU and CUDA do.
     pub fn has_fp64(self) -> bool {
-        self.is_cpu() || self.kind == Self::from(tch::Device::Cuda(0)).kind
+        self.is_cpu() || self.is_cuda()
+    }
+
+    /// Whether it is one of CUDA's.
+    pub fn is_cuda(self) -> bool {
+        self.kind == Self::from(tch::Device::Cuda(0)).kind
     }
 
     /// The stream on which this thread queues work for the device. The CPU has none.

@@ -56,6 +56,17 @@ impl Edge {
         ffi::refuses_selection(&self.0)
     }
 
+    /// The tensor whose gradient its node adds up, if there is one.
+    pub(crate) fn leaf(&self) -> Option<Tensor> {
+        // SAFETY: C++ has just made it with `new`.
+        Some(unsafe { adopt(ffi::leaf_of(&self.0)) }).filter(Tensor::defined)
+    }
+
+    /// The tensors that would get a gradient from a backward pass which starts here.
+    pub fn leaves(&self) -> Vec<Tensor> {
+        passes::lock().leaves_behind(std::slice::from_ref(self))
+    }
+
     /// The edges that leave its node, each with its index.
     pub fn next(&self) -> Vec<(usize, Self)> {
         self.next_under_lock(&passes::lock())

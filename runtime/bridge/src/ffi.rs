@@ -2,12 +2,13 @@
 //!
 //! After a change here, run `cargo xtask bridge`.
 
-use crate::allocator::{empty_pool, give_block, is_counting, note_allocation, take_block};
+use crate::allocator::{give_block, is_counting, note_allocation, take_block};
 use crate::observer::{
     BoxedBackward, BoxedKernel, BoxedSaved, begin_backward, end_backward, is_packing,
     is_transparent, new_kernel, observe_call, observe_set_data, observe_write, pack, sees_writes,
     stays_on_thread, unpack,
 };
+use crate::out_of_memory::{after_failed_cpu_allocation, explain_failed_backward};
 use crate::passes::{RunningPass, add_root, list_pass};
 use crate::rerun::{BoxedRerun, release_rerun, rerun_refusal, run_rerun};
 
@@ -81,6 +82,34 @@ mod shared {
         current: usize,
         /// At most, since the peak was last reset.
         peak: usize,
+        /// What an accelerator's allocator has taken from the device, free blocks included.
+        reserved: usize,
+        /// All that an accelerator's allocator has ever had back.
+        freed: usize,
+        /// How often it had to return its free blocks to get a new one, for which the host waits.
+        retries: usize,
+    }
+
+    /// An accelerator's memory, as its driver sees it.
+    #[derive(Clone, Copy, Debug)]
+    struct DeviceMemory {
+        /// What no process has taken.
+        free: usize,
+        /// All of it.
+        total: usize,
+    }
+
+    /// A tensor that may be one of a model's weights.
+    #[derive(Clone, Copy, Debug)]
+    struct Weight {
+        /// The size of its elements, or zero if the tensor is gone.
+        bytes: usize,
+        /// Where it lives.
+        device: Device,
+        /// Whether it needs a gradient.
+        is_trained: bool,
+        /// Whether it has one now.
+        has_gradient: bool,
     }
 
     // SAFETY: these match cpp/tensor.h. None throws on the dense tensors and non-null handles that
@@ -140,6 +169,8 @@ mod shared {
         fn downgrade(storage: &Storage) -> WeakStorage;
         fn upgrade(storage: &WeakStorage) -> Storage;
         fn downgrade_tensor(tensor: &RawTensor) -> WeakTensor;
+        fn downgrade_base(tensor: &RawTensor) -> WeakTensor;
+        fn weight_of(tensor: &WeakTensor) -> Weight;
         fn upgrade_tensor(tensor: &WeakTensor) -> *mut RawTensor;
         fn current_version(version: &Version) -> u32;
     }
@@ -169,15 +200,17 @@ mod shared {
 
         fn count_cpu_allocations();
         fn device_usage(device: Device) -> Result<Usage>;
-        fn device_free_bytes(device: Device) -> Result<usize>;
+        fn device_memory(device: Device) -> Result<DeviceMemory>;
+        fn allocator_settings() -> Result<String>;
+        fn set_allocator_settings(settings: &str) -> Result<()>;
         fn empty_device_cache(device: Device) -> Result<()>;
         fn reset_device_peak(device: Device) -> Result<()>;
         fn can_unpin() -> bool;
         fn empty_pinned_cache(device: Device) -> Result<()>;
     }
 
-    // SAFETY: these match cpp/call.h. The wrappers in call.rs check every index, run a call at most
-    // once, and read its arguments only before that.
+    // SAFETY: these match cpp/call.h. The wrappers in call.rs check every index, run a call again
+    // only after rewinding it, and read its arguments only before a run.
     unsafe extern "C++" {
         include!("cpp/call.h");
 
@@ -207,6 +240,9 @@ mod shared {
         fn draw_aside(self: Pin<&mut Call>, argument: usize) -> Result<()>;
         fn look_inside(self: Pin<&mut Call>);
         fn zero_allocations(self: Pin<&mut Call>);
+        fn out_of_memory_message(self: &Call) -> String;
+        fn prepare_rewind(self: Pin<&mut Call>) -> Result<()>;
+        fn rewind(self: Pin<&mut Call>) -> Result<()>;
 
         fn new_replay() -> UniquePtr<Replay>;
         fn begin(self: Pin<&mut Replay>, call: &Captured);
@@ -274,6 +310,7 @@ mod shared {
         fn is_made_since(edge: &Edge, number: u64) -> bool;
         fn takes_fp16(edge: &Edge) -> bool;
         fn refuses_selection(edge: &Edge) -> bool;
+        fn leaf_of(edge: &Edge) -> *mut RawTensor;
         fn next_count(edge: &Edge) -> usize;
         fn next_edge(edge: &Edge, index: usize) -> UniquePtr<Edge>;
         fn set_next_edge(edge: &Edge, index: usize, next: &Edge);
@@ -308,7 +345,7 @@ mod shared {
         fn is_packing() -> Result<bool>;
         fn pack(tensor: &RawTensor) -> Result<Box<BoxedSaved>>;
         fn unpack(saved: &BoxedSaved) -> Result<*mut RawTensor>;
-        fn begin_backward(creates_graph: bool) -> Result<Box<BoxedBackward>>;
+        fn begin_backward(pass: &RunningPass, creates_graph: bool) -> Result<Box<BoxedBackward>>;
         fn stays_on_thread(backward: &BoxedBackward) -> bool;
         fn end_backward(backward: Box<BoxedBackward>, id: i64, succeeded: bool) -> Result<()>;
         fn list_pass() -> Box<RunningPass>;
@@ -324,6 +361,7 @@ mod shared {
         fn note_allocation(address: usize, bytes: usize);
         fn take_block(bytes: usize) -> usize;
         fn give_block(address: usize) -> bool;
-        fn empty_pool() -> bool;
+        fn after_failed_cpu_allocation(message: &str, attempts: usize) -> Result<()>;
+        fn explain_failed_backward(message: &str) -> String;
     }
 }

@@ -5,7 +5,9 @@ use std::sync::OnceLock;
 
 use tch::Tensor;
 
-use crate::{Call, Contained, Error, RawTensor, Result, Schema, ffi, tensor};
+use crate::{
+    Call, Contained, Error, OutOfMemory, RawTensor, Result, RunningPass, Schema, ffi, tensor,
+};
 
 /// The one listener of the process.
 pub trait Observer: Sync {
@@ -16,9 +18,11 @@ pub trait Observer: Sync {
     /// Stands in for a tensor that autograd saves.
     fn pack(&self, tensor: &RawTensor) -> Result<Box<dyn Saved>>;
     /// A backward pass is about to start, on the thread that asked for it.
-    fn begin_backward(&self, creates_graph: bool) -> Box<dyn Backward>;
+    fn begin_backward(&self, pass: &RunningPass, creates_graph: bool) -> Box<dyn Backward>;
     /// `set_data` is about to put a tensor, whose storage has a weak handle, on another storage.
     fn before_set_data(&self, tensor: &RawTensor);
+    /// An allocation has failed. To have it tried again, succeed. An error replaces libtorch's.
+    fn out_of_memory(&self, failure: &OutOfMemory<'_>) -> Result<()>;
 }
 
 /// Sees the calls of one operator.
@@ -111,7 +115,7 @@ pub(crate) struct BoxedBackward {
     stays_on_thread: bool,
 }
 
-fn observer() -> Result<&'static dyn Observer> {
+pub(crate) fn observer() -> Result<&'static dyn Observer> {
     let observer = OBSERVER.get().copied();
     observer.ok_or_else(|| Error("no observer is installed".into()))
 }
@@ -135,7 +139,11 @@ pub(crate) fn observe_call(boxed: &BoxedKernel, call: Pin<&mut ffi::Call>) -> Re
     let Some(kernel) = boxed.kernel else {
         return Ok(());
     };
-    Error::catch(|| kernel.observe(&mut Call::new(call, boxed.argument_count)))
+    Error::catch(|| {
+        let mut call = Call::new(call, boxed.argument_count);
+        kernel.observe(&mut call)?;
+        call.finish()
+    })
 }
 
 pub(crate) fn sees_writes(boxed: &BoxedKernel) -> bool {
@@ -168,9 +176,12 @@ pub(crate) fn unpack(saved: &BoxedSaved) -> Result<*mut RawTensor> {
     Error::catch(|| saved.0.unpack().map(tensor::release))
 }
 
-pub(crate) fn begin_backward(creates_graph: bool) -> Result<Box<BoxedBackward>> {
+pub(crate) fn begin_backward(
+    pass: &RunningPass,
+    creates_graph: bool,
+) -> Result<Box<BoxedBackward>> {
     Error::catch(|| {
-        let backward = Contained::new(observer()?.begin_backward(creates_graph));
+        let backward = Contained::new(observer()?.begin_backward(pass, creates_graph));
         Ok(Box::new(BoxedBackward {
             stays_on_thread: backward.stays_on_thread(),
             backward,

@@ -8,6 +8,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use cxx::UniquePtr;
 use rustc_hash::FxHashSet;
+use tch::Tensor;
 
 use crate::{Edge, ffi};
 
@@ -46,14 +47,27 @@ impl Passes {
     }
 
     fn nodes_behind(&self, roots: &[Edge]) -> FxHashSet<usize> {
+        self.visit_nodes_behind(roots, |_| ())
+    }
+
+    pub(crate) fn leaves_behind(&self, roots: &[Edge]) -> Vec<Tensor> {
+        let mut leaves = Vec::new();
+        self.visit_nodes_behind(roots, |edge| leaves.extend(edge.leaf()));
+        leaves
+    }
+
+    /// Shows `visit` an edge to each node that the roots lead to, and returns the ids of those nodes.
+    fn visit_nodes_behind(&self, roots: &[Edge], mut visit: impl FnMut(&Edge)) -> FxHashSet<usize> {
         let mut nodes = FxHashSet::default();
         let mut pending = Vec::new();
         for root in roots {
             nodes.insert(root.id().0);
+            visit(root);
             pending.extend(root.next_under_lock(self));
         }
         while let Some((_, edge)) = pending.pop() {
             if nodes.insert(edge.id().0) {
+                visit(&edge);
                 pending.extend(edge.next_under_lock(self));
             }
         }
@@ -61,8 +75,19 @@ impl Passes {
     }
 }
 
-/// Keeps a pass in the list until it is dropped.
-pub(crate) struct RunningPass(u64);
+/// A backward pass, which stays in the list until this is dropped.
+pub struct RunningPass(u64);
+
+impl RunningPass {
+    /// The tensors that it can give a gradient.
+    pub fn leaves(&self) -> Vec<Tensor> {
+        let passes = lock();
+        match passes.running.iter().find(|pass| pass.number == self.0) {
+            Some(pass) => passes.leaves_behind(&pass.roots),
+            None => Vec::new(),
+        }
+    }
+}
 
 pub(crate) fn list_pass() -> Box<RunningPass> {
     let mut passes = lock();

@@ -7,7 +7,7 @@ use std::ops::Range;
 use tch::Tensor;
 
 use crate::handle::handle;
-use crate::{Device, Error, Layout, RawTensor, Result, Stream, ffi, tensor, unobserved};
+use crate::{Device, Error, Layout, RawTensor, Result, Stream, ffi, retrying, tensor, unobserved};
 
 handle! {
     /// A shared owner of the bytes behind any number of tensors.
@@ -29,6 +29,11 @@ pub struct StorageId(pub(crate) usize);
 impl Storage {
     /// Allocates bytes whose values are arbitrary.
     pub fn allocate(device: Device, bytes: usize) -> Result<Self> {
+        retrying(device, true, || Self::allocate_once(device, bytes))
+    }
+
+    /// The same, but the observer does not hear of a failure on an accelerator.
+    pub fn allocate_once(device: Device, bytes: usize) -> Result<Self> {
         Ok(unobserved(|| ffi::allocate(device, bytes))?)
     }
 

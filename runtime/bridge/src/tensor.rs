@@ -5,7 +5,7 @@ use std::mem::ManuallyDrop;
 use tch::Tensor;
 
 use crate::handle::handle;
-use crate::{Device, Layout, RawTensor, Result, Storage, StorageId, Version, ffi};
+use crate::{Device, Layout, RawTensor, Result, Storage, StorageId, Version, Weight, ffi};
 
 /// Hands a tensor to `tch`.
 ///
@@ -32,6 +32,16 @@ impl WeakTensor {
     pub fn upgrade(&self) -> Tensor {
         // SAFETY: C++ has just made it with `new`.
         unsafe { adopt(ffi::upgrade_tensor(self)) }
+    }
+
+    /// A number that no other tensor has while this handle exists.
+    pub fn id(&self) -> usize {
+        self.pointer.addr()
+    }
+
+    /// The tensor's figures, if it is alive, dense, and a leaf of autograd's graph.
+    pub fn weight(&self) -> Option<Weight> {
+        Some(ffi::weight_of(self)).filter(|weight| weight.bytes > 0)
     }
 }
 
@@ -131,6 +141,16 @@ impl Dense<'_> {
     /// Its version counter.
     pub fn version(self) -> Version {
         self.0.version()
+    }
+
+    /// Another owner of it, history included.
+    pub fn to_tensor(self) -> Tensor {
+        self.0.to_tensor()
+    }
+
+    /// A weak handle to the tensor that it is a view of, or else to itself.
+    pub fn downgrade_base(self) -> WeakTensor {
+        ffi::downgrade_base(self.0)
     }
 
     /// Whether it is a leaf that needs a gradient, or a view of one.

@@ -4,8 +4,8 @@ use std::sync::Mutex;
 
 use tch::Tensor;
 use tch_checkpoint_bridge::{
-    Backward, Call, CpuCounting, Kernel, Observer, RawTensor, Rerun, Result, Saved, Schema,
-    attach_rerun, install, manage_cpu_allocations, set_observing,
+    Backward, Call, CpuCounting, Kernel, Observer, OutOfMemory, RawTensor, Rerun, Result,
+    RunningPass, Saved, Schema, attach_rerun, install, manage_cpu_allocations, set_observing,
 };
 
 /// The callback that panics the next time that it is called.
@@ -45,12 +45,16 @@ impl Observer for Listener {
         Ok(Box::new(Packed(Mutex::new(tensor.to_tensor()))))
     }
 
-    fn begin_backward(&self, _creates_graph: bool) -> Box<dyn Backward> {
+    fn begin_backward(&self, _pass: &RunningPass, _creates_graph: bool) -> Box<dyn Backward> {
         enter("begin_backward");
         Box::new(Pass)
     }
 
     fn before_set_data(&self, _tensor: &RawTensor) {}
+
+    fn out_of_memory(&self, failure: &OutOfMemory<'_>) -> Result<()> {
+        Err(tch_checkpoint_bridge::Error(failure.message.to_owned()))
+    }
 }
 
 impl Kernel for Listener {

@@ -46,6 +46,9 @@ pub(crate) enum Error {
         "libtorch failed ({first_line}); set TCH_CHECKPOINT=off to see whether the plain run does too{rest}"
     )]
     Torch { first_line: String, rest: String },
+    /// An allocation failed. The message has its own advice.
+    #[error("{0}")]
+    OutOfMemory(bridge::Error),
     /// An error whose message is written where it happens, as those of the add-ons are.
     #[error("{0}")]
     Other(Cow<'static, str>),
@@ -65,7 +68,11 @@ impl Error {
 impl<E: Into<bridge::Error>> From<E> for Error {
     /// libtorch's messages end with a backtrace, so our advice goes after their first line.
     fn from(error: E) -> Self {
-        let bridge::Error(mut first_line) = error.into();
+        let error = error.into();
+        if error.is_out_of_memory() {
+            return Self::OutOfMemory(error);
+        }
+        let bridge::Error(mut first_line) = error;
         let end_of_line = first_line.find('\n').unwrap_or(first_line.len());
         let rest = first_line.split_off(end_of_line);
         Self::Torch { first_line, rest }

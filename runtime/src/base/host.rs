@@ -1,4 +1,4 @@
-//! How much more memory the system lets this process take.
+//! How much memory this process has, and how much more the system lets it take.
 
 use std::fs;
 use std::path::Path;
@@ -43,6 +43,28 @@ pub(crate) fn free_bytes(root: &Path) -> Option<usize> {
         }
     }
     Some(free)
+}
+
+/// The most addresses that the process may map, if `ulimit -v` has set that.
+pub(crate) fn address_limit(root: &Path) -> Option<usize> {
+    field(&read(&root.join("proc/self/limits")), "Max address space")
+}
+
+/// What the process has at one moment, in bytes.
+pub(crate) struct ProcessSize {
+    pub(crate) resident: usize,
+    pub(crate) addresses: usize,
+}
+
+impl ProcessSize {
+    /// Only Linux says.
+    pub(crate) fn now() -> Option<Self> {
+        let status = read(Path::new("/proc/self/status"));
+        Some(Self {
+            resident: 1024 * field(&status, "VmRSS:")?,
+            addresses: 1024 * field(&status, "VmSize:")?,
+        })
+    }
 }
 
 /// What a control group has left, if it has a limit.

@@ -9,9 +9,10 @@ use tch_checkpoint_policy::Policy;
 use super::shared::SharedTape;
 use crate::graph::placement::Part;
 use crate::keep::budget::{BudgetLimit, Budgets};
-use crate::keep::peak::limits_an_accelerator;
+use crate::keep::peak::guards_an_accelerator;
 use crate::op::Operator;
 use crate::step::Step;
+use crate::step::census::Census;
 
 /// Takes a thread's operators and saved tensors in place of a tape. No region opens inside one.
 pub(crate) trait Interceptor: Send + Sync {
@@ -74,9 +75,14 @@ impl Context {
 
     /// Tells the bridge whether to report this thread's operators, which costs time for each.
     pub(super) fn update_observing(&self) {
-        let is_idle = matches!(self.activity(), None | Some(Activity::Paused));
+        let is_wanted = match self.activity() {
+            Some(Activity::Recording(_) | Activity::Intercepted(_)) => true,
+            Some(Activity::Paused) => false,
+            // A loss head is where most runs go out of memory, and the error should say so.
+            None => self.step.is_in_forward_on_an_accelerator(),
+        };
         // Under a `peak` on an accelerator, the operators outside regions need room too.
-        bridge::set_observing(!is_idle || limits_an_accelerator());
+        bridge::set_observing(is_wanted || guards_an_accelerator());
         bridge::set_pool_may_grow(self.activity().is_some());
     }
 }
@@ -90,6 +96,10 @@ pub(crate) fn current_step() -> Arc<Step> {
         context.step.clone()
     });
     step.unwrap_or_default()
+}
+
+pub(super) fn thread_census() -> Option<Arc<Census>> {
+    with_context(|context| context.step.census.clone())
 }
 
 pub(super) fn activity() -> Option<Activity> {

@@ -3,20 +3,23 @@
 //! | The bridge installs | To hear of |
 //! | --- | --- |
 //! | A subclass of autograd's engine | Each saved tensor, and the start and end of backward |
-//! | A kernel for each operator on the `Python` dispatch key, below autograd and autocast | A region's operators. A thread has that key on only in a region, or under a `peak` on an accelerator. Views fall through |
+//! | A kernel for each operator on the `Python` dispatch key, below autograd and autocast | A region's operators. On an accelerator, also those between regions, and all once there has been a `peak`. Views fall through |
 //! | A kernel for each writing operator on `BackendSelect`, and one for `set_data` | Writes to tracked storages, on any thread |
-//! | A wrapper around the CPU's allocator | Each allocation during a step, before it happens |
+//! | A wrapper around the CPU's allocator | Each allocation during a step, before it happens, and any that fails |
 
 use std::sync::Once;
 
-use tch_checkpoint_bridge::{self as bridge, Call, Device, Kernel, RawTensor, Saved, Schema};
+use tch_checkpoint_bridge::{
+    self as bridge, Call, Device, Kernel, OutOfMemory, RawTensor, RunningPass, Saved, Schema,
+};
 
 use super::backward::Backward;
-use super::context::{Activity, activity, with_context};
+use super::context::{Activity, activity, thread_census, with_context};
 use super::setup::{self, Setup};
 use super::shared::SharedTape;
-use super::{saved, settle};
+use super::{out_of_memory, saved, settle};
 use crate::base::mode::switches;
+use crate::keep::Need;
 use crate::keep::peak::make_room;
 use crate::keep::reserve::reserve_for_call;
 use crate::op::{Operator, Role};
@@ -29,7 +32,7 @@ pub(crate) fn install(setup: &'static Setup) -> bridge::Result<()> {
     static FIRST_TIME: Once = Once::new();
     FIRST_TIME.call_once(|| {
         setup::set(setup);
-        let before_allocation = |bytes| make_room(Device::CPU, bytes);
+        let before_allocation = |bytes| make_room(Device::CPU, Need::exactly(bytes));
         bridge::manage_cpu_allocations(before_allocation, !switches().no_pool);
     });
     bridge::install(&Hooks)
@@ -59,7 +62,13 @@ impl bridge::Observer for Hooks {
         }
     }
 
-    fn begin_backward(&self, creates_graph: bool) -> Box<dyn bridge::Backward> {
+    fn begin_backward(&self, pass: &RunningPass, creates_graph: bool) -> Box<dyn bridge::Backward> {
+        if activity().is_none()
+            && let Some(census) = thread_census()
+            && census.is_open()
+        {
+            census.add_leaves(&pass.leaves());
+        }
         Box::new(Backward::begin(creates_graph))
     }
 
@@ -70,6 +79,10 @@ impl bridge::Observer for Hooks {
             tracked.before_set_data(tensor.to_tensor());
         }
     }
+
+    fn out_of_memory(&self, failure: &OutOfMemory<'_>) -> bridge::Result<()> {
+        out_of_memory::handle(failure)
+    }
 }
 
 impl Kernel for Operator {
@@ -77,13 +90,25 @@ impl Kernel for Operator {
         if self.role == Role::Convolves && !call.device()?.is_cpu() {
             with_context(|context| context.has_convolved = true);
         }
-        reserve_for_call(self, call);
-        match activity() {
-            Some(Activity::Recording(shared)) => record(&shared, self, call),
-            Some(Activity::Intercepted(interceptor)) => interceptor.observe(self, call),
+        let activity = activity();
+        out_of_memory::see_call(self, call, activity.is_none());
+        let reservation = reserve_for_call(self, call);
+        match activity {
+            Some(Activity::Recording(shared)) => record(&shared, self, call)?,
+            Some(Activity::Intercepted(interceptor)) => interceptor.observe(self, call)?,
+            Some(Activity::Paused) => self.observe_write(call)?,
             // libtorch's own threads inherit the dispatch key, although they record nothing.
-            Some(Activity::Paused) | None => self.observe_write(call),
+            None => {
+                self.observe_write(call)?;
+                // The forward that this thread was watching may have been dropped.
+                with_context(|context| context.update_observing());
+            }
         }
+        if let Some(reservation) = reservation {
+            call.run_unless_looking_inside();
+            reservation.end(self, call);
+        }
+        Ok(())
     }
 
     fn sees_writes(&self) -> bool {

@@ -9,6 +9,7 @@ pub(crate) mod cuda;
 mod exposure;
 pub(crate) mod guard;
 pub(crate) mod hooks;
+mod out_of_memory;
 pub(crate) mod recomputing;
 pub(crate) mod refusal;
 pub(crate) mod regions;

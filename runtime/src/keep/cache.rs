@@ -7,7 +7,7 @@ use smallvec::SmallVec;
 use tch_checkpoint_bridge::Storage;
 
 use super::ranking::{Class, Entry, Ranking};
-use super::window::Segment;
+use super::window::{Ending, Segment};
 use crate::base::lock::{CACHE, LeafLock, Lock};
 use crate::base::size::size;
 use crate::base::trace::trace;
@@ -44,6 +44,10 @@ pub(super) struct Cache {
 impl Cache {
     pub(super) fn ranking(&self) -> &Ranking {
         &self.ranking
+    }
+
+    pub(super) fn set_in_a_layer(&mut self, is_in_a_layer: bool) {
+        self.ranking.is_in_a_layer = is_in_a_layer;
     }
 
     pub(super) fn contains(&self, value: ValueId) -> bool {
@@ -107,11 +111,17 @@ impl Cache {
 
     /// Each of a segment's working values becomes part of its cut, becomes spare, or leaves.
     pub(super) fn rank_segment(&mut self, graph: &Graph, segment: Segment) {
-        if let Some(cut) = segment.cut {
-            self.ranking.add_boundary(segment.end, segment.bytes_made);
-            for value in cut {
-                self.rank(graph, value, Class::Cut(segment.end));
+        match segment.ending {
+            Ending::Cut(cut) => {
+                self.ranking.add_boundary(segment.end, segment.bytes_made);
+                for value in cut {
+                    self.rank(graph, value, Class::Cut(segment.end));
+                }
             }
+            Ending::InnerBoundary => self
+                .ranking
+                .add_inner_boundary(segment.end, segment.bytes_made),
+            Ending::Nothing => {}
         }
         for (value, worth) in segment.spare {
             self.rank(graph, value, Class::Spare(worth));
@@ -158,6 +168,20 @@ impl Cache {
         }
     }
 
+    /// Lets go of the spare value of least worth, and says whether there was one.
+    pub(super) fn evict_spare(&mut self) -> bool {
+        self.ranking.least_worth().is_some() && self.evict_optional()
+    }
+
+    fn evict_optional(&mut self) -> bool {
+        let is_in_use = |value| self.kept[&value].owned.has_other_owners();
+        let Some(victim) = self.ranking.next_optional(is_in_use) else {
+            return false;
+        };
+        self.evict_all(vec![victim]);
+        true
+    }
+
     /// Lets go of what it needs least, and says whether there was anything.
     fn evict(&mut self) -> bool {
         let is_in_use = |value| self.kept[&value].owned.has_other_owners();
@@ -197,7 +221,16 @@ impl CacheSet {
 
     /// Evicts what comes next in the order, and says whether there was anything.
     pub(super) fn evict(&self) -> bool {
-        self.evict_spare() || self.caches().iter().any(|cache| cache.lock().evict())
+        self.evict_optional() || self.caches().iter().any(|cache| cache.lock().evict())
+    }
+
+    /// The same, but only among the values that a run with every layer checkpointed would not hold.
+    pub(super) fn evict_optional(&self) -> bool {
+        self.evict_spare()
+            || self
+                .caches()
+                .iter()
+                .any(|cache| cache.lock().evict_optional())
     }
 
     /// Evicts the spare value of least worth, and says whether there was one.
@@ -208,7 +241,7 @@ impl CacheSet {
         };
         let candidates = self.caches().into_iter().filter_map(with_worth);
         match candidates.min_by_key(|(worth, _)| *worth) {
-            Some((_, cache)) => cache.lock().evict(),
+            Some((_, cache)) => cache.lock().evict_spare(),
             None => false,
         }
     }

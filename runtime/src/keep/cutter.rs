@@ -3,6 +3,9 @@
 //! That happens under `peak`. It also happens in a region with no option that is most of its step,
 //! because one replay of such a region would take as much memory as the plain run. With no limit to
 //! evict for, that region keeps its cuts and nothing else.
+//!
+//! Under `peak` there is also a cut after each layer, where a run with no option would hold a value.
+//! Once all optional values have gone, the two runs therefore hold the same and replay the same.
 
 use std::sync::Arc;
 
@@ -11,8 +14,9 @@ use tch_checkpoint_bridge::{Device, Storage};
 use super::cache::{Maker, SharedCache};
 use super::forward::Forward;
 use super::peak::{PeakLimit, PeakLimitInUse};
+use super::plain_bound::PlainBound;
 use super::ranking::Class;
-use super::window::{Segment, Window};
+use super::window::{Ending, Segment, Window};
 use crate::graph::{Fate, Graph, OpId, ValueId};
 use crate::storage::account::Account;
 use crate::storage::owned::OwnedStorage;
@@ -35,6 +39,12 @@ pub(super) struct Cutter {
     pub(super) cache: SharedCache,
     limit: Option<PeakLimitInUse>,
     window: Window,
+    /// The window's last operator ended a region. The cut there waits for the next operator, because
+    /// the temporaries of the region's own statement are still in use at its end.
+    is_at_a_regions_end: bool,
+    plain_bound: PlainBound,
+    /// The account of the latest operator, through which the step's bytes are read.
+    account: Option<Arc<Account>>,
     replayed_ops: usize,
 }
 
@@ -48,6 +58,9 @@ impl Cutter {
             },
             limit: limit.map(PeakLimitInUse::new),
             window: Window::default(),
+            is_at_a_regions_end: false,
+            plain_bound: PlainBound::default(),
+            account: None,
             replayed_ops: 0,
         }
     }
@@ -64,8 +77,13 @@ impl Cutter {
         forward: Forward<'_>,
         op: OpId,
         new_bytes: usize,
+        is_in_a_layer: bool,
     ) {
         let graph = forward.graph;
+        if self.window.is_empty() {
+            self.cache.lock().set_in_a_layer(is_in_a_layer);
+            self.account = Some(account.clone());
+        }
         let operands = graph.operands_of(op).iter().copied();
         for value in operands.chain(graph.outputs_of(op)) {
             let Some(owned) = forward.own(value, account) else {
@@ -79,7 +97,7 @@ impl Cutter {
             let known = ranking.class(value);
             let class = if let Some(Class::Cut(boundary)) = known {
                 Class::Cut(boundary)
-            } else if let Some(boundary) = ranking.first_boundary_crossed(value, made.last_read) {
+            } else if let Some(boundary) = ranking.cut_in_forward(value, made.last_read) {
                 Class::Cut(boundary)
             } else {
                 let is_from_before =
@@ -92,35 +110,66 @@ impl Cutter {
             cache.insert(graph, value, class, owned, Maker::Forward);
         }
         self.window.push(op, new_bytes);
+        if self.limit.is_some() {
+            self.plain_bound.add(graph.outputs_of(op));
+        }
     }
 
-    /// Makes a cut if the window is long enough. All that its last operator saves is known by now.
-    pub(super) fn before_operator(&mut self, forward: Forward<'_>, bytes_needed_outside: usize) {
+    /// A layer begins or ends, or an outermost region ends.
+    pub(super) fn note_edge_of_region(&mut self, forward: Forward<'_>) {
+        if self.limit.is_some() {
+            self.is_at_a_regions_end = !self.window.is_empty();
+            self.stay_within_plain(forward);
+        }
+    }
+
+    pub(super) fn stay_within_plain(&mut self, forward: Forward<'_>) {
+        if self.limit.is_some()
+            && let Some(account) = &self.account
+        {
+            self.plain_bound
+                .enforce(&self.cache, forward, account.step_bytes());
+        }
+    }
+
+    /// Makes a cut if one is due. All that the window's last operator saves is known by now.
+    pub(super) fn before_operator(&mut self, forward: Forward<'_>) {
+        if let Some(segment) = self.take_due_segment(forward) {
+            self.rank_segment(forward.graph, segment);
+        }
+        self.stay_within_plain(forward);
+    }
+
+    fn take_due_segment(&mut self, forward: Forward<'_>) -> Option<Segment> {
+        let graph = forward.graph;
+        let is_kept = |value| self.cache.lock().contains(value);
+        let is_in_use = |value| forward.is_in_use(value);
+        if std::mem::take(&mut self.is_at_a_regions_end) {
+            return Some(self.window.cut_after_region(graph, is_kept, is_in_use));
+        }
         let segment_bytes = match &self.limit {
-            Some(limit) => {
-                // Values that were kept only to be evicted would split the loss head's large blocks.
-                limit.leave_room(bytes_needed_outside);
-                limit.room() / SEGMENTS_IN_A_PEAK
-            }
+            Some(limit) => limit.room() / SEGMENTS_IN_A_PEAK,
             // Segments grow with the cuts, so that both stay near the square root of the whole.
             None => LARGE_BYTES.max(self.cache.lock().ranking().cut_bytes()),
         };
         if !self.window.has_a_segment(segment_bytes) {
-            return;
+            return None;
         }
-        let is_kept = |value| self.cache.lock().contains(value);
-        let mut segment = self
-            .window
-            .cut(forward.graph, is_kept, |value| forward.is_in_use(value));
-        if self.limit.is_none() && !self.is_worth_its_cut(forward.graph, &segment, segment_bytes) {
-            segment.cut = None;
+        if self.limit.is_some() && self.cache.lock().ranking().is_in_a_layer {
+            return Some(self.window.divide_layer(graph, is_kept, is_in_use));
         }
-        self.rank_segment(forward.graph, segment);
+        let mut segment = self.window.cut(graph, is_kept, is_in_use);
+        if self.limit.is_none() && !self.is_worth_its_cut(graph, &segment, segment_bytes) {
+            segment.ending = Ending::Nothing;
+        }
+        Some(segment)
     }
 
     fn is_worth_its_cut(&self, graph: &Graph, segment: &Segment, wanted_bytes: usize) -> bool {
-        let cut = segment.cut.iter().flatten();
-        let width: usize = cut.map(|value| graph.values[*value].bytes).sum();
+        let Ending::Cut(cut) = &segment.ending else {
+            return false;
+        };
+        let width: usize = cut.iter().map(|value| graph.values[*value].bytes).sum();
         let length = segment.bytes_made
             - self
                 .cache
@@ -135,13 +184,16 @@ impl Cutter {
         let is_kept = |value| self.cache.lock().contains(value);
         let segment = self.window.take_all(graph, is_kept, |_| false);
         self.rank_segment(graph, segment);
+        self.is_at_a_regions_end = false;
+        self.cache.lock().set_in_a_layer(false);
     }
 
-    fn rank_segment(&self, graph: &Graph, mut segment: Segment) {
+    fn rank_segment(&mut self, graph: &Graph, mut segment: Segment) {
         if self.limit.is_none() {
             segment.spare.clear();
         }
         self.cache.lock().rank_segment(graph, segment);
+        self.plain_bound.forget_ranked(&self.cache);
     }
 
     /// Keeps a value that replay has made, if it crosses a cut or `is_wanted_later`.
@@ -157,10 +209,7 @@ impl Cutter {
             return;
         }
         let mut cache = self.cache.lock();
-        let class = match cache
-            .ranking()
-            .first_boundary_crossed(value, made.last_read)
-        {
+        let class = match cache.ranking().cut_in_replay(value, made.last_read) {
             Some(boundary) => Class::Cut(boundary),
             None if is_wanted_later => Class::Working,
             None => return,

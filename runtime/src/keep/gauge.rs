@@ -1,21 +1,44 @@
 //! Reads how much a step has added to a device's memory, without disturbing the user's meter.
 
-use std::path::Path;
+use tch_checkpoint_bridge::{self as bridge, Call, Dense, Device, Usage, take_recent_cpu_peak};
 
-use tch_checkpoint_bridge::{self as bridge, Device, pooled_cpu_bytes, take_recent_cpu_peak};
-
-use crate::base::host;
-
-/// `peak = "auto"` leaves this share of the free memory to fragmentation and to the system.
-const MARGIN_SHARE: usize = 12;
+use crate::storage::writes::dense_operands;
 
 #[derive(Clone)]
 pub(super) struct Gauge {
     pub(super) device: Device,
     /// The bytes that were in use when the step began.
-    start: usize,
+    pub(super) start: usize,
+    /// The size of the first tensor that the step worked on, which stands for the size of its batch.
+    pub(super) input_bytes: usize,
     /// The allocator's own peak at the last reading.
     allocator_peak: usize,
+}
+
+/// What a step's first operator on a device reads.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct StepInput {
+    /// A size that grows with the batch.
+    bytes: usize,
+    /// What the step has made before its first region, and so has added already.
+    pub(crate) made_bytes: usize,
+}
+
+impl StepInput {
+    pub(crate) fn of(call: &Call<'_>, device: Device) -> Self {
+        let operands = || dense_operands(call).filter(|tensor| tensor.device() == device);
+        let size = |tensor: Dense<'_>| tensor.storage().bytes();
+        let made_bytes = operands()
+            .filter(|tensor| tensor.has_history())
+            .map(size)
+            .max();
+        // A first operator may be an embedding, whose token ids are its smallest operand.
+        let bytes = made_bytes.or_else(|| operands().map(size).min());
+        Self {
+            bytes: bytes.unwrap_or(0),
+            made_bytes: made_bytes.unwrap_or(0),
+        }
+    }
 }
 
 /// Bytes that a step has added.
@@ -24,18 +47,20 @@ pub(super) struct Added {
     pub(super) now: usize,
     /// The most since the last reading.
     pub(super) highest: usize,
+    /// The figures that these two come from.
+    pub(super) usage: Usage,
 }
 
 impl Gauge {
-    /// Starts a gauge for a step that has added `added_bytes` already.
-    pub(super) fn start(device: Device, added_bytes: usize) -> bridge::Result<Self> {
+    pub(super) fn start(device: Device, input: StepInput) -> bridge::Result<Self> {
         if device.is_cpu() {
             take_recent_cpu_peak();
         }
         let usage = device.usage()?;
         Ok(Self {
             device,
-            start: usage.current.saturating_sub(added_bytes),
+            start: usage.current.saturating_sub(input.made_bytes),
+            input_bytes: input.bytes,
             allocator_peak: usage.peak,
         })
     }
@@ -63,19 +88,7 @@ impl Gauge {
         Added {
             now: usage.current.saturating_sub(self.start),
             highest: highest.saturating_sub(self.start),
+            usage,
         }
-    }
-
-    /// The most that the step can safely add in all.
-    pub(super) fn available(&self) -> bridge::Result<usize> {
-        let free = if self.device.is_cpu() {
-            let unknown =
-                || bridge::Error("the system does not say how much memory is free".into());
-            host::free_bytes(Path::new("/")).ok_or_else(unknown)? + pooled_cpu_bytes()
-        } else {
-            self.device.free_bytes()?
-        };
-        let available = free + self.added(0);
-        Ok(available - available / MARGIN_SHARE)
     }
 }

@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering;
 
 use rustc_hash::FxHashSet;
 use smallvec::SmallVec;
-use tch_checkpoint_bridge::{Call, Device, Storage};
+use tch_checkpoint_bridge::{Device, Storage};
 use tch_checkpoint_policy::{Keep, Peak, Policy};
 
 use super::budget::BudgetLimit;
@@ -13,17 +13,21 @@ use super::budgeted::{Budgeted, BudgetedRegion};
 use super::cache::SharedCache;
 use super::cutter::{Cutter, LARGE_BYTES};
 use super::forward::Forward;
+use super::gauge::StepInput;
 use super::plan::RegionKey;
 use super::step_memory::StepMemory;
 use crate::graph::placement::{Position, Run};
 use crate::graph::{Graph, OpId, SavedId, SpanId, ValueId};
 use crate::report::WarningKind;
 use crate::storage::account::{Account, Column};
-use crate::storage::writes::dense_operands;
 
 /// One node of autograd's graph asks for its saved tensors in any order. Attention's node has the
 /// most, which is eight.
 const MOST_SAVED_BY_A_NODE: usize = 8;
+
+/// A site with this many regions in a step is taken for a stack of layers. A whole model runs fewer
+/// times: a GAN's discriminator, which is the most, runs three times.
+pub(crate) const FEWEST_LAYERS: usize = 4;
 
 /// A tape has one keeper, with one cache, for each limit that its regions are under.
 #[derive(Default)]
@@ -32,6 +36,8 @@ pub(crate) struct Keepers {
     budgets: Vec<Budgeted>,
     /// The regions that are replayed one segment at a time.
     cut_regions: FxHashSet<SpanId>,
+    /// How many of the open regions are layers.
+    open_layers: usize,
 }
 
 /// A region that begins.
@@ -41,6 +47,7 @@ pub(crate) struct RegionStart<'a> {
     pub(crate) position: Option<Position>,
     /// How many regions its site had before it in this step.
     pub(crate) turn: usize,
+    pub(crate) is_outermost: bool,
     pub(crate) account: Arc<Account>,
     pub(crate) memory: Arc<StepMemory>,
     pub(crate) budget: Option<Arc<BudgetLimit>>,
@@ -56,6 +63,8 @@ pub(crate) struct RegionKeeping {
     limit: Limit,
     /// The index of the cutter for that device, if the region is cut.
     cutter: Option<usize>,
+    is_layer: bool,
+    is_outermost: bool,
 }
 
 enum Limit {
@@ -67,7 +76,31 @@ enum Limit {
     None,
 }
 
+impl RegionStart<'_> {
+    fn is_layer(&self) -> bool {
+        match self.position.map(|position| position.run) {
+            Some(Run::Loop(_)) => true,
+            Some(Run::Pieces) => false,
+            _ => {
+                let hints = &self.account.site().hints;
+                self.turn + 1 >= FEWEST_LAYERS || hints.is_a_stack.load(Ordering::Relaxed)
+            }
+        }
+    }
+}
+
 impl RegionKeeping {
+    /// The region's operators are on `device` from now on.
+    pub(crate) fn move_to(&mut self, device: Device, input: StepInput) {
+        self.device = Some(device);
+        self.cutter = None;
+        self.memory.watch(device, input);
+    }
+
+    pub(crate) fn is_on(&self, device: Device) -> bool {
+        self.device == Some(device)
+    }
+
     /// Whether the region's values are ranked, for which its operators need a modelled time.
     pub(crate) fn ranks_values(&self) -> bool {
         self.cutter.is_some() || matches!(self.limit, Limit::Budget(..))
@@ -84,8 +117,16 @@ impl RegionKeeping {
 
 /// The calls of forward.
 impl Keepers {
-    pub(crate) fn begin_region(&mut self, graph: &Graph, start: RegionStart<'_>) -> RegionKeeping {
-        let policy = start.policy;
+    pub(crate) fn begin_region(
+        &mut self,
+        forward: Forward<'_>,
+        start: RegionStart<'_>,
+    ) -> RegionKeeping {
+        let (graph, policy, is_layer) = (forward.graph, start.policy, start.is_layer());
+        if is_layer {
+            self.open_layers += 1;
+            self.note_edge_of_region(forward);
+        }
         if start.budget.is_some() || policy.peak.is_some() || policy.keep == Some(Keep::All) {
             start.account.row().note_holding_by_choice();
         }
@@ -114,6 +155,14 @@ impl Keepers {
             device: None,
             limit,
             cutter: None,
+            is_layer,
+            is_outermost: start.is_outermost,
+        }
+    }
+
+    fn note_edge_of_region(&mut self, forward: Forward<'_>) {
+        for cutter in &mut self.cutters {
+            cutter.note_edge_of_region(forward);
         }
     }
 
@@ -132,27 +181,12 @@ impl Keepers {
             self.budgets[*index].before_operator(budgeted, forward);
         }
         for cutter in &mut self.cutters {
-            let needed_outside = &region.account.site().hints.bytes_needed_outside;
-            cutter.before_operator(forward, needed_outside.load(Ordering::Relaxed));
+            cutter.before_operator(forward);
         }
     }
 
-    /// The region is about to run this call on `device`. A `peak` holds there from now on.
-    pub(crate) fn see_device(
-        &mut self,
-        region: &mut RegionKeeping,
-        device: Device,
-        call: &Call<'_>,
-    ) {
-        if region.device != Some(device) {
-            region.device = Some(device);
-            region.cutter = None;
-            // The step has made the region's input already, so its bytes count as added.
-            let inputs =
-                dense_operands(call).filter(|it| it.has_history() && it.device() == device);
-            let input_bytes = inputs.map(|input| input.storage().bytes()).max();
-            region.memory.watch(device, input_bytes.unwrap_or(0));
-        }
+    /// The region is about to run an operator on `device`. A `peak` holds there from now on.
+    pub(crate) fn begin_operator(&mut self, region: &mut RegionKeeping, device: Device) {
         if region.cutter.is_none() {
             region.cutter = self.find_cutter(region, device);
         }
@@ -192,7 +226,14 @@ impl Keepers {
         if let Limit::Budget(index, budgeted) = &mut region.limit {
             self.budgets[*index].add_operator(budgeted, &region.account, forward, op);
         } else if let Some(index) = region.cutter {
-            self.cutters[index].add_operator(&region.account, forward, op, new_bytes);
+            let is_in_a_layer = self.open_layers > 0;
+            self.cutters[index].add_operator(
+                &region.account,
+                forward,
+                op,
+                new_bytes,
+                is_in_a_layer,
+            );
         }
     }
 
@@ -207,12 +248,17 @@ impl Keepers {
         if let Limit::Budget(index, budgeted) = &region.limit {
             self.budgets[*index].end_region(budgeted, region.span, &region.account, forward);
         }
+        self.open_layers -= usize::from(region.is_layer);
+        if region.is_layer || region.is_outermost {
+            self.note_edge_of_region(forward);
+        }
     }
 
     /// The outermost region or group has ended, and no later one will be replayed from its values.
-    pub(crate) fn finish_segments(&mut self, graph: &Graph) {
+    pub(crate) fn finish_segments(&mut self, forward: Forward<'_>) {
         for cutter in &mut self.cutters {
-            cutter.finish_window(graph);
+            cutter.finish_window(forward.graph);
+            cutter.stay_within_plain(forward);
         }
     }
 

@@ -6,7 +6,7 @@
 //! | Option | Its limit | When the limit is enforced |
 //! | --- | --- | --- |
 //! | `budget` | The bytes that regions hold and keep | When an outermost region or the forward ends. In a region with no plan, also before each operator |
-//! | `peak` | The bytes that a step adds to the device | Before each allocation on the CPU, and before each operator on an accelerator. A limit that cannot be met rises |
+//! | `peak` | The bytes that a step adds to the device | Before each allocation on the CPU, before each operator on an accelerator, and after an allocation that fails. A limit that cannot be met rises |
 //! | `keep` | None | Never. Despite its name it makes values *held*. See [`selection`] |
 //!
 //! # The rules
@@ -19,11 +19,18 @@
 //!    recent operators. When it leaves that, it becomes *spare* if it has any worth.
 //! 3. **A long forward is cut.** Replaying it in one piece would take the plain run's memory. So under
 //!    `peak`, and in a large region with no option, the tape is divided into segments where few bytes
-//!    cross. The values that cross are a *cut*, from which the next segment is replayed.
-//! 4. **There is one order.** Both limits evict through [`cache::CacheSet::evict`]. Spare values go
-//!    first, from the least worth up. After them, working values and cuts share the memory equally:
-//!    the oldest working value goes, or the cut whose loss joins the two shortest segments.
-//! 5. **Costs are modelled, and not timed.** So equal runs keep the same values.
+//!    cross, and after each layer. The values that cross are a *cut*, from which the next segment is
+//!    replayed.
+//! 4. **There is one order.** Both limits evict through [`cache::CacheSet::evict`]. First go the
+//!    *optional* values, which a run with every layer checkpointed would not hold: the spare ones from
+//!    the least worth up, and then a layer's working values in forward. The rest are *essential*. Of
+//!    those, working values and cuts share the memory equally: the oldest working value goes, or the
+//!    cut whose loss joins the two shortest segments.
+//! 5. **Only optional values make way for a margin.** They leave a part of the device free, against
+//!    fragmentation. An essential value goes only if the device is full, or an allocation has failed.
+//!    So where every layer fits, `peak` fits too, and replays no more.
+//! 6. **Nothing is kept beyond the plain run's memory.** See [`plain_bound`].
+//! 7. **Costs are modelled, and not timed.** So equal runs keep the same values.
 //!
 //! A budget's forward is the same from step to step, so a [`plan`] from an earlier step says which
 //! values are worth putting into the cache at all. The plan may be wrong, and eviction then holds
@@ -50,27 +57,37 @@
 //! | What a tape calls | [`keepers`], which hands each value to [`cutter`] or to [`budgeted`] |
 //! | The cache and its order | [`cache`], [`ranking`], [`window`], [`order`] |
 //! | The limit of `budget` | [`budget`], [`plan`] |
-//! | The limit of `peak` | [`peak`], [`step_memory`], [`gauge`], [`reserve`], [`fragmentation`] |
+//! | The limit of `peak` | [`peak`], [`step_memory`], [`evictable`], [`plain_bound`] |
+//! | How much room there is | [`gauge`], [`room`], [`margins`], [`resident`], [`allocator`] |
+//! | Before an operator, and after a failure | [`reserve`], [`recovery`] |
 
+pub(crate) mod allocator;
 pub(crate) mod budget;
 mod budgeted;
 mod cache;
 mod cutter;
+pub(crate) mod evictable;
 mod forward;
-mod fragmentation;
 mod gauge;
 mod keepers;
+mod margins;
 mod order;
 pub(crate) mod peak;
+mod plain_bound;
 mod plan;
 mod ranking;
+pub(crate) mod recovery;
 pub(crate) mod reserve;
+mod resident;
+mod room;
 pub(crate) mod selection;
 pub(crate) mod step_memory;
 mod window;
 
 pub(crate) use self::forward::{Forward, LiveValues};
-pub(crate) use self::keepers::{Keepers, RegionKeeping, RegionStart};
+pub(crate) use self::gauge::StepInput;
+pub(crate) use self::keepers::{FEWEST_LAYERS, Keepers, RegionKeeping, RegionStart};
+pub(crate) use self::room::Need;
 
 #[cfg(test)]
 mod tests;

@@ -1,95 +1,62 @@
-//! The limit of `peak`: the bytes that a step adds to a device. It holds by evicting before each
-//! allocation.
+//! The limit of `peak`. It holds by evicting before each allocation.
 //!
 //! The CPU's allocator calls [`make_room`] itself. An accelerator's allocator gives no notice, so there
-//! [`reserve`](super::reserve) estimates what each operator will take.
+//! [`reserve`](super::reserve) estimates what each operator will take. [`Room`] says how much is too
+//! much, and [`recovery`](super::recovery) deals with the allocations that fail all the same.
 
 use std::ops::Deref;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
 
 use smallvec::SmallVec;
-use tch_checkpoint_bridge::Device;
+use tch_checkpoint_bridge::{self as bridge, Device, Usage};
+use tch_checkpoint_policy::Peak;
 
+use super::allocator::use_expandable_segments;
 use super::cache::CacheSet;
-use super::fragmentation::Fragmentation;
+use super::evictable::Evictable;
 use super::gauge::Gauge;
+use super::room::{Need, Room};
 use crate::base::lock::{EVICTION, LeafLock, Lock, debug_assert_may_lock};
 use crate::base::size::size;
 use crate::base::trace::trace;
 
-/// On an accelerator, this share of the limit is left for allocations that were not foreseen. It
-/// covers a kernel's small temporaries, and costs under 2% of the memory.
-const UNFORESEEN_SHARE: usize = 64;
-
-/// The limits of all steps that are alive.
+/// The limits of all steps that are alive, oldest first.
 static LIMITS: Lock<Vec<Weak<PeakLimit>>, EVICTION> = Lock::new(Vec::new());
 /// How many of those are in force. An allocation looks at these first, and mostly at nothing else.
 static IN_FORCE_ON_CPU: AtomicUsize = AtomicUsize::new(0);
 static IN_FORCE_ON_ACCELERATORS: AtomicUsize = AtomicUsize::new(0);
-
-/// Memory of an add-on's that a limit may take back once every cache is empty.
-pub(crate) trait Reclaimable: Send + Sync {
-    /// Frees the memory if that is possible now, and says whether it was. It is called during an
-    /// allocation, so it must not wait for a lock.
-    fn reclaim(&self) -> bool;
-}
-
-/// All that can be evicted from one device. Any step's limit may evict from any step's cache.
-#[derive(Default)]
-struct Evictable {
-    caches: CacheSet,
-    /// The last of these goes first.
-    reclaimable: LeafLock<Vec<Weak<dyn Reclaimable>>>,
-}
-
-impl Evictable {
-    fn on(device: Device) -> &'static Self {
-        static ALL: LeafLock<Vec<(Device, &Evictable)>> = LeafLock::new(Vec::new());
-        let mut all = ALL.lock();
-        if let Some((_, known)) = all.iter().find(|(own, _)| *own == device) {
-            return known;
-        }
-        let new = Box::leak(Box::<Self>::default());
-        all.push((device, new));
-        new
-    }
-
-    fn evict(&self) -> bool {
-        if self.caches.evict() {
-            return true;
-        }
-        let reclaimable = Vec::from_iter(self.reclaimable.lock().iter().filter_map(Weak::upgrade));
-        reclaimable.iter().rev().any(|memory| memory.reclaim())
-    }
-}
-
-/// Lets limits on `device` take this memory back, before any that was offered earlier.
-pub(crate) fn offer_reclaimable(device: Device, memory: Weak<dyn Reclaimable>) {
-    let mut all = Evictable::on(device).reclaimable.lock();
-    all.retain(|other| other.strong_count() > 0 && !other.ptr_eq(&memory));
-    all.push(memory);
-}
+static HAS_BEEN_ON_AN_ACCELERATOR: AtomicBool = AtomicBool::new(false);
 
 /// One step's `peak` on one device.
 pub(super) struct PeakLimit {
     pub(super) device: Device,
-    /// What the step may add.
-    pub(super) allowed_bytes: usize,
-    /// What an accelerator could give the step, or zero if that is unknown.
-    pub(super) available_bytes: usize,
-    /// The allowed bytes, or more once those have proved too few.
-    room: AtomicUsize,
-    highest: AtomicUsize,
-    /// The most that the step needed on an accelerator beside its caches, since this was last taken.
-    uncached_need: AtomicUsize,
     evictable: &'static Evictable,
-    gauge: LeafLock<Gauge>,
-    pub(super) fragmentation: LeafLock<Fragmentation>,
+    state: LeafLock<Readings>,
     is_in_force: AtomicBool,
     is_in_backward: AtomicBool,
     /// How many tapes have a [`PeakLimitInUse`] of it.
     tapes: AtomicUsize,
+}
+
+struct Readings {
+    gauge: Gauge,
+    room: Room,
+    /// The most that the step has added.
+    highest: usize,
+    /// The most that the step needed on an accelerator beside its caches, since this was last taken.
+    uncached_need: usize,
+    /// What the latest operator was expected to take.
+    last_need: Need,
+    /// At some time the step was short of room, and had nothing left to evict.
+    was_exhausted: bool,
+}
+
+/// How a step has fared under its limit.
+pub(super) struct Outcome {
+    pub(super) allowed_bytes: usize,
+    pub(super) highest_bytes: usize,
+    pub(super) was_exhausted: bool,
 }
 
 /// A tape's handle to its limit, which is in force from then until the end of backward.
@@ -124,30 +91,32 @@ impl Drop for PeakLimitInUse {
 }
 
 impl PeakLimit {
-    pub(super) fn new(gauge: Gauge, allowed_bytes: usize) -> Arc<Self> {
-        let device = gauge.device;
-        let mut available_bytes = 0;
-        if !device.is_cpu() {
-            available_bytes = gauge.available().unwrap_or(0);
-        }
+    pub(super) fn new(option: Peak, mut gauge: Gauge) -> bridge::Result<Arc<Self>> {
+        let (device, evictable) = (gauge.device, Evictable::on(gauge.device));
+        use_expandable_segments(device);
+        // What graphs from earlier steps keep can be evicted for this one, so it counts as added.
+        gauge.start = gauge.start.saturating_sub(evictable.caches.bytes());
+        let state = Readings {
+            room: Room::new(option, &gauge)?,
+            gauge,
+            highest: 0,
+            uncached_need: 0,
+            last_need: Need::default(),
+            was_exhausted: false,
+        };
         let limit = Arc::new(Self {
             device,
-            allowed_bytes,
-            available_bytes,
-            room: AtomicUsize::new(allowed_bytes),
-            highest: AtomicUsize::new(0),
-            uncached_need: AtomicUsize::new(0),
-            evictable: Evictable::on(device),
-            gauge: LeafLock::new(gauge),
-            fragmentation: LeafLock::default(),
+            evictable,
+            state: LeafLock::new(state),
             is_in_force: AtomicBool::new(false),
             is_in_backward: AtomicBool::new(false),
             tapes: AtomicUsize::new(0),
         });
+        HAS_BEEN_ON_AN_ACCELERATOR.fetch_or(!device.is_cpu(), Relaxed);
         let mut limits = LIMITS.lock();
         limits.retain(|other| other.strong_count() > 0);
         limits.push(Arc::downgrade(&limit));
-        limit
+        Ok(limit)
     }
 
     pub(super) fn caches(&self) -> &CacheSet {
@@ -170,73 +139,125 @@ impl PeakLimit {
         }
     }
 
-    fn binds(&self, device: Device) -> bool {
-        self.device == device && self.is_in_force.load(Relaxed)
+    pub(super) fn is_in_force(&self) -> bool {
+        self.is_in_force.load(Relaxed)
     }
 
+    /// What the step can count on.
     pub(super) fn room(&self) -> usize {
-        self.room.load(Relaxed)
+        self.state.lock().room.bytes()
     }
 
-    /// Raises the limit by a quarter, because replay has run in circles for lack of memory.
+    /// Raises the limit by a quarter if it can, because replay has run in circles for lack of memory.
     pub(super) fn widen(&self) {
-        let room = self.room().saturating_add(self.room() / 4 + 1);
-        trace!("raise the peak to {}", size(room));
-        self.room.store(room, Relaxed);
-    }
-
-    /// The most that the step has added so far.
-    pub(super) fn highest(&self) -> usize {
-        self.observe(0);
-        self.highest.load(Relaxed)
-    }
-
-    pub(super) fn take_uncached_need(&self) -> usize {
-        self.uncached_need.swap(0, Relaxed)
-    }
-
-    /// What the step will have added after `coming_bytes` more.
-    pub(super) fn added(&self, coming_bytes: usize) -> usize {
-        self.gauge.lock().added(coming_bytes)
-    }
-
-    pub(super) fn margin(&self) -> usize {
-        if self.device.is_cpu() {
-            0
-        } else {
-            self.allowed_bytes / UNFORESEEN_SHARE
+        let room = &mut self.state.lock().room;
+        if room.can_be_exceeded() {
+            let bytes = room.bytes().saturating_add(room.bytes() / 4 + 1);
+            trace!("raise the peak to {}", size(bytes));
+            room.note_unavoidable(bytes);
         }
     }
 
-    /// Whether `bytes` more would not fit.
-    pub(super) fn is_short_of(&self, bytes: usize) -> bool {
-        self.added(bytes + self.margin()) > self.room()
+    pub(super) fn outcome(&self) -> Outcome {
+        self.observe(Need::default());
+        let state = self.state.lock();
+        Outcome {
+            allowed_bytes: state.room.allowed(),
+            highest_bytes: state.highest,
+            was_exhausted: state.was_exhausted,
+        }
     }
 
-    /// Evicts spare values until `bytes` are left for later.
-    pub(super) fn leave_room(&self, bytes: usize) {
-        while self.is_short_of(bytes) && self.caches().evict_spare() {}
+    pub(super) fn take_uncached_need(&self) -> usize {
+        std::mem::take(&mut self.state.lock().uncached_need)
     }
 
-    /// Evicts what comes next on the device, and says whether there was anything.
-    pub(super) fn evict(&self) -> bool {
-        self.evictable.evict()
+    pub(super) fn is_nearly_reserved(&self, usage: Usage, bytes: usize) -> bool {
+        self.state.lock().room.is_nearly_reserved(usage, bytes)
     }
 
-    /// Notes the memory in use before an allocation of `coming_bytes`.
-    fn observe(&self, coming_bytes: usize) {
-        let added = if self.device.is_cpu() {
-            self.added(coming_bytes)
-        } else {
-            // On an accelerator the coming bytes are only an estimate, so they are not yet a peak.
-            let added = self.gauge.lock().read();
-            let need = (added.now + coming_bytes).saturating_sub(self.caches().bytes());
-            self.uncached_need.fetch_max(need, Relaxed);
-            added.highest
+    /// An operator has just freed this much, all of which it may have had at one time.
+    pub(super) fn note_temporaries(&self, bytes: usize) {
+        let usage = self.device.usage().unwrap_or_default();
+        let at_most = usage.peak.min(usage.current.saturating_add(bytes));
+        let state = &mut *self.state.lock();
+        state.highest = state.highest.max(at_most.saturating_sub(state.gauge.start));
+    }
+
+    /// An allocation has failed, and values have been evicted for it.
+    pub(super) fn note_failure(&self, has_evicted_essentials: bool) {
+        let state = &mut *self.state.lock();
+        let added = state.gauge.added(0);
+        let fitting = has_evicted_essentials.then(|| added.saturating_add(state.last_need.least));
+        state.room.note_failure(added, fitting);
+    }
+
+    pub(super) fn teach_later_steps(&self) {
+        let mut state = self.state.lock();
+        let highest = state.highest;
+        let experience = state.room.take_experience(highest);
+        drop(state);
+        if let Some(experience) = experience {
+            experience.teach_later_steps();
+        }
+    }
+
+    fn make_room(&self, need: Need) {
+        let has_read = {
+            let state = &mut *self.state.lock();
+            state.last_need = need;
+            state.room.read_resident_size(&state.gauge, need.least)
         };
-        self.highest.fetch_max(added, Relaxed);
-        // A peak that could not be avoided has happened, so the rest of the step may use it.
-        self.room.fetch_max(added, Relaxed);
+        let check = |test: fn(&Room, usize, Need) -> bool| {
+            let state = self.state.lock();
+            test(&state.room, state.gauge.added(0), need)
+        };
+        while check(Room::is_tight) && self.caches().evict_optional() {}
+        while check(Room::is_short) {
+            if !self.evictable.evict() {
+                self.state.lock().was_exhausted = true;
+                break;
+            }
+        }
+        if has_read {
+            self.state.lock().room.trim_pool(need.least);
+        }
+        self.observe(need);
+    }
+
+    /// Notes the memory in use before this need is met.
+    fn observe(&self, need: Need) {
+        if self.device.is_cpu() {
+            let state = &mut *self.state.lock();
+            state.note_added(state.gauge.added(need.least));
+            return;
+        }
+        let cached_bytes = self.caches().bytes();
+        let state = &mut *self.state.lock();
+        // On an accelerator the need is only an estimate, so it is not yet a peak.
+        let added = state.gauge.read();
+        state.note_added(added.highest);
+        let uncached_need = added
+            .now
+            .saturating_add(need.most)
+            .saturating_sub(cached_bytes);
+        state.uncached_need = state.uncached_need.max(uncached_need);
+        if state.room.watch_allocator(added.usage) {
+            // If this fails, the allocator only keeps more than the user's total.
+            self.device.empty_cache().ok();
+            state
+                .room
+                .note_emptied(self.device.usage().unwrap_or_default());
+        }
+    }
+}
+
+impl Readings {
+    fn note_added(&mut self, bytes: usize) {
+        self.highest = self.highest.max(bytes);
+        if self.was_exhausted {
+            self.room.note_unavoidable(bytes);
+        }
     }
 }
 
@@ -259,23 +280,30 @@ pub(crate) fn limits_an_accelerator() -> bool {
     IN_FORCE_ON_ACCELERATORS.load(Relaxed) > 0
 }
 
-pub(super) fn limits_in_force(device: Device) -> SmallVec<[Arc<PeakLimit>; 2]> {
-    let limits = LIMITS.lock();
-    let alive = limits.iter().filter_map(Weak::upgrade);
-    alive.filter(|limit| limit.binds(device)).collect()
+/// Whether an accelerator has ever had a `peak`. From then on, an operator that runs out of memory
+/// there is tried again, between steps too.
+pub(crate) fn guards_an_accelerator() -> bool {
+    HAS_BEEN_ON_AN_ACCELERATOR.load(Relaxed)
 }
 
-/// Evicts until `bytes` more fit within every limit on `device`, or until nothing is left to evict.
-pub(crate) fn make_room(device: Device, bytes: usize) {
+/// Runs `action` on the limits of `device` that are alive, oldest first. No other thread evicts meanwhile.
+pub(super) fn with_limits<T>(device: Device, action: impl FnOnce(&[Arc<PeakLimit>]) -> T) -> T {
+    let all = LIMITS.lock();
+    let alive = all.iter().filter_map(Weak::upgrade);
+    let limits: SmallVec<[_; 2]> = alive.filter(|limit| limit.device == device).collect();
+    action(&limits)
+}
+
+/// Evicts until the need fits within every limit on `device`, or until nothing is left to evict.
+pub(crate) fn make_room(device: Device, need: Need) {
     // Even with no limit in force, a debug build finds code that allocates under a later lock.
     debug_assert_may_lock(EVICTION);
     if count_in_force(device).load(Relaxed) == 0 {
         return;
     }
-    for limit in LIMITS.lock().iter().filter_map(Weak::upgrade) {
-        if limit.binds(device) {
-            while limit.is_short_of(bytes) && limit.evict() {}
-            limit.observe(bytes);
+    with_limits(device, |limits| {
+        for limit in limits.iter().filter(|limit| limit.is_in_force()) {
+            limit.make_room(need);
         }
-    }
+    });
 }

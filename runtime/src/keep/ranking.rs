@@ -53,6 +53,12 @@ pub(super) struct Ranking {
     /// Every boundary where forward cut, with the bytes that it had made by then. A boundary stays when its
     /// cut is evicted, so that replay can cut there again.
     boundaries: BTreeMap<Boundary, usize>,
+    /// Those of the boundaries that lie inside a layer. Forward keeps no cut there.
+    inner_boundaries: BTreeSet<Boundary>,
+    /// Forward is in a layer, whose working values a run with every layer checkpointed would not hold.
+    pub(super) is_in_a_layer: bool,
+    /// A value has been evicted that such a run would hold, so a layer may not fit in one piece.
+    has_lost_an_essential: bool,
 }
 
 impl Ranking {
@@ -60,14 +66,35 @@ impl Ranking {
         self.boundaries.insert(boundary, bytes_made);
     }
 
-    /// The first boundary that a value crosses on its way to its last reader.
-    pub(super) fn first_boundary_crossed(
+    pub(super) fn add_inner_boundary(&mut self, boundary: Boundary, bytes_made: usize) {
+        self.add_boundary(boundary, bytes_made);
+        self.inner_boundaries.insert(boundary);
+    }
+
+    /// The cut that forward keeps a value for: the first that it crosses on its way to its last reader.
+    pub(super) fn cut_in_forward(&self, value: ValueId, last_read: ValueId) -> Option<Boundary> {
+        let mut crossed = self.boundaries_crossed(value, last_read);
+        crossed.find(|boundary| !self.inner_boundaries.contains(boundary))
+    }
+
+    /// The same for replay, which also cuts inside a layer once memory has proved too short for one.
+    pub(super) fn cut_in_replay(&self, value: ValueId, last_read: ValueId) -> Option<Boundary> {
+        if self.has_lost_an_essential {
+            self.boundaries_crossed(value, last_read).next()
+        } else {
+            self.cut_in_forward(value, last_read)
+        }
+    }
+
+    fn boundaries_crossed(
         &self,
         value: ValueId,
         last_read: ValueId,
-    ) -> Option<Boundary> {
-        let (&boundary, _) = self.boundaries.range((Excluded(value), Unbounded)).next()?;
-        (boundary <= last_read).then_some(boundary)
+    ) -> impl Iterator<Item = Boundary> {
+        let later = self.boundaries.range((Excluded(value), Unbounded));
+        later
+            .map(|(boundary, _)| *boundary)
+            .take_while(move |boundary| *boundary <= last_read)
     }
 
     pub(super) fn bytes_made_before_last_boundary(&self) -> usize {
@@ -147,18 +174,33 @@ impl Ranking {
         self.spare.first().map(|(worth, _)| *worth)
     }
 
+    /// Picks the next optional value to evict, which the caller then removes. A working value that
+    /// `is_in_use` is passed over, since evicting it would free nothing.
+    pub(super) fn next_optional(&self, is_in_use: impl Fn(ValueId) -> bool) -> Option<ValueId> {
+        if let Some((_, value)) = self.spare.first() {
+            return Some(*value);
+        }
+        if !self.is_in_a_layer {
+            return None;
+        }
+        self.working
+            .iter()
+            .copied()
+            .find(|value| !is_in_use(*value))
+    }
+
     /// Picks what to evict next, which the caller then removes. Returns nothing if all is gone.
     ///
-    /// Once the spare values have gone, cuts and working values share the memory equally. That makes
-    /// the most of it, as the square root rule of checkpointing does. A working value that `is_in_use`
-    /// is passed over, since evicting it would free nothing.
+    /// Once the optional values have gone, cuts and working values share the memory equally. That makes
+    /// the most of it, as the square root rule of checkpointing does.
     pub(super) fn next_victims(
         &mut self,
         is_in_use: impl Fn(ValueId) -> bool,
     ) -> Option<Vec<ValueId>> {
-        if let Some((_, value)) = self.spare.first() {
-            return Some(vec![*value]);
+        if let Some(value) = self.next_optional(&is_in_use) {
+            return Some(vec![value]);
         }
+        self.has_lost_an_essential = true;
         if self.working_bytes >= self.cut_bytes || self.cuts.len() < 2 {
             // The oldest is the one that backward comes to last.
             if let Some(value) = self.working.iter().find(|value| !is_in_use(**value)) {

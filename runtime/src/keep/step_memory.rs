@@ -5,7 +5,7 @@ use std::sync::Arc;
 use tch_checkpoint_bridge::{self as bridge, CpuCounting, Device};
 use tch_checkpoint_policy::Peak;
 
-use super::gauge::Gauge;
+use super::gauge::{Gauge, StepInput};
 use super::peak::PeakLimit;
 use crate::base::lock::{Lock, STEP};
 use crate::base::site::SiteInfo;
@@ -23,8 +23,6 @@ struct Devices {
     counting: Option<CpuCounting>,
     limits: Vec<LimitOfStep>,
     stage: Stage,
-    /// The most that code outside the regions needed under a limit on an accelerator.
-    bytes_needed_outside: usize,
 }
 
 struct LimitOfStep {
@@ -34,14 +32,13 @@ struct LimitOfStep {
 }
 
 impl Devices {
-    fn gauge(&mut self, device: Device, added_bytes: usize) -> &bridge::Result<Gauge> {
+    fn gauge(&mut self, device: Device, input: StepInput) -> &bridge::Result<Gauge> {
         let known = self.gauges.iter().position(|(own, _)| *own == device);
         let index = known.unwrap_or_else(|| {
             if device.is_cpu() {
                 self.counting = Some(CpuCounting::begin());
             }
-            self.gauges
-                .push((device, Gauge::start(device, added_bytes)));
+            self.gauges.push((device, Gauge::start(device, input)));
             self.gauges.len() - 1
         });
         &self.gauges[index].1
@@ -49,9 +46,9 @@ impl Devices {
 }
 
 impl StepMemory {
-    /// Starts a gauge on `device` unless there is one. The step has made `added_bytes` there already.
-    pub(super) fn watch(&self, device: Device, added_bytes: usize) {
-        self.0.lock().gauge(device, added_bytes);
+    /// Starts a gauge on `device` unless there is one.
+    pub(super) fn watch(&self, device: Device, input: StepInput) {
+        self.0.lock().gauge(device, input);
     }
 
     /// The limit that all of the step's regions with this `peak` share on a device.
@@ -66,12 +63,8 @@ impl StepMemory {
         if let Some(known) = devices.limits.iter().find(is_same) {
             return Ok(known.limit.clone());
         }
-        let gauge = devices.gauge(device, 0).clone()?;
-        let allowed_bytes = match option {
-            Peak::Bytes(bytes) => usize::try_from(bytes).unwrap_or(usize::MAX),
-            _ => gauge.available()?,
-        };
-        let limit = PeakLimit::new(gauge, allowed_bytes);
+        let gauge = devices.gauge(device, StepInput::default()).clone()?;
+        let limit = PeakLimit::new(option, gauge)?;
         devices.limits.push(LimitOfStep {
             option,
             first_site: site,
@@ -95,18 +88,23 @@ impl StepMemory {
         devices.counting = (watches_cpu && is_read).then(CpuCounting::begin);
     }
 
-    pub(crate) fn bytes_needed_outside(&self) -> usize {
-        self.0.lock().bytes_needed_outside
-    }
-
-    pub(crate) fn outcomes(&self) -> Vec<PeakOutcome> {
-        let outcome = |known: &LimitOfStep| PeakOutcome {
-            option: known.option,
-            site: known.first_site,
-            allowed_bytes: known.limit.allowed_bytes,
-            highest_bytes: known.limit.highest(),
-        };
-        self.0.lock().limits.iter().map(outcome).collect()
+    /// Backward has ended. A step that failed may never have fitted, so later ones learn nothing from it.
+    pub(crate) fn end(&self, succeeded: bool) -> Vec<PeakOutcome> {
+        let mut outcomes = Vec::new();
+        for known in &self.0.lock().limits {
+            let outcome = known.limit.outcome();
+            if succeeded {
+                known.limit.teach_later_steps();
+            }
+            outcomes.push(PeakOutcome {
+                option: known.option,
+                site: known.first_site,
+                allowed_bytes: outcome.allowed_bytes,
+                highest_bytes: outcome.highest_bytes,
+                was_exhausted: outcome.was_exhausted,
+            });
+        }
+        outcomes
     }
 
     /// Ends the step's present stage, and reads its last accelerator's memory, or else the CPU's.
@@ -129,12 +127,11 @@ impl StepMemory {
             if limit.device != gauge.device {
                 continue;
             }
-            let (need, highest_of_step) = (limit.take_uncached_need(), limit.highest());
+            let (need, highest_of_step) =
+                (limit.take_uncached_need(), limit.outcome().highest_bytes);
             if need > 0 && matches!(stage, Stage::Outside) {
                 // A loss head fills the same limit as the regions did, so the gauge sees no new peak.
                 highest = (need + bytes.of(Column::Kept)).min(highest_of_step);
-                let needed_outside = need.saturating_sub(bytes.of(Column::Held));
-                devices.bytes_needed_outside = devices.bytes_needed_outside.max(needed_outside);
             }
         }
         Some(Reading {

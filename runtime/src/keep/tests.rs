@@ -7,7 +7,7 @@ use proptest::test_runner::{RngSeed, TestRunner};
 
 use super::order::{Need, keeping_order};
 use super::ranking::{Class, Entry, Ranking};
-use super::window::Window;
+use super::window::{Ending, Window};
 use crate::graph::{Graph, OpId, SpanId, SpanKind, ValueId};
 
 fn add(graph: &mut Graph, cost: u64, operands: &[ValueId], bytes: usize) -> (OpId, ValueId) {
@@ -41,7 +41,9 @@ fn cut_blocks(blocks: usize, segment_bytes: usize) -> (Vec<Vec<ValueId>>, Vec<Va
             inner = value;
             if window.has_a_segment(segment_bytes) {
                 let is_alive = |value| value == inner || value == hidden;
-                cuts.extend(window.cut(&graph, |_| true, is_alive).cut);
+                if let Ending::Cut(cut) = window.cut(&graph, |_| true, is_alive).ending {
+                    cuts.push(cut);
+                }
             }
         }
         hidden = inner;

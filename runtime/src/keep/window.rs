@@ -34,12 +34,20 @@ pub(super) struct Segment {
     pub(super) end: Boundary,
     /// The bytes that forward had made by that boundary.
     pub(super) bytes_made: usize,
-    /// The values that later operators read, if a cut is to be made at the end.
-    pub(super) cut: Option<Vec<ValueId>>,
+    pub(super) ending: Ending,
     /// The values that would save time.
     pub(super) spare: Vec<(ValueId, Worth)>,
     /// All of its values. Those that are in neither list leave the cache.
     pub(super) values: Vec<ValueId>,
+}
+
+/// What is at the end of a segment.
+pub(super) enum Ending {
+    /// The next segment is replayed from these values.
+    Cut(Vec<ValueId>),
+    /// The segment ends inside a layer, at a good place for replay to cut if it has to.
+    InnerBoundary,
+    Nothing,
 }
 
 /// What passes from the operators before some boundary to those after it.
@@ -76,6 +84,10 @@ impl Window {
             .map_or(self.bytes_before, |op| op.bytes_made)
     }
 
+    pub(super) fn is_empty(&self) -> bool {
+        self.ops.is_empty()
+    }
+
     pub(super) fn is_full(&self) -> bool {
         self.ops.len() >= *OPS_IN_A_WINDOW.end()
     }
@@ -94,18 +106,64 @@ impl Window {
         is_kept: impl Fn(ValueId) -> bool,
         is_in_use: impl Fn(ValueId) -> bool,
     ) -> Segment {
-        let crossings = self.crossings(graph, &is_kept, is_in_use);
+        let Some(length) = self.narrowest_length(graph, &is_kept, is_in_use) else {
+            return self.take(graph, self.ops.len() / 2, false, is_kept, |_| None);
+        };
+        self.take(graph, length, true, is_kept, |_| None)
+    }
+
+    /// Takes a segment off the front of a layer. The layer's input is its cut, so it gets no other.
+    pub(super) fn divide_layer(
+        &mut self,
+        graph: &Graph,
+        is_kept: impl Fn(ValueId) -> bool,
+        is_in_use: impl Fn(ValueId) -> bool,
+    ) -> Segment {
+        let narrowest = self.narrowest_length(graph, |_| true, is_in_use);
+        let length = narrowest.unwrap_or(self.ops.len() / 2);
+        let mut segment = self.take(graph, length, false, is_kept, |_| None);
+        segment.ending = Ending::InnerBoundary;
+        segment
+    }
+
+    /// Takes all of the operators, with which a region has ended. Its results are what `is_in_use`,
+    /// and they join the cut when a later operator reads them.
+    pub(super) fn cut_after_region(
+        &mut self,
+        graph: &Graph,
+        is_kept: impl Fn(ValueId) -> bool,
+        is_in_use: impl Fn(ValueId) -> bool,
+    ) -> Segment {
+        let results = Vec::from_iter(self.values(graph).filter(|value| is_in_use(*value)));
+        let need_of = |value| results.binary_search(&value).is_ok().then_some(Need::Free);
+        let mut segment = self.take(graph, self.ops.len(), true, is_kept, need_of);
+        // Backward wants a saved result even if no later operator reads it.
+        let saved = results
+            .iter()
+            .filter(|value| graph.values[**value].saved_count > 0);
+        segment
+            .spare
+            .extend(saved.map(|value| (*value, Worth::MAX)));
+        segment
+    }
+
+    /// How many operators come before the boundary that the fewest bytes cross, for the bytes before it.
+    fn narrowest_length(
+        &self,
+        graph: &Graph,
+        is_kept: impl Fn(ValueId) -> bool,
+        is_in_use: impl Fn(ValueId) -> bool,
+    ) -> Option<usize> {
+        let crossings = self.crossings(graph, is_kept, is_in_use);
         let count = self.ops.len();
         // The first quarter would make too short a segment. In the last fifth, it is not yet known
         // what will be read again.
         let lengths = count / 4..count - count / 5;
         let possible = lengths.filter(|length| crossings[*length].missing == 0);
-        let narrowest = possible.min_by_key(|length| {
+        possible.min_by_key(|length| {
             let segment_bytes = self.ops[length - 1].bytes_made - self.bytes_before;
             crossings[*length].bytes as u128 * 1024 / segment_bytes.max(1) as u128
-        });
-        let length = narrowest.unwrap_or(count / 2);
-        self.take(graph, length, narrowest.is_some(), is_kept, |_| false)
+        })
     }
 
     /// Takes all of the operators, with no cut. Beside the saved values, backward is taken to ask for
@@ -116,7 +174,8 @@ impl Window {
         is_kept: impl Fn(ValueId) -> bool,
         also_wanted: impl Fn(ValueId) -> bool,
     ) -> Segment {
-        self.take(graph, self.ops.len(), false, is_kept, also_wanted)
+        let need_of = |value| also_wanted(value).then_some(Need::Wanted);
+        self.take(graph, self.ops.len(), false, is_kept, need_of)
     }
 
     /// What crosses the boundary before each of the operators.
@@ -154,13 +213,14 @@ impl Window {
         crossings
     }
 
+    /// `known_need` overrides what the graph says that backward will do about a value.
     fn take(
         &mut self,
         graph: &Graph,
         length: usize,
         ends_in_a_cut: bool,
         is_kept: impl Fn(ValueId) -> bool,
-        also_wanted: impl Fn(ValueId) -> bool,
+        known_need: impl Fn(ValueId) -> Option<Need>,
     ) -> Segment {
         let end = match self.ops.get(length) {
             Some(next) => graph.first_output(next.id),
@@ -176,16 +236,18 @@ impl Window {
         // A stray that is read after the end waits for the next cut, unless there is one here.
         let is_settled = |stray: &mut ValueId| ends_in_a_cut || !crosses(*stray);
         values.extend(self.strays.extract_if(.., is_settled));
-        let mut cut = None;
+        let mut ending = Ending::Nothing;
         if ends_in_a_cut {
-            cut = Some(Vec::from_iter(
+            ending = Ending::Cut(Vec::from_iter(
                 values.iter().copied().filter(|value| crosses(*value)),
             ));
         }
         let need_of = |value: ValueId| {
-            if crosses(value) && ends_in_a_cut {
+            if let Some(need) = known_need(value) {
+                need
+            } else if crosses(value) && ends_in_a_cut {
                 Need::Free
-            } else if crosses(value) || graph.values[value].saved_count > 0 || also_wanted(value) {
+            } else if crosses(value) || graph.values[value].saved_count > 0 {
                 Need::Wanted
             } else {
                 Need::Intermediate
@@ -194,7 +256,7 @@ impl Window {
         Segment {
             end,
             bytes_made: self.bytes_before,
-            cut,
+            ending,
             spare: keeping_order(graph, &ops, need_of, is_kept),
             values,
         }

@@ -14,8 +14,9 @@ use super::worker::Job;
 use crate::base::error::Result;
 use crate::base::size::size;
 use crate::base::trace::trace;
-use crate::keep::peak::{Reclaimable, limits_an_accelerator, offer_reclaimable};
-use crate::keep::reserve::reserve;
+use crate::keep::Need;
+use crate::keep::evictable::{Reclaimable, offer_reclaimable};
+use crate::keep::peak::{limits_an_accelerator, make_room};
 use crate::storage::account::{Account, Charge, Column};
 use crate::storage::owned::{Elsewhere, OwnedStorage};
 
@@ -121,7 +122,7 @@ impl Offloaded {
     }
 
     fn make_resident(&self, whereabouts: &mut Whereabouts) {
-        reserve(self.device, self.bytes, self.bytes);
+        make_room(self.device, Need::exactly(self.bytes));
         whereabouts.residence = Residence::Resident {
             _charge: self.charge.account.charge(Column::Held, self.bytes),
             transfer: self.start_fetch(whereabouts),

@@ -38,6 +38,9 @@ const OPERATIONS_IN_A_TRANSCENDENTAL: u64 = 60;
 /// What cuBLAS and cuBLASLt take for the length of one product, on the largest cards.
 const PRODUCT_WORKSPACE_BYTES: usize = 33 << 20;
 
+/// BERT has 30,522 tokens, and the widest hidden layer of Llama-70B has 28,672 features.
+const SMALLEST_VOCABULARY: i64 = 30_000;
+
 /// How an operator's arithmetic follows from its operands.
 #[derive(Clone, Copy)]
 pub(super) enum Arithmetic {
@@ -72,10 +75,10 @@ impl Arithmetic {
         }
     }
 
-    pub(super) fn most_bytes(self, operands: &[Layout], result_bytes: Option<usize>) -> usize {
+    /// What kernels of this kind are known to take beside their results.
+    pub(super) fn workspace_bytes(self, operands: &[Layout]) -> usize {
         let operand_bytes = total_bytes(operands);
-        let result_bytes = result_bytes.unwrap_or_else(|| self.guess_result_bytes(operands));
-        let workspace_bytes = match self {
+        match self {
             // These kernels may copy their operands into another layout.
             Self::Convolution | Self::Attention => operand_bytes,
             // Each layer has four weights among the operands, and keeps its gates for every step.
@@ -85,12 +88,11 @@ impl Arithmetic {
             }
             Self::Product { .. } => PRODUCT_WORKSPACE_BYTES,
             Self::Elementwise { .. } => 0,
-        };
-        result_bytes.saturating_add(workspace_bytes)
+        }
     }
 
     /// Results are about as large as the operands, except that a convolution may add channels.
-    fn guess_result_bytes(self, operands: &[Layout]) -> usize {
+    pub(super) fn guess_result_bytes(self, operands: &[Layout]) -> usize {
         let operand_bytes = total_bytes(operands);
         if let (Self::Convolution, [input, weight, ..]) = (self, operands)
             && let Some(&input_channels @ 1..) = input.sizes().get(1)
@@ -100,6 +102,21 @@ impl Arithmetic {
             return bytes.max(operand_bytes);
         }
         operand_bytes
+    }
+
+    /// The size of a product's result, if that is as wide as a vocabulary.
+    pub(super) fn logits_bytes(self, operands: impl Iterator<Item = Layout>) -> Option<usize> {
+        let Self::Product { left_operand } = self else {
+            return None;
+        };
+        let mut factors = operands.skip(left_operand);
+        let (left, right) = (factors.next()?, factors.next()?);
+        match (left.sizes(), right.sizes()) {
+            (&[rows, _], &[_, columns]) if columns >= SMALLEST_VOCABULARY => {
+                Some((rows as usize).saturating_mul(columns as usize * left.item_size()))
+            }
+            _ => None,
+        }
     }
 
     pub(super) fn nanoseconds(
@@ -148,7 +165,7 @@ impl Arithmetic {
     }
 }
 
-fn total_bytes(layouts: &[Layout]) -> usize {
+pub(super) fn total_bytes(layouts: &[Layout]) -> usize {
     layouts
         .iter()
         .map(Layout::bytes)

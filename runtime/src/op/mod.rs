@@ -8,6 +8,7 @@ mod names;
 mod operator;
 pub(crate) mod precision;
 mod tables;
+mod workspace;
 
 pub(crate) use self::effects::{Access, Draws, Expense, Flow, Indexing, Repeats, Role};
 pub(crate) use self::names::check_operator_names;

@@ -3,10 +3,15 @@
 use tch::Kind;
 use tch_checkpoint_bridge::{Device, Layout, Schema};
 
-use super::cost::Arithmetic;
+use super::cost::{Arithmetic, total_bytes};
 use super::effects::{self, Access, Draws, Expense, Flow, Repeats, RepeatsByDevice, Role};
 use super::precision::Precision;
+use super::workspace::SeenWorkspace;
 use super::{names, tables};
+
+/// Temporaries up to this size may not grow with the call, so they say nothing about a larger one. The
+/// scratch space of a reduction or a scan is well under it.
+const FIXED_WORKSPACE_BYTES: usize = 1 << 20;
 
 pub(crate) struct Operator {
     /// The name without `aten::`. Any other namespace stays.
@@ -34,6 +39,7 @@ pub(crate) struct Operator {
     /// The operator has state or effects that a tape cannot see, so it is never replayed.
     is_opaque: bool,
     arithmetic: Arithmetic,
+    seen_workspace: SeenWorkspace,
 }
 
 impl Operator {
@@ -86,6 +92,7 @@ impl Operator {
             repeats: effects::repeats(name),
             is_opaque,
             arithmetic: Arithmetic::of(name, draws != Draws::Never),
+            seen_workspace: SeenWorkspace::default(),
         })
     }
 
@@ -131,7 +138,39 @@ impl Operator {
 
     /// A generous guess at what a call allocates, given the size of its results if that is known.
     pub(crate) fn most_bytes(&self, operands: &[Layout], result_bytes: Option<usize>) -> usize {
-        self.arithmetic.most_bytes(operands, result_bytes)
+        let results = result_bytes.unwrap_or_else(|| self.arithmetic.guess_result_bytes(operands));
+        let known = self.arithmetic.workspace_bytes(operands);
+        results.saturating_add(known.max(self.seen_workspace(operands, result_bytes)))
+    }
+
+    /// The workspace that earlier calls suggest for this one.
+    pub(crate) fn seen_workspace(&self, operands: &[Layout], result_bytes: Option<usize>) -> usize {
+        self.seen_workspace
+            .bytes(call_bytes(operands, result_bytes))
+    }
+
+    /// A call's kernel has had temporaries of so many `bytes`.
+    pub(crate) fn note_temporaries(
+        &self,
+        operands: &[Layout],
+        result_bytes: Option<usize>,
+        bytes: usize,
+    ) {
+        let known = self.arithmetic.workspace_bytes(operands);
+        if bytes > known.saturating_add(FIXED_WORKSPACE_BYTES) {
+            self.seen_workspace
+                .note(call_bytes(operands, result_bytes), bytes);
+        }
+    }
+
+    /// Whether a call that ran out of memory can be run again. One that writes may have begun to.
+    pub(crate) fn can_repeat(&self) -> bool {
+        !self.writes && !self.is_opaque
+    }
+
+    /// The size of the logits that a call makes, if it looks like a language model's head.
+    pub(crate) fn logits_bytes(&self, operands: impl Iterator<Item = Layout>) -> Option<usize> {
+        self.arithmetic.logits_bytes(operands)
     }
 
     /// The modelled time of a call whose outputs have `output_bytes`.
@@ -143,4 +182,8 @@ impl Operator {
     ) -> u64 {
         self.arithmetic.nanoseconds(device, operands, output_bytes)
     }
+}
+
+fn call_bytes(operands: &[Layout], result_bytes: Option<usize>) -> usize {
+    total_bytes(operands).saturating_add(result_bytes.unwrap_or(0))
 }

@@ -7,6 +7,7 @@ use tch_checkpoint_bridge::{Storage, Stream};
 
 use super::group::{BAD_GATHER, Ranks};
 use crate::base::error::{Error, Result};
+use crate::keep::Need;
 use crate::keep::peak::make_room;
 use crate::storage::account::Account;
 use crate::storage::fingerprint::{Blame, Fingerprint, Tolerance, Verdicts};
@@ -68,7 +69,7 @@ impl Share {
     /// Does the part of a gather that can fail on this rank alone.
     pub(super) fn prepare(&self) -> Result<Assembly<'_>> {
         self.on_its_stream(|| {
-            make_room(self.owned.device, self.whole_bytes);
+            make_room(self.owned.device, Need::exactly(self.whole_bytes));
             let whole = Storage::allocate(self.owned.device, self.whole_bytes)?;
             let own = self.owned.get()?;
             let part = part_bytes(self.whole_bytes, &self.ranks);

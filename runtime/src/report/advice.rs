@@ -3,6 +3,7 @@
 use tch_checkpoint_policy::{Keep, Policy, closest};
 
 use super::figures::{Figures, PeakOutcome};
+use super::lasting::LastingReport;
 use super::peak::PeakReport;
 use super::warning::{Warning, WarningKind};
 use crate::base::size::size;
@@ -15,17 +16,23 @@ const PLAIN_PERCENT: usize = 95;
 /// What is known of the whole step, against which one site is judged.
 struct Totals<'a> {
     saved_bytes: usize,
+    held_bytes: usize,
     offloaded_bytes: usize,
+    /// The size of the weights' gradients.
+    gradient_bytes: usize,
     peak: Option<&'a PeakReport>,
 }
 
 pub(super) fn of_step(
     rows: &[Figures],
     peak: Option<&PeakReport>,
+    lasting: Option<LastingReport>,
     peak_outcomes: &[PeakOutcome],
 ) -> Vec<Warning> {
     let totals = Totals {
         saved_bytes: rows.iter().map(|row| row.bytes.saved).sum(),
+        held_bytes: rows.iter().map(|row| row.bytes.on_device).sum(),
+        gradient_bytes: lasting.unwrap_or_default().gradient_bytes,
         offloaded_bytes: rows.iter().map(|row| row.bytes.offloaded).sum(),
         peak,
     };
@@ -78,7 +85,12 @@ fn frees_nothing(figures: &Figures, totals: &Totals<'_>) -> Option<String> {
     if bytes.saved < NOTABLE_BYTES || figures.holds_by_choice {
         return None;
     }
-    if bytes.on_device >= bytes.saved {
+    let holds_all = if figures.is_nested {
+        totals.held_bytes >= totals.saved_bytes
+    } else {
+        bytes.on_device >= bytes.saved
+    };
+    if holds_all {
         let problem = "it holds as much as the plain run; put more operators into each region, or \
                        `keep` less";
         return Some(problem.to_owned());
@@ -86,12 +98,14 @@ fn frees_nothing(figures: &Figures, totals: &Totals<'_>) -> Option<String> {
     let peak = totals.peak?;
     let peaks_like_plain = 100 * peak.bytes >= PLAIN_PERCENT * peak.plain_bytes;
     let is_most_of_the_step = 2 * bytes.saved > totals.saved_bytes;
-    if peaks_like_plain && is_most_of_the_step {
+    // A short batch peaks with its gradients, which no option lowers.
+    let is_mostly_gradients = 2 * peak.gradient_bytes.max(totals.gradient_bytes) > peak.bytes;
+    if peaks_like_plain && is_most_of_the_step && !is_mostly_gradients {
         let when = &peak.when;
-        let remedy = if 2 * peak.gradient_bytes > peak.bytes {
-            "most of that is gradients and backward's workspaces, which checkpointing cannot lower"
+        let remedy = if 2 * peak.outside_bytes > peak.bytes {
+            "checkpoint that part too"
         } else {
-            "set `peak`, or checkpoint that part"
+            "set `peak`, or make the regions smaller"
         };
         return Some(format!(
             "the step peaks like the plain run, {when}; {remedy}"
@@ -139,12 +153,22 @@ fn of_unmet_peak(outcome: &PeakOutcome, report: Option<&PeakReport>) -> Option<W
     if least <= outcome.allowed_bytes {
         return None;
     }
+    let (option, place) = (outcome.option, &outcome.site.place);
+    let (allowed, taken) = (size(outcome.allowed_bytes), size(least));
+    if !outcome.was_exhausted {
+        let message = format!(
+            "`peak = \"{option}\"` at {place} lets a step add {allowed}, and a kernel's workspace took \
+             this one to as much as {taken}; later steps leave room for that workspace"
+        );
+        return Some(Warning::of_site(
+            outcome.site,
+            WarningKind::PeakUnmet,
+            message,
+        ));
+    }
     let mut message = format!(
-        "`peak = \"{}\"` ({}) cannot be met at {}, so the step ran with the least: {} ({least} bytes)",
-        outcome.option,
-        size(outcome.allowed_bytes),
-        outcome.site.place,
-        size(least),
+        "`peak = \"{option}\"` cannot be met at {place}: it lets a step add {allowed}, so the step ran \
+         with the least, which is {taken} ({least} bytes)"
     );
     if let Some(peak) = report {
         message += &format!("; its peak was {peak}");

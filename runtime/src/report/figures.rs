@@ -34,6 +34,8 @@ pub(crate) struct PeakOutcome {
     pub(crate) site: &'static SiteInfo,
     pub(crate) allowed_bytes: usize,
     pub(crate) highest_bytes: usize,
+    /// At some time the step was short of room, and had nothing left to evict.
+    pub(crate) was_exhausted: bool,
 }
 
 /// One site's part in a step.
@@ -56,6 +58,8 @@ pub(super) struct Figures {
     /// A warning has said why the site's activations were not offloaded.
     pub(super) cannot_offload: bool,
     pub(super) is_tiled: bool,
+    /// The site is inside another or has one inside, so it holds values for what the other saves.
+    pub(super) is_nested: bool,
 }
 
 impl Figures {
@@ -72,6 +76,7 @@ impl Figures {
             holds_by_choice: false,
             cannot_offload: false,
             is_tiled: false,
+            is_nested: false,
         }
     }
 }

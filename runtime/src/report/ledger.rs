@@ -7,6 +7,7 @@ use tch_checkpoint_policy::Policy;
 
 use super::advice;
 use super::figures::{Figures, PeakOutcome, SiteBytes, Turns};
+use super::lasting::LastingReport;
 use super::peak::{PeakTracker, Reading};
 use super::summary::Report;
 use super::warning::Warning;
@@ -24,6 +25,7 @@ struct Entries {
     planning_time: Duration,
     peak: PeakTracker,
     peak_outcomes: Vec<PeakOutcome>,
+    lasting: Option<LastingReport>,
 }
 
 impl Ledger {
@@ -64,6 +66,10 @@ impl Ledger {
         self.0.lock().peak_outcomes = outcomes;
     }
 
+    pub(crate) fn note_lasting(&self, lasting: Option<LastingReport>) {
+        self.0.lock().lasting = lasting;
+    }
+
     /// Adds the step to `report`. Only a step whose backward has `succeeded` gets advice.
     ///
     /// The figures of replay then start again, in case another backward goes through the same graph.
@@ -75,12 +81,14 @@ impl Ledger {
             figures.replay_time = Duration::ZERO;
         }
         let (peak, peak_outcomes) = (entries.peak.report(), entries.peak_outcomes.clone());
+        let lasting = entries.lasting;
+        report.lasting = lasting.or(report.lasting);
         report.planning_time += entries.planning_time;
         report.warnings.extend_from_slice(&entries.warnings);
         drop(entries);
 
         if succeeded {
-            for warning in advice::of_step(&rows, peak.as_ref(), &peak_outcomes) {
+            for warning in advice::of_step(&rows, peak.as_ref(), lasting, &peak_outcomes) {
                 report.warn(&warning);
             }
         }
@@ -137,6 +145,10 @@ impl Row {
 
     pub(crate) fn note_cannot_offload(&self) {
         self.edit(|figures| figures.cannot_offload = true);
+    }
+
+    pub(crate) fn note_nested(&self) {
+        self.edit(|figures| figures.is_nested = true);
     }
 
     pub(crate) fn note_tiled(&self) {

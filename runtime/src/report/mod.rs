@@ -6,17 +6,21 @@
 mod advice;
 mod figures;
 mod json;
+mod lasting;
 mod ledger;
 #[cfg(feature = "meter")]
 pub mod memory;
 mod peak;
+mod shortage;
 mod summary;
 mod table;
 mod warning;
 
 pub(crate) use self::figures::{PeakOutcome, SiteBytes, Turns};
+pub use self::lasting::LastingReport;
 pub(crate) use self::ledger::{Ledger, Row};
 pub use self::peak::PeakReport;
 pub(crate) use self::peak::{CountedBytes, Reading, Stage};
+pub(crate) use self::shortage::{ADVICE_LEAD, Shortage, Tried};
 pub use self::summary::{Report, SiteReport};
 pub use self::warning::{Warning, WarningKind, set_warning_sink};

@@ -6,6 +6,7 @@ use std::time::Duration;
 use serde::{Serialize, Serializer};
 
 use super::figures::Figures;
+use super::lasting::LastingReport;
 use super::peak::PeakReport;
 use super::warning::{Warning, WarningKind};
 
@@ -21,6 +22,8 @@ pub struct Report {
     pub sites: Vec<SiteReport>,
     /// The most memory that the step added, unless its device keeps no figures.
     pub peak: Option<PeakReport>,
+    /// What the device has besides, from one step to the next.
+    pub lasting: Option<LastingReport>,
     /// The time that budgets spent on planning, which most steps do not do.
     #[serde(rename = "planning_seconds", serialize_with = "as_seconds")]
     pub planning_time: Duration,

@@ -45,6 +45,13 @@ impl fmt::Display for Report {
                 size(peak.plain_bytes)
             )?;
         }
+        if let Some(lasting) = &self.lasting {
+            writeln!(f, "lasting: {lasting}")?;
+            if lasting.unused_bytes > 0 {
+                let unused = size(lasting.unused_bytes);
+                writeln!(f, "the allocator has {unused} more than it has ever used")?;
+            }
+        }
         for warning in &self.warnings {
             writeln!(f, "warning: {warning}")?;
         }

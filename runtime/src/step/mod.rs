@@ -3,6 +3,7 @@
 //! The step counts each site's turns, and carries what its regions share: the limits of `peak`, the
 //! counts of bytes and the ledger. When its backward ends, it tells each site what it has shown.
 
+pub(crate) mod census;
 mod site_in_step;
 mod state;
 mod survivors;

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 
 use crate::base::site::SiteInfo;
+use crate::keep::FEWEST_LAYERS;
 use crate::report::{Row, SiteBytes, Turns};
 use crate::storage::account::{Column, SiteAccount};
 
@@ -86,6 +87,9 @@ impl SiteInStep {
         self.row().note_turns(turns);
 
         let site = self.info();
+        site.hints
+            .is_a_stack
+            .store(turns.regions >= FEWEST_LAYERS, Relaxed);
         if self.saved_bytes() > 0 {
             let is_small = 2 * self.saved_bytes() <= step_saved_bytes * turns.regions;
             site.hints.is_a_small_part.store(is_small, Relaxed);

@@ -1,17 +1,18 @@
 //! The state of one step, from its first site to the end of its backward.
 
-use std::sync::atomic::Ordering;
 use std::sync::{Arc, Weak};
 
-use tch_checkpoint_bridge::{PooledStep, Storage, StorageId};
+use tch_checkpoint_bridge::{Device, PooledStep, Storage, StorageId};
 use tch_checkpoint_policy::Policy;
 
+use super::census::Census;
 use super::site_in_step::SiteInStep;
 use super::survivors::Survivors;
 use crate::base::lock::{LeafLock, Lock, STEP};
 use crate::base::site::SiteInfo;
 use crate::base::site::check::Check;
 use crate::graph::placement::Position;
+use crate::keep::StepInput;
 use crate::keep::step_memory::StepMemory;
 use crate::report::{Ledger, Stage};
 use crate::storage::account::{ByteCounts, SiteAccount};
@@ -23,6 +24,8 @@ pub(crate) struct Step {
     pub(crate) ledger: Arc<Ledger>,
     /// All of the thread's steps share these, since an accelerator's verdict may come a step late.
     pub(crate) verdicts: Arc<Verdicts>,
+    /// They share this too.
+    pub(crate) census: Arc<Census>,
     pub(crate) memory: Arc<StepMemory>,
     bytes: Arc<ByteCounts>,
     survivors: LeafLock<Survivors>,
@@ -71,6 +74,7 @@ impl Step {
         self.verdicts.collect();
         Arc::new(Self {
             verdicts: self.verdicts.clone(),
+            census: self.census.clone(),
             ..Self::default()
         })
     }
@@ -107,7 +111,24 @@ impl Step {
         }
         drop(progress);
         self.memory.reset();
+        self.census.end_step();
         self.ledger.forget_readings();
+    }
+
+    /// A region with this policy begins to work on `device`.
+    pub(crate) fn see_device(&self, device: Device, input: StepInput, policy: &Policy) {
+        self.census
+            .see_device(device, input.made_bytes, policy, &self.bytes);
+    }
+
+    /// Whether a forward on an accelerator is under way, and backward can still come to it.
+    pub(crate) fn is_in_forward_on_an_accelerator(&self) -> bool {
+        if !self.census.is_on_an_accelerator() {
+            return false;
+        }
+        let progress = self.progress.lock();
+        let graphs = progress.graphs.as_ref();
+        progress.phase == Phase::Forward && graphs.is_some_and(|graphs| graphs.strong_count() > 0)
     }
 
     pub(crate) fn sites(&self) -> Vec<&'static SiteInfo> {
@@ -171,13 +192,13 @@ impl Step {
 
         self.enter_stage(Stage::Outside, 0);
         self.memory.set_in_backward(false);
-        self.ledger.note_peak_outcomes(self.memory.outcomes());
+        self.ledger.note_peak_outcomes(self.memory.end(succeeded));
+        if !sites.is_empty() {
+            self.ledger.note_lasting(self.census.end_step());
+        }
         let saved_bytes = sites.iter().map(|site| site.saved_bytes()).sum();
-        let needed_outside = self.memory.bytes_needed_outside();
         for site in sites {
             site.end_backward(saved_bytes, succeeded);
-            let hint = &site.info().hints.bytes_needed_outside;
-            hint.store(needed_outside, Ordering::Relaxed);
         }
     }
 }

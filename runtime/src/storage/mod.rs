@@ -15,6 +15,7 @@ pub(crate) mod fingerprint;
 pub(crate) mod mask;
 pub(crate) mod owned;
 mod patch;
+pub(crate) mod retry;
 mod snapshot;
 pub(crate) mod tracked;
 pub(crate) mod writes;

@@ -175,6 +175,7 @@ impl Tiling {
         let request = self.turn.request(None)?.ok()?;
         request.site.row().note_policy(policy);
         request.site.row().note_tiled();
+        request.step.census.note_tiles();
         self.in_step.get_or_insert_with(|| InStep {
             step: request.step.clone(),
             site: request.site.clone(),

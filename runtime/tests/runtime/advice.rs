@@ -65,6 +65,44 @@ fn a_step_that_peaks_like_the_plain_run_is_told_to_set_a_peak() {
 }
 
 #[test]
+fn a_short_batch_that_peaks_with_its_gradients_gets_no_advice() {
+    let _alone = alone();
+    let weights = Vec::from_iter((0..8).map(|_| leaf(&[2048, 2048])));
+    let layers = fresh_site(Policy::new()).layers(&weights);
+    let output = layers.fold(leaf(&[16, 2048]), |x, (turn, w)| {
+        turn.begin().end(work(&x.mm(w)))
+    });
+    output.sum(Kind::Float).backward();
+    let report = last_step();
+    let peak = report.peak.as_ref().unwrap();
+    assert!(report.sites[0].saved_bytes > 1 << 20 && 100 * peak.bytes > 95 * peak.plain_bytes);
+    assert_eq!(report.warnings, [""; 0]);
+}
+
+#[test]
+fn a_loop_of_loops_that_frees_most_of_its_memory_gets_no_advice() {
+    let _alone = alone();
+    let [outer, inner] = [(); 2].map(|()| fresh_site(Policy::new()));
+    let stage = |x: Tensor| {
+        let blocks = inner.layers(0..3);
+        blocks
+            .fold(x, |x, (turn, _)| turn.begin().end(work(&x)))
+            .sin()
+    };
+    let stages = outer.layers(0..4);
+    let output = stages.fold(leaf(&[4096, WIDTH]) * 1.0, |x, (turn, _)| {
+        turn.begin().end(stage(x))
+    });
+    output.sum(Kind::Float).backward();
+    let report = last_step();
+    assert!(
+        report.sites[0].held_bytes >= report.sites[0].saved_bytes,
+        "{report}"
+    );
+    assert_eq!(report.warnings, [""; 0]);
+}
+
+#[test]
 fn each_budget_is_priced_with_its_peak() {
     let _alone = alone();
     let program = |site: tch_checkpoint::__private::Site| {

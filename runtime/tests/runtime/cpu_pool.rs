@@ -4,33 +4,15 @@
 
 #![cfg(target_os = "linux")]
 
-use std::process::Command;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::{env, fs, thread};
+use std::{fs, thread};
 
 use tch::{Device, Kind, Tensor};
 use tch_checkpoint::{Peak, Policy, checkpoint, checkpoint_with};
 use tch_checkpoint_bridge::{self as bridge, Storage, pooled_cpu_bytes};
 
+use crate::process::{KIB, MIB, in_own_process, limit_addresses, status};
 use crate::support::{FLOAT, input, work};
-
-const KIB: usize = 1 << 10;
-const MIB: usize = 1 << 20;
-
-fn in_own_process(body: impl FnOnce()) {
-    const IS_CHILD: &str = "IS_POOL_TEST_CHILD";
-    if env::var_os(IS_CHILD).is_some() {
-        tch::set_num_threads(1);
-        return body();
-    }
-    let output = Command::new(env::current_exe().unwrap())
-        .args(["--exact", thread::current().name().unwrap()])
-        .env(IS_CHILD, "1")
-        .output()
-        .unwrap();
-    let printed = String::from_utf8_lossy(&output.stdout);
-    assert!(printed.contains("ok. 1 passed"), "{printed}");
-}
 
 /// A forward pass with one region, at the end of which `inside` runs. Returns the loss.
 fn forward_with(inside: impl FnOnce()) -> Tensor {
@@ -45,14 +27,6 @@ fn forward_with(inside: impl FnOnce()) -> Tensor {
 
 fn one_step() {
     forward_with(|| ()).backward();
-}
-
-/// One of the process's sizes, in bytes.
-fn status(name: &str) -> usize {
-    let status = fs::read_to_string("/proc/self/status").unwrap();
-    let line = status.lines().find_map(|line| line.strip_prefix(name));
-    let kibibytes = line.unwrap().trim_end_matches("kB").trim();
-    kibibytes.parse::<usize>().unwrap() * KIB
 }
 
 fn untouched(bytes: usize) -> Tensor {
@@ -200,13 +174,7 @@ fn under_a_limit_on_addresses_what_was_dropped_makes_room() {
         });
         start.send(()).unwrap();
         one_step();
-        let most = (status("VmSize:") + 600 * MIB) as libc::rlim_t;
-        let limit = libc::rlimit {
-            rlim_cur: most,
-            rlim_max: most,
-        };
-        // SAFETY: the pointer is to a valid `rlimit`.
-        assert_eq!(unsafe { libc::setrlimit(libc::RLIMIT_AS, &limit) }, 0);
+        limit_addresses(600 * MIB);
 
         one_after_another();
         forward_with(one_after_another).backward();

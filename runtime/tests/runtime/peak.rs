@@ -201,3 +201,29 @@ fn a_dropped_forward_no_longer_bounds_other_threads() {
     };
     assert_eq!(std::thread::scope(|it| it.spawn(train).join()).unwrap(), 0);
 }
+
+#[test]
+fn with_memory_to_spare_it_takes_no_more_than_the_plain_run() {
+    let _alone = alone();
+    let block = |x: Tensor, w: &Tensor| {
+        let mixed = x.conv1d(&w.unsqueeze(-1), None::<Tensor>, 1, 0, 1, 1);
+        mixed
+            .batch_norm::<Tensor>(None, None, None, None, true, 0.1, 1e-5, false)
+            .relu()
+    };
+    for is_one_region in [true, false] {
+        let site = fresh_site(Policy::new().peak(Peak::Auto));
+        let (plain, run) = step(ROWS, |x, w| {
+            let first = x.view([-1, WIDTH, 16]) * 1.0;
+            let last = if is_one_region {
+                region(site, || (0..8).fold(first, |x, _| block(x, w)))
+            } else {
+                site.layers(0..8)
+                    .fold(first, |x, (turn, _)| turn.begin().end(block(x, w)))
+            };
+            last.sum(Kind::Float).backward();
+        });
+        assert!(run.peak <= plain.peak, "{} of {}", run.peak, plain.peak);
+        assert_eq!(run.replays_of("convolution"), 0);
+    }
+}

@@ -3,7 +3,7 @@
 use tch::nn::Path;
 use tch::{Cuda, Device};
 
-use crate::layers::{Layer, Mask, attention, convolution, lstm, perceptron, rms_norm};
+use crate::layers::{Layer, Mask, attention, convolution, lstm, perceptron, rms_norm, routed};
 use crate::switches::{Attention, Autocast};
 
 /// A layer and its settings.
@@ -17,6 +17,8 @@ pub struct Case {
     pub cuda_operator: &'static str,
     /// A part of the name of a kernel that this operator launches.
     pub cuda_kernel: &'static str,
+    /// Its kernels are meant to race, so it gets no deterministic ones.
+    pub races: bool,
     autocast: Option<Autocast>,
     attention: Option<Attention>,
     times_convolutions: bool,
@@ -27,6 +29,7 @@ const DROPOUT: Case = Case {
     layer: perceptron,
     cuda_operator: "native_dropout",
     cuda_kernel: "fused_dropout_kernel",
+    races: false,
     autocast: None,
     attention: None,
     times_convolutions: false,
@@ -68,7 +71,15 @@ const BATCH_NORM: Case = Case {
     ..DROPOUT
 };
 
-/// Every case.
+/// A layer whose plain runs differ from each other.
+pub const RACING: Case = Case {
+    name: "a layer that races",
+    layer: routed,
+    races: true,
+    ..DROPOUT
+};
+
+/// Every case whose kernels are compared one by one on dry CUDA.
 pub const CASES: [Case; 15] = [
     DROPOUT,
     Case {

@@ -7,20 +7,17 @@ use anyhow::{Result, anyhow, ensure};
 use tch::nn::VarStore;
 use tch::{Device, Kind, Tensor};
 use tch_checkpoint::{Mode, Report, Shared, SiteReport, last_step, set_mode};
-use tch_checkpoint_cuda_check::{Case, LENGTH, Scheme, WIDTH};
-use tch_checkpoint_examples::step::Step;
+use tch_checkpoint_cuda_check::{Case, LENGTH, Likeness, PlainRuns, Scheme, WIDTH};
+use tch_checkpoint_examples::step::{Cost, Step, mebibytes};
 
 const DEPTH: usize = 6;
-const BATCH: i64 = 4;
-/// The input is made before the first region, so a `peak` does not count it.
-const INPUT_BYTES: usize = (BATCH * LENGTH * WIDTH) as usize * size_of::<f32>();
 
 #[derive(Default)]
 pub(crate) enum Verdict {
     #[default]
     Identical,
-    /// Two plain runs differ in this value, so only the check of replay against forward counts.
-    Unrepeatable(String),
+    /// The plain runs differ among themselves, and it is within their spread.
+    WithinSpread,
     /// Tiles repeat themselves, and err at most twice as much as the plain run.
     Accurate,
     /// It ran on dry CUDA, where every comparison holds.
@@ -40,75 +37,100 @@ pub(crate) struct Row {
 pub(crate) struct Baseline {
     case: &'static Case,
     device: Device,
-    plain: Step,
-    unrepeatable: Option<String>,
+    batch: i64,
+    plain: PlainRuns,
+    plain_cost: Cost,
     every_layer: Report,
     every_layers_peak: usize,
 }
 
 impl Baseline {
-    pub(crate) fn run(case: &'static Case, device: Device) -> Result<Self> {
+    pub(crate) fn run(case: &'static Case, device: Device, batch: i64) -> Result<Self> {
         without_panic(|| {
             set_mode(Mode::On);
-            let every_layers_peak = train(case, device, &Scheme::every_layer()).cost.peak;
-            let every_layer = last_step();
-            let [first, plain] = [(); 2].map(|()| train(case, device, &Scheme::Plain));
-            let unrepeatable = plain.outcome.difference(&first.outcome).map(str::to_owned);
+            let step = |scheme: &Scheme| train(case, device, batch, scheme);
+            let plain = PlainRuns::of(!case.races, || step(&Scheme::Plain).outcome);
+            let plain_cost = plain.alike(|| step(&Scheme::Plain)).cost;
+            let every_layers_peak = plain.alike(|| step(&Scheme::every_layer())).cost.peak;
             Ok(Self {
                 case,
                 device,
+                batch,
                 plain,
-                unrepeatable,
-                every_layer,
+                plain_cost,
+                every_layer: last_step(),
                 every_layers_peak,
             })
         })
     }
 
     pub(crate) fn held(&self) -> usize {
-        self.plain.cost.held
+        self.plain_cost.held
+    }
+
+    /// The input is made before the first region, so a `peak` does not count it.
+    fn input_bytes(&self) -> usize {
+        (self.batch * LENGTH * WIDTH) as usize * size_of::<f32>()
+    }
+
+    /// Memory in which the plain run does not fit, and every layer does.
+    pub(crate) fn halfway_peak(&self) -> usize {
+        self.plain_cost.peak.midpoint(self.every_layers_peak)
     }
 
     pub(crate) fn schemes(&self) -> Vec<(String, Scheme)> {
         let mut schemes = Scheme::all(self.device, &self.every_layer);
-        let [plain, every_layer] =
-            [self.plain.cost.peak, self.every_layers_peak].map(|peak| peak - INPUT_BYTES);
+        let peaks = [self.plain_cost.peak, self.every_layers_peak];
+        let [plain, every_layer] = peaks.map(|peak| peak - self.input_bytes());
         schemes.push(Scheme::peak_halfway(plain, every_layer));
         schemes
     }
 
-    pub(crate) fn compare(&self, scheme: &Scheme) -> Row {
+    /// Compares a scheme with the plain run, and prints that as a row of the table.
+    pub(crate) fn print_row(&self, case: &str, policy: &str, scheme: &Scheme) -> Verdict {
+        let row = self.compare(scheme);
+        let [held, plain, offloaded] = [row.held, self.held(), row.offloaded].map(mebibytes);
+        let (replayed, verdict) = (row.replayed, row.verdict);
+        println!(
+            "| {case} | {policy} | {held:.2} | {plain:.2} | {offloaded:.2} | {replayed} | {verdict} |"
+        );
+        verdict
+    }
+
+    fn compare(&self, scheme: &Scheme) -> Row {
         let mut row = Row::default();
         let outcome = without_panic(|| {
             [Mode::Verify, Mode::On]
                 .into_iter()
                 .try_for_each(|mode| self.check(scheme, mode, &mut row))
         });
-        row.verdict = match (outcome, &self.unrepeatable) {
-            (Err(error), _) => Verdict::Failed(error.to_string()),
-            (Ok(()), _) if tch_checkpoint_dry_cuda::is_present() => Verdict::NoValues,
-            (Ok(()), Some(value)) => Verdict::Unrepeatable(value.clone()),
-            (Ok(()), None) => Verdict::Identical,
-        };
+        match outcome {
+            Err(error) => row.verdict = Verdict::Failed(error.to_string()),
+            Ok(()) if tch_checkpoint_dry_cuda::is_present() => row.verdict = Verdict::NoValues,
+            Ok(()) => {}
+        }
         row
     }
 
     fn check(&self, scheme: &Scheme, mode: Mode, row: &mut Row) -> Result<()> {
         set_mode(mode);
-        let step = train(self.case, self.device, scheme);
+        let step = self
+            .plain
+            .alike(|| train(self.case, self.device, self.batch, scheme));
         let report = last_step();
         let total = |figure: fn(&SiteReport) -> usize| report.sites.iter().map(figure).sum();
         row.held = step.cost.held;
         row.offloaded = total(|site| site.offloaded_bytes);
         row.replayed = total(|site| site.replayed_operators);
 
-        let difference = self.plain.outcome.difference(&step.outcome);
-        if let (Some(value), None) = (difference, &self.unrepeatable) {
-            return Err(anyhow!("{value} differs"));
+        match self.plain.judge(&step.outcome) {
+            Likeness::Identical => {}
+            Likeness::WithinSpread => row.verdict = Verdict::WithinSpread,
+            Likeness::Different(value) => return Err(anyhow!("{value} differs")),
         }
         ensure!(row.held < self.held(), "no memory was freed");
         if let Some(bound) = scheme.peak() {
-            let peak = step.cost.peak - INPUT_BYTES;
+            let peak = step.cost.peak - self.input_bytes();
             ensure!(peak <= bound, "it peaked at {peak} bytes of {bound}");
         }
         ensure!(
@@ -139,7 +161,7 @@ pub(crate) fn without_panic<T>(run: impl FnOnce() -> Result<T>) -> Result<T> {
 }
 
 /// Two steps from one seed, so that whatever the first leaves in a generator shows in the second.
-fn train(case: &Case, device: Device, scheme: &Scheme) -> Step {
+fn train(case: &Case, device: Device, batch: i64, scheme: &Scheme) -> Step {
     tch::manual_seed(0);
     let variables = VarStore::new(device);
     let layers: Vec<_> = (0..DEPTH)
@@ -147,7 +169,7 @@ fn train(case: &Case, device: Device, scheme: &Scheme) -> Step {
         .collect();
     let loss = || {
         case.forward(device, || {
-            let input = Tensor::randn([BATCH, LENGTH, WIDTH], (Kind::Float, device));
+            let input = Tensor::randn([batch, LENGTH, WIDTH], (Kind::Float, device));
             let output = layers
                 .iter()
                 .fold(input, |hidden, layer| scheme.forward(layer, hidden));
@@ -160,11 +182,20 @@ fn train(case: &Case, device: Device, scheme: &Scheme) -> Step {
     })
 }
 
+impl Verdict {
+    /// Prints the row of a case that could not even be set up.
+    pub(crate) fn print_failure(case: &str, error: &anyhow::Error) -> Self {
+        let verdict = Self::Failed(error.to_string());
+        println!("| {case} | plain or every layer | | | | | {verdict} |");
+        verdict
+    }
+}
+
 impl fmt::Display for Verdict {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Identical => write!(f, "identical"),
-            Self::Unrepeatable(value) => write!(f, "replay matches; plain runs differ in {value}"),
+            Self::WithinSpread => write!(f, "within the spread of the plain runs"),
             Self::Accurate => write!(f, "accurate"),
             Self::NoValues => write!(f, "ran; no values"),
             Self::Failed(cause) => write!(f, "FAILED: {cause}"),

@@ -31,6 +31,16 @@ pub(crate) fn rms_norm(path: &nn::Path) -> Layer {
     Box::new(move |x| rest(&x.rms_norm([WIDTH], Some(&weight), 1e-6)))
 }
 
+/// Adds tokens into a few slots, as a router does. CUDA does that with atomics, in any order.
+pub(crate) fn routed(path: &nn::Path) -> Layer {
+    let rest = perceptron(path);
+    let slots = Tensor::arange(LENGTH, (Kind::Int64, path.device())).remainder(3);
+    Box::new(move |x| {
+        let sums = x.zeros_like().index_add(1, &slots, &rest(x));
+        x + (sums.index_select(1, &slots) / LENGTH).tanh()
+    })
+}
+
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Mask {
     Causal,

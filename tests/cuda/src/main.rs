@@ -2,6 +2,7 @@
 
 mod compare;
 mod loss;
+mod pressure;
 mod tiles;
 
 use std::process::ExitCode;
@@ -9,10 +10,11 @@ use std::process::ExitCode;
 use anyhow::{Context, Result, ensure};
 use clap::Parser;
 use tch::{Cuda, Device};
-use tch_checkpoint_cuda_check::{CASES, Case, switches};
-use tch_checkpoint_examples::step::mebibytes;
+use tch_checkpoint_cuda_check::{CASES, Case, RACING};
 
 use crate::compare::{Baseline, Verdict};
+
+const BATCH: i64 = 4;
 
 /// Compares checkpointed steps with plain ones, bit for bit.
 #[derive(Parser)]
@@ -41,26 +43,13 @@ fn parse_device(text: &str) -> Result<Device> {
 
 /// Prints a case's rows.
 fn check(case: &'static Case, device: Device) -> Vec<Verdict> {
-    let baseline = match Baseline::run(case, device) {
+    let baseline = match Baseline::run(case, device, BATCH) {
         Ok(baseline) => baseline,
-        Err(error) => {
-            let verdict = Verdict::Failed(error.to_string());
-            println!(
-                "| {} | plain or every layer | | | | | {verdict} |",
-                case.name
-            );
-            return vec![verdict];
-        }
+        Err(error) => return vec![Verdict::print_failure(case.name, &error)],
     };
     let mut verdicts = Vec::new();
     for (name, scheme) in baseline.schemes() {
-        let row = baseline.compare(&scheme);
-        let [held, plain, offloaded] = [row.held, baseline.held(), row.offloaded].map(mebibytes);
-        println!(
-            "| {} | {name} | {held:.2} | {plain:.2} | {offloaded:.2} | {} | {} |",
-            case.name, row.replayed, row.verdict
-        );
-        verdicts.push(row.verdict);
+        verdicts.push(baseline.print_row(case.name, &name, &scheme));
     }
     verdicts
 }
@@ -68,12 +57,15 @@ fn check(case: &'static Case, device: Device) -> Vec<Verdict> {
 fn main() -> ExitCode {
     tch_checkpoint::load_cuda();
     let Arguments { device } = Arguments::parse();
-    switches::choose_repeatable_convolutions();
     println!("| case | policy | held, MiB | plain, MiB | offloaded, MiB | replayed | result |");
     println!("| --- | --- | ---: | ---: | ---: | ---: | --- |");
     let mut verdicts: Vec<_> = CASES.iter().flat_map(|case| check(case, device)).collect();
+    verdicts.extend(check(&RACING, device));
     verdicts.extend(loss::check(device));
     verdicts.extend(tiles::check(device));
+    if device.is_cuda() {
+        verdicts.extend(pressure::check(device));
+    }
     let count = |is: fn(&Verdict) -> bool| verdicts.iter().filter(|verdict| is(verdict)).count();
     let (all, failed) = (
         verdicts.len(),
@@ -84,7 +76,9 @@ fn main() -> ExitCode {
         println!("\n{ran} of {all} ran on dry CUDA, which computes no value to compare.");
     } else {
         let right = count(|verdict| matches!(verdict, Verdict::Identical | Verdict::Accurate));
+        let close = count(|verdict| matches!(verdict, Verdict::WithinSpread));
         println!("\n{right} of {all} are identical, or in tiles accurate, on {device:?}.");
+        println!("{close} are within the spread of plain runs that differ, and {failed} failed.");
     }
     ExitCode::from(u8::from(failed > 0))
 }

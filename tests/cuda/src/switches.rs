@@ -17,6 +17,10 @@ unsafe extern "C" {
     safe fn context() -> *mut c_void;
     #[link_name = "_ZN2at7Context21setDeterministicCuDNNEb"]
     fn set_deterministic_cudnn(context: *mut c_void, enabled: bool);
+    #[link_name = "_ZN2at7Context26setDeterministicAlgorithmsEbb"]
+    fn set_deterministic_algorithms(context: *mut c_void, enabled: bool, only_warns: bool);
+    #[link_name = "_ZN2at7Context39setDeterministicFillUninitializedMemoryEb"]
+    fn set_filling_empty_tensors(context: *mut c_void, enabled: bool);
     #[link_name = "_ZN2at7Context14setSDPUseFlashEb"]
     fn set_flash_attention(context: *mut c_void, enabled: bool);
     #[link_name = "_ZN2at7Context21setSDPUseMemEfficientEb"]
@@ -27,10 +31,15 @@ unsafe extern "C" {
     fn set_math_attention(context: *mut c_void, enabled: bool);
 }
 
-/// Makes convolutions repeat themselves.
-pub fn choose_repeatable_convolutions() {
-    // SAFETY: it sets one flag in libtorch's context, which lives as long as the process.
-    unsafe { set_deterministic_cudnn(context(), true) };
+/// Makes libtorch use kernels that repeat themselves, and fail where it has none. Older releases of
+/// cuBLAS also need `CUBLAS_WORKSPACE_CONFIG=:4096:8`.
+pub fn set_deterministic(enabled: bool) {
+    // SAFETY: each sets flags in libtorch's context, which lives as long as the process.
+    unsafe {
+        set_deterministic_cudnn(context(), enabled);
+        set_deterministic_algorithms(context(), enabled, false);
+        set_filling_empty_tensors(context(), false);
+    }
 }
 
 /// CUDA's kernels for `scaled_dot_product_attention`.

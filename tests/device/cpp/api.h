@@ -24,6 +24,7 @@ struct Made {
 void reset();
 void ignore(Wait wait);
 void round_differently(rust::Str name, double error);
+void fail_allocation(size_t number);
 Log take_log();
 std::unique_ptr<Made> send(const at::Tensor &tensor, int8_t device);
 

@@ -39,6 +39,9 @@ struct DeviceAllocator final : c10::DeviceAllocator {
 
   c10::DataPtr allocate(size_t bytes) override {
     const Locked machine;
+    const bool fails = bytes > 0 && ++machine->log.allocations == machine->failing_allocation;
+    TORCH_CHECK_WITH(OutOfMemoryError, !fails, "simulated out of memory. Tried to allocate ", bytes,
+                     " bytes.");
     const auto stream = current_stream(current_device);
     auto block = std::make_shared<Block>(std::vector<uint8_t>(bytes, garbage), stream);
     // Its last owner's kernels may still be queued.
@@ -58,6 +61,11 @@ struct DeviceAllocator final : c10::DeviceAllocator {
     c10::CachingDeviceAllocator::DeviceStats stats;
     stats.allocated_bytes[0] = usage.at(device);
     return stats;
+  }
+
+  std::pair<size_t, size_t> getMemoryInfo(DeviceIndex) override {
+    constexpr size_t plenty = size_t{1} << 40;
+    return {plenty, plenty};
   }
 
   void resetPeakStats(DeviceIndex device) override {
@@ -218,6 +226,8 @@ struct Hooks final : at::PrivateUse1HooksInterface {
   c10::Allocator *pinned = new PinnedAllocator;
 };
 
+void fail_allocation(size_t number) { Locked()->failing_allocation = number; }
+
 void register_kernels();
 
 void reset() {
@@ -232,6 +242,7 @@ void reset() {
   const Locked machine;
   machine->ignored.reset();
   machine->uneven = {};
+  machine->failing_allocation = 0;
   for (DeviceIndex device = 0; device < device_count; ++device) {
     default_generator(device).set_current_seed(device + 1);
     for (int id = 0; id < streams_per_device; ++id) {

@@ -62,6 +62,7 @@ struct Machine {
     double error = 0;
     uint64_t calls = 0;
   } uneven;
+  size_t failing_allocation = 0;
   Log log{};
 
   // Starts an operation on a stream, and returns its number there.

@@ -8,8 +8,8 @@ use tch::Tensor;
 use tch_checkpoint_bridge::{Device, RawTensor};
 
 pub use ffi::{
-    Kernel, Log, Wait, ignore, install_foreign_engine, register_secret_writer, reset,
-    round_differently, take_log,
+    Kernel, Log, Wait, fail_allocation, ignore, install_foreign_engine, register_secret_writer,
+    reset, round_differently, take_log,
 };
 
 // The visibility of generated items is cxx's.
@@ -51,6 +51,8 @@ mod ffi {
         races: usize,
         /// How often a default generator was given a state in the way that counts as seeding it.
         reseeds: usize,
+        /// How many blocks the allocator was asked for.
+        allocations: usize,
     }
 
     // SAFETY: these match cpp/api.h, and lock what they share. Those that can throw return a
@@ -71,6 +73,8 @@ mod ffi {
         /// Until the next reset, each call of this operator has relative errors of its own, of up to
         /// `error`. That holds on the devices, and for `aten::alias_copy` on the CPU.
         fn round_differently(name: &str, error: f64);
+        /// Until the next reset, the allocation fails that brings the log's count to this number.
+        fn fail_allocation(number: usize);
         /// The log since it was last taken.
         fn take_log() -> Log;
         fn send(tensor: &RawTensor, device: i8) -> Result<UniquePtr<Made>>;

@@ -10,6 +10,7 @@ use serde_json::json;
 use tch::{Device, Tensor};
 use tch_checkpoint::{Config, Mode, Policy, last_step, set_mode};
 use tch_checkpoint_bench::classifier::{Model, Shape};
+use tch_checkpoint_cuda_check::{Likeness, PlainRuns};
 use tch_checkpoint_examples::step::{Cost, Outcome};
 
 #[derive(Deserialize)]
@@ -45,12 +46,26 @@ struct Reply {
     identical: Option<bool>,
 }
 
+/// What a checked step is compared with.
+enum Reference {
+    /// The CPU's kernels repeat themselves, so the timed step must equal this.
+    One(Outcome),
+    /// A GPU's deterministic kernels are slower, so one more step is run with them, and not timed.
+    Several(PlainRuns),
+}
+
 /// Describes the model's plain step in one line, and then answers each request with one.
 pub(crate) fn serve(shape: &Shape, device: Device) -> Result<()> {
     let model = Model::new(shape, device);
     model.rewind();
     let (loss, _) = Cost::of_training(&model.variables, || model.plain_loss());
-    let reference = Outcome::capture(&model.variables, &loss);
+    let reference = if device.is_cuda() {
+        Reference::Several(PlainRuns::of(true, || {
+            outcome_of(&model, || model.plain_loss())
+        }))
+    } else {
+        Reference::One(Outcome::capture(&model.variables, &loss))
+    };
     let summary = json!({
         "loss": loss.double_value(&[]),
         "gradient_norm": model.gradient_norm(),
@@ -73,7 +88,12 @@ pub(crate) fn serve(shape: &Shape, device: Device) -> Result<()> {
     Ok(())
 }
 
-fn answer(model: &Model, request: &Request, config: &Config, reference: &Outcome) -> Result<Reply> {
+fn answer(
+    model: &Model,
+    request: &Request,
+    config: &Config,
+    reference: &Reference,
+) -> Result<Reply> {
     let is_on = request.code == Code::On;
     set_mode(if is_on { Mode::On } else { Mode::Off });
     model.rewind();
@@ -86,16 +106,32 @@ fn answer(model: &Model, request: &Request, config: &Config, reference: &Outcome
     } else {
         Default::default()
     };
-    let outcome =
-        (request.check && request.grad).then(|| Outcome::capture(&model.variables, &loss));
+    let identical = match reference {
+        _ if !(request.check && request.grad) => None,
+        Reference::One(plain) => {
+            let outcome = Outcome::capture(&model.variables, &loss);
+            Some(plain.difference(&outcome).is_none())
+        }
+        Reference::Several(plain) => {
+            let step = || outcome_of(model, || self::loss(model, request));
+            let outcome = plain.alike(|| config.scope(step))?;
+            Some(!matches!(plain.judge(&outcome), Likeness::Different(_)))
+        }
+    };
     Ok(Reply {
         seconds: cost.time.as_secs_f64(),
         ended_at: ended_at.as_secs_f64(),
         activation_peak: cost.peak,
         held: report.sites.iter().map(|site| site.held_bytes).sum(),
         planning_seconds: report.planning_time.as_secs_f64(),
-        identical: outcome.map(|outcome| reference.difference(&outcome).is_none()),
+        identical,
     })
+}
+
+fn outcome_of(model: &Model, forward: impl FnOnce() -> Tensor) -> Outcome {
+    model.rewind();
+    let (loss, _) = Cost::of_training(&model.variables, forward);
+    Outcome::capture(&model.variables, &loss)
 }
 
 fn loss(model: &Model, request: &Request) -> Tensor {

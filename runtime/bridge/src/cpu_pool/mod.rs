@@ -182,7 +182,7 @@ impl Pool {
     }
 
     /// Makes warm pages cold. The smallest ranges go first, since the fewest tensors fit them.
-    fn release_down_to(&mut self, warm_bytes: usize) {
+    pub(crate) fn release_down_to(&mut self, warm_bytes: usize) {
         while self.warm.bytes() > warm_bytes {
             let excess = (self.warm.bytes() - warm_bytes).next_multiple_of(pages::page_bytes());
             let Some(range) = self.warm.take_end_of_smallest(excess) else {

@@ -5,7 +5,7 @@ mod names;
 
 use std::collections::BTreeMap;
 use std::panic::Location;
-use std::sync::atomic::{AtomicBool, AtomicUsize};
+use std::sync::atomic::AtomicBool;
 
 use self::check::CheckHistory;
 use crate::base::lock::LeafLock;
@@ -35,8 +35,8 @@ pub(crate) struct Hints {
     /// In the last step, none of the site's regions was most of what autograd saved. So its regions
     /// are not cut into segments unless an option asks for that.
     pub(crate) is_a_small_part: AtomicBool,
-    /// The bytes that code outside the regions needed under the site's `peak`, in the last step.
-    pub(crate) bytes_needed_outside: AtomicUsize,
+    /// In the last step, the site had as many regions as a stack has layers.
+    pub(crate) is_a_stack: AtomicBool,
 }
 
 /// What tells one site from another, as the compiler gives it.

@@ -9,6 +9,7 @@ use super::hash;
 use super::sums::{Grid, WHOLE_BYTES};
 use super::tolerance::{Likeness, Tolerance};
 use crate::base::error::Result;
+use crate::storage::retry::retrying;
 
 #[derive(Clone)]
 pub(crate) struct Fingerprint {
@@ -77,7 +78,7 @@ impl Fingerprint {
                 delivery: None,
             })),
             (Some(stream), _) => {
-                let host = unobserved(|| to_host(&fold()?))?;
+                let host = unobserved(|| to_host(&retrying(stream.device, true, fold)?))?;
                 let arrival = stream.record()?;
                 let delivery = Some(Delivery { stream, arrival });
                 Digest::Sums(Arc::new(Sums { host, delivery }))

@@ -13,6 +13,7 @@ use crate::base::error::Result;
 use crate::base::poll_list::PollList;
 use crate::base::site::check::Check;
 use crate::graph::ValueId;
+use crate::keep::Need;
 use crate::keep::peak::make_room;
 use crate::storage::account::Column;
 use crate::storage::fingerprint::{Fingerprint, Likeness, Tolerance};
@@ -236,7 +237,8 @@ impl Watcher {
 pub(super) fn make_room_for_fingerprint(storage: &Storage) {
     let device = storage.device();
     if !device.is_cpu() {
-        make_room(device, Fingerprint::working_bytes(storage.bytes()));
+        let most = Fingerprint::working_bytes(storage.bytes());
+        make_room(device, Need { least: 0, most });
     }
 }
 

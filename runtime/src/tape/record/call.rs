@@ -17,7 +17,7 @@ use super::writes::{Start, Write, find_writes, protect_holders};
 use crate::base::error::Result;
 use crate::base::site::check::Check;
 use crate::graph::{ValueId, Values};
-use crate::keep::Forward;
+use crate::keep::{Forward, StepInput};
 use crate::op::{Access, Operator, Role};
 use crate::storage::writes::{dense_operands, written};
 use crate::tape::lasting::Tape;
@@ -62,7 +62,14 @@ pub(crate) fn record_call(
     let Ok(device) = call.device() else {
         return skip(recorder, tape, operator, call);
     };
-    tape.keepers.see_device(&mut open.keeping, device, call);
+    if !open.keeping.is_on(device) {
+        let input = StepInput::of(call, device);
+        open.keeping.move_to(device, input);
+        open.region
+            .step
+            .see_device(device, input, &open.region.policy);
+    }
+    tape.keepers.begin_operator(&mut open.keeping, device);
     if is_held {
         return skip(recorder, tape, operator, call);
     }

@@ -82,6 +82,7 @@ pub(super) fn read(recorder: &mut Recorder, tape: &mut Tape, tensor: Dense<'_>) 
     let (held, owned) = slot.tracked().hold(&storage, &region.account);
     let value = tape.add_value(region.span, Source::Held(held), storage.bytes());
     slot.assign(tape, Content::Value(value));
+    region.step.census.see_input(tensor);
     // A parameter stays with the model, and a checksum of every weight would take too long.
     if !tensor.is_parameter() {
         recorder

@@ -52,11 +52,23 @@ pub(crate) fn begin_region(
         policy: &region.policy,
         position: request.position,
         turn: region.turn,
+        is_outermost: recorder.regions.stack.is_empty(),
         account: region.account.clone(),
         memory: region.step.memory.clone(),
         budget,
     };
-    let keeping = tape.keepers.begin_region(&tape.graph, start);
+    let forward = Forward {
+        graph: &tape.graph,
+        values: &tape.sources,
+    };
+    let keeping = tape.keepers.begin_region(forward, start);
+    if let Some(outer) = recorder.region() {
+        outer.account.row().note_nested();
+        region.account.row().note_nested();
+    }
+    if region.check.is_full() {
+        region.step.census.open();
+    }
     for add_on in &mut tape.add_ons {
         add_on.begin_region(&region, &tape.graph.spans);
     }
@@ -99,11 +111,19 @@ fn join_group(recorder: &mut Recorder, tape: &mut Tape, request: &RegionRequest)
 
 /// The outermost region or group has ended, so later regions will hold whatever they read of it.
 fn end_outermost_span(recorder: &mut Recorder, tape: &mut Tape) {
-    tape.keepers.finish_segments(&tape.graph);
+    finish_segments(tape);
     recorder.slots.note_survivors(tape);
     recorder.slots.clear(tape);
     recorder.streams.clear();
     recorder.precision = Precision::default();
+}
+
+fn finish_segments(tape: &mut Tape) {
+    let forward = Forward {
+        graph: &tape.graph,
+        values: &tape.sources,
+    };
+    tape.keepers.finish_segments(forward);
 }
 
 /// Stops recording the innermost region. It ends with the next event, unless that resumes it.
@@ -184,7 +204,7 @@ pub(crate) fn end_forward(mut recorder: Recorder, tape: &mut Tape, take_figures:
     take_figures();
 
     recorder.watcher.end_forward(tape);
-    tape.keepers.finish_segments(&tape.graph);
+    finish_segments(tape);
     recorder.slots.clear(tape);
     note_retained_bytes(tape);
     let forward = Forward {

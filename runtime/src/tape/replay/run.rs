@@ -1,7 +1,7 @@
 //! Runs one recorded call again, on memory that the user cannot see.
 
 use smallvec::SmallVec;
-use tch_checkpoint_bridge::{RawTensor, Replay, Storage};
+use tch_checkpoint_bridge::{Device, RawTensor, Replay, Storage};
 
 use super::ready::Ready;
 use crate::base::error::{Error, Result};
@@ -9,6 +9,7 @@ use crate::graph::schedule::Run;
 use crate::graph::{OpId, ValueId};
 use crate::keep::peak::limits_an_accelerator;
 use crate::keep::reserve::reserve;
+use crate::storage::retry::retrying;
 use crate::storage::tracked::TrackedStorage;
 use crate::tape::check::compare::Replayed;
 use crate::tape::lasting::Tape;
@@ -82,7 +83,7 @@ impl Runner {
                 outputs.push(make_writable(values, *old, &mut operands)?);
             }
         }
-        let collect_results = |results: &[&RawTensor]| {
+        let mut collect_results = |results: &[&RawTensor]| {
             for origin in &call.origins {
                 let Origin::Returned { index, layout } = origin else {
                     continue;
@@ -96,10 +97,14 @@ impl Runner {
             }
             Ok(())
         };
-        let tensors = operands.iter().zip(&call.layouts);
-        call.randomness.replay(operator, |generator| {
-            self.0
-                .run(&call.captured, tensors, generator, collect_results)?
+        // Each attempt starts from the recorded state of the generator.
+        let device = call.stream.map_or(Device::CPU, |stream| stream.device);
+        retrying(device, call.operator.can_repeat(), || {
+            let tensors = operands.iter().zip(&call.layouts);
+            call.randomness.replay(operator, |generator| {
+                self.0
+                    .run(&call.captured, tensors, generator, &mut collect_results)?
+            })
         })?;
         Ok(outputs)
     }
@@ -111,13 +116,12 @@ fn reserve_memory(tape: &Tape, op: OpId, call: &RecordedCall) {
     {
         let outputs = tape.graph.outputs_of(op);
         let output_bytes = outputs.map(|value| tape.graph.values[value].bytes).sum();
-        let bytes = call.operator.most_bytes(&call.layouts, Some(output_bytes));
-        let block_bytes = if call.operator.writes {
-            0
-        } else {
-            output_bytes
-        };
-        reserve(stream.device, bytes, block_bytes);
+        reserve(
+            stream.device,
+            call.operator,
+            &call.layouts,
+            Some(output_bytes),
+        );
     }
 }
 

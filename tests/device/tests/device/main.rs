@@ -3,6 +3,7 @@
 mod checks;
 mod extensions;
 mod offload;
+mod out_of_memory;
 mod replay;
 mod rounding;
 mod support;

@@ -3,11 +3,11 @@
 use tch::{Kind, Tensor};
 use tch_checkpoint::{Config, Peak, Policy, checkpoint, last_step};
 use tch_checkpoint_bench::Figures;
-use tch_checkpoint_bench::llama::{Llama, Tuning};
+use tch_checkpoint_bench::llama::{Llama, Tiles, Tuning};
 use tch_checkpoint_dry_cuda::set_capacity;
 
 use crate::llama::llama;
-use crate::support::{GIB, GPU, on_dry_cuda};
+use crate::support::{GIB, GPU, leaf, on_dry_cuda};
 
 fn gibibytes(count: usize) -> Peak {
     Peak::Bytes((count * GIB) as u64)
@@ -105,5 +105,51 @@ fn it_takes_less_modelled_time_than_keeping_products_or_every_second_layer() {
             );
             assert!(ours < theirs);
         }
+    });
+}
+
+#[test]
+fn every_size_above_the_least_is_met() {
+    on_dry_cuda(|| {
+        let llama = llama(8192);
+        Figures::of_step(GPU, || llama.loss());
+        for count in [14, 15, 18, 21, 30] {
+            step(gibibytes(count), || llama.loss());
+        }
+        for count in [3, 12, 18] {
+            step(gibibytes(count), || llama.tiled_loss(Tiles::Head));
+        }
+    });
+}
+
+#[test]
+fn a_workspace_that_no_table_has_is_reported_once_and_then_foreseen() {
+    on_dry_cuda(|| {
+        const LIMIT: usize = 2 * GIB;
+        let (config, x) = (
+            Config::new(Policy::new().peak(gibibytes(2))),
+            leaf(&[32 << 20], Kind::Float),
+        );
+        // An earlier and higher peak hides all later ones from the allocator's figures.
+        drop(Tensor::empty([8 << 30], (Kind::Uint8, GPU)));
+        let forward = || {
+            checkpoint(|| {
+                (0..24)
+                    .fold(x.sin(), |x, _| x.sin())
+                    .sort(0, false)
+                    .0
+                    .sum(Kind::Float)
+            })
+        };
+        x.sum(Kind::Float).backward();
+        config.scope(forward).unwrap().backward();
+        let warnings = last_step().warnings;
+        assert!(
+            matches!(&warnings[..], [one] if one.contains("workspace")),
+            "{warnings:?}"
+        );
+        let later = Figures::of_step(GPU, || config.scope(forward).unwrap());
+        assert!(later.peak <= LIMIT, "{}", later.peak);
+        assert_eq!(last_step().warnings, [""; 0]);
     });
 }

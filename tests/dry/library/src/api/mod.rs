@@ -46,6 +46,7 @@ mod device;
 mod driver;
 mod launch;
 mod memory;
+mod pages;
 mod stream;
 
 use std::mem::MaybeUninit;

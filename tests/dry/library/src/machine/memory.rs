@@ -8,7 +8,7 @@ use tch_checkpoint_dry_cuda::DEVICES;
 /// Far above any address of the host's.
 const FIRST_ADDRESS: usize = 0x0d << 56;
 const ADDRESSES_OF_A_DEVICE: usize = 1 << 52;
-const PAGE: usize = 2 << 20;
+pub(crate) const PAGE: usize = 2 << 20;
 
 /// Ranges of addresses that do not overlap.
 #[derive(Default)]
@@ -100,10 +100,16 @@ impl Memory {
         if bytes > self.free_bytes(device) {
             return None;
         }
-        let address = FIRST_ADDRESS + device * ADDRESSES_OF_A_DEVICE + self.used;
-        self.used += bytes.next_multiple_of(PAGE);
+        let address = self.take_addresses(device, bytes);
         self.reserved[device].insert(address, bytes);
         Some(address)
+    }
+
+    /// The start of a range of a device's addresses, which have no memory behind them.
+    pub(crate) fn take_addresses(&mut self, device: usize, bytes: usize) -> usize {
+        let address = FIRST_ADDRESS + device * ADDRESSES_OF_A_DEVICE + self.used;
+        self.used += bytes.next_multiple_of(PAGE);
+        address
     }
 }
 

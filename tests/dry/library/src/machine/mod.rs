@@ -15,7 +15,7 @@ use self::clock::{
     Clock, DEVICE_BYTES_PER_SECOND, Engine, LINK_BYTES_PER_SECOND, OPERATIONS_PER_SECOND,
 };
 use self::memory::Memory;
-pub(crate) use self::memory::device_of;
+pub(crate) use self::memory::{PAGE, device_of};
 
 thread_local! {
     /// The device that this thread's calls mean.

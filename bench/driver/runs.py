@@ -1,0 +1,30 @@
+"""Describes whole runs with AdamW, and starts the Rust program that trains one."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+from cases import Shape
+from worker import Message
+
+
+def llama(size: str, tuning: str, tiles: str | None = "head") -> Shape:
+    layers = {"1b": 16, "8b": 32}[size]
+    sizes = {"size": size, "layers": layers}
+    return {"architecture": "llama", "tuning": tuning, "tiles": tiles} | sizes
+
+
+def steady(model: Shape, size: int, steps: int, capacity: int | None) -> Message:
+    """A run with every layer checkpointed, and one batch of the same size in each step."""
+    batches = [[size]] * steps
+    return {"model": model, "options": {}, "capacity": capacity, "steps": batches}
+
+
+def train(worker: Path, run: Message, environment: dict[str, str] | None = None) -> Message:
+    command, variables = [str(worker), json.dumps(run)], os.environ | (environment or {})
+    reply = subprocess.run(command, capture_output=True, text=True, check=False, env=variables)
+    if reply.returncode:
+        sys.exit(f"the worker stopped with status {reply.returncode}:\n{reply.stderr}")
+    return dict(json.loads(reply.stdout))

@@ -1,0 +1,70 @@
+//! The room that a bound on the process's resident size leaves for a step's tensors on the CPU.
+//!
+//! The gauge counts only tensors. The process also has its code, `malloc`'s holes, the kernels' buffers
+//! and the pool's free pages. So the system is asked for the resident size as the step goes on, and
+//! all that the gauge has not counted is taken off the room.
+
+use std::path::Path;
+
+use tch_checkpoint_bridge::{self as bridge, pooled_cpu_bytes, trim_cpu_pool};
+
+use crate::base::host::{self, ProcessSize};
+
+/// The system is asked again once this much has been allocated. That takes 10 µs, which is under a
+/// tenth of the time to fill so many bytes.
+const BYTES_BETWEEN_READINGS: usize = 1 << 20;
+/// This is left for what a kernel takes without asking libtorch's allocator. MKL's buffers for a large
+/// product were the most that was measured, at about 10 MiB for each of two threads.
+const UNCOUNTED_BYTES: usize = 24 << 20;
+/// `malloc` takes addresses 64 MiB at a time for a thread, and ends the process if a small object
+/// finds none.
+const SPARE_ADDRESSES: usize = 96 << 20;
+
+pub(super) struct ResidentBound {
+    most_resident: usize,
+    /// What `ulimit -v` allows.
+    most_addresses: usize,
+    bytes_since_reading: usize,
+}
+
+impl ResidentBound {
+    /// The bound that the system sets, or else `total` if that is lower.
+    pub(super) fn new(total: Option<usize>) -> bridge::Result<Self> {
+        let unknown = || bridge::Error("the system does not say how much memory is free".into());
+        let root = Path::new("/");
+        let free = host::free_bytes(root).ok_or_else(unknown)?;
+        let resident = ProcessSize::now().ok_or_else(unknown)?.resident;
+        Ok(Self {
+            most_resident: total.unwrap_or(usize::MAX).min(resident + free),
+            most_addresses: host::address_limit(root).unwrap_or(usize::MAX),
+            bytes_since_reading: 0,
+        })
+    }
+
+    /// What tensors can still take, from the pool or from the system.
+    pub(super) fn room_left(&self) -> usize {
+        let reusable_bytes = pooled_cpu_bytes();
+        let Some(size) = ProcessSize::now() else {
+            return usize::MAX;
+        };
+        let left =
+            |most: usize, taken: usize| most.saturating_sub(taken.saturating_sub(reusable_bytes));
+        let resident = left(self.most_resident, size.resident + UNCOUNTED_BYTES);
+        resident.min(left(self.most_addresses, size.addresses + SPARE_ADDRESSES))
+    }
+
+    /// Counts an allocation, and says whether it is time to ask the system again.
+    pub(super) fn is_reading_due(&mut self, coming_bytes: usize) -> bool {
+        self.bytes_since_reading = self.bytes_since_reading.saturating_add(coming_bytes);
+        if self.bytes_since_reading < BYTES_BETWEEN_READINGS {
+            return false;
+        }
+        self.bytes_since_reading = 0;
+        true
+    }
+
+    /// The coming allocation may not fit the pool's free pages, so those must leave room for it.
+    pub(super) fn trim_pool(&self, coming_bytes: usize) {
+        trim_cpu_pool(self.room_left().saturating_sub(coming_bytes));
+    }
+}

@@ -1,0 +1,30 @@
+//! The temporary memory that an operator's kernel has been seen to take.
+//!
+//! No table can list the workspace of every kernel, and `sort` takes several times its result. So the
+//! runtime measures each call under a `peak`, and expects the same of the next, in proportion to its size.
+
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+/// Workspaces are counted in this many parts of a call's operands and results.
+const PARTS: usize = 64;
+/// The measure adds up temporaries that a kernel may have had one after another. `sort`, which takes
+/// the most of the common kernels at one time, stays under this many times its call's size.
+const MOST_TIMES: usize = 4;
+
+#[derive(Default)]
+pub(super) struct SeenWorkspace {
+    parts: AtomicUsize,
+}
+
+impl SeenWorkspace {
+    pub(super) fn note(&self, call_bytes: usize, workspace_bytes: usize) {
+        let parts = workspace_bytes
+            .saturating_mul(PARTS)
+            .div_ceil(call_bytes.max(1));
+        self.parts.fetch_max(parts.min(MOST_TIMES * PARTS), Relaxed);
+    }
+
+    pub(super) fn bytes(&self, call_bytes: usize) -> usize {
+        (call_bytes / PARTS).saturating_mul(self.parts.load(Relaxed))
+    }
+}

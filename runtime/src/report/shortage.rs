@@ -1,0 +1,146 @@
+//! The text of an out-of-memory error: what filled the device, and the one change that would help most.
+
+use std::fmt;
+
+use super::lasting::LastingReport;
+use crate::base::size::size;
+
+/// The last sentence begins with this.
+pub(crate) const ADVICE_LEAD: &str = "What would help most:";
+/// If lasting memory takes this share of a device, no batch worth training on fits beside it.
+const HOPELESS_PERCENT: usize = 85;
+/// Between steps, a floor of this share is taken for the cause. The optimiser's state is made piece by
+/// piece, and it fails with at least half of the device filled, since one piece is at most a weight.
+const FLOOR_PERCENT_BETWEEN_STEPS: usize = 50;
+/// A plain loss takes up to six times its 16-bit logits. Logits of this share of the room make that half.
+const LOGITS_SHARE: usize = 12;
+
+/// The remedies that the user has applied already.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Tried {
+    pub(crate) peak: bool,
+    pub(crate) offload: bool,
+    pub(crate) tiles: bool,
+}
+
+/// A device at the moment when an allocation failed.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Shortage {
+    pub(crate) is_cpu: bool,
+    pub(crate) wanted_bytes: usize,
+    pub(crate) bytes_in_use: usize,
+    /// What the allocator can have in all, if that is known.
+    pub(crate) capacity: Option<usize>,
+    /// What the allocator has in free pieces, all of them too small.
+    pub(crate) unusable_bytes: usize,
+    pub(crate) lasting: LastingReport,
+    /// The size of the gradients once they all exist.
+    pub(crate) trained_bytes: usize,
+    pub(crate) held_bytes: usize,
+    pub(crate) logits_bytes: usize,
+    pub(crate) is_in_step: bool,
+    pub(crate) tried: Tried,
+    /// The device is CUDA's, and its allocator has no expandable segments.
+    pub(crate) has_fixed_segments: bool,
+}
+
+impl Shortage {
+    /// What training needs at any size of batch.
+    fn floor(&self) -> usize {
+        self.lasting.weight_bytes + self.trained_bytes + self.lasting.other_bytes
+    }
+
+    fn advice(&self) -> String {
+        let capacity = self
+            .capacity
+            .unwrap_or(self.bytes_in_use.saturating_add(self.wanted_bytes));
+        let floor_percent = self.floor() / (capacity / 100).max(1);
+        let smaller_model = format!(
+            "train a smaller model, fewer of its weights (as LoRA does), or in a narrower type. Weights, \
+             gradients and the optimiser need {} at any batch size, which checkpointing cannot lower",
+            size(self.floor())
+        );
+        if floor_percent >= HOPELESS_PERCENT {
+            return smaller_model;
+        }
+        let room = capacity.saturating_sub(self.floor());
+        if self.is_in_step && !self.tried.tiles && self.logits_bytes > room / LOGITS_SHARE {
+            return format!(
+                "compute the loss with `linear_cross_entropy`, which never makes the {} of logits",
+                size(self.logits_bytes)
+            );
+        }
+        if !self.is_in_step && floor_percent >= FLOOR_PERCENT_BETWEEN_STEPS {
+            return smaller_model;
+        }
+        self.advice_on_activations().to_owned()
+    }
+
+    fn advice_on_activations(&self) -> &'static str {
+        let can_move_enough = !self.tried.offload && self.held_bytes >= self.wanted_bytes;
+        if self.is_in_step && !self.tried.peak {
+            "set `peak = \"auto\"`, which replays as much as it takes to fit"
+        } else if self.has_fixed_segments && self.unusable_bytes >= self.wanted_bytes {
+            "set PYTORCH_ALLOC_CONF=expandable_segments:True, so that the free pieces can be used"
+        } else if can_move_enough && self.is_cpu {
+            "set `offload = \"disk\"`, which moves the held activations out of memory"
+        } else if can_move_enough {
+            "set `offload = \"host\"`, which moves the held activations off the device"
+        } else {
+            "use a smaller batch or shorter sequences, and add up the gradients of several batches"
+        }
+    }
+}
+
+impl fmt::Display for Shortage {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let lasting = self.lasting;
+        let known =
+            lasting.weight_bytes + lasting.gradient_bytes + lasting.other_bytes + self.held_bytes;
+        write!(f, "A tensor of {} did not fit", size(self.wanted_bytes))?;
+        if let Some(capacity) = self.capacity {
+            write!(f, " into {}", size(capacity))?;
+        }
+        write!(
+            f,
+            " beside {lasting}, {} of held activations, and {} of the step's other tensors.",
+            size(self.held_bytes),
+            size(self.bytes_in_use.saturating_sub(known)),
+        )?;
+        if !self.is_cpu {
+            let unusable = size(self.unusable_bytes);
+            write!(
+                f,
+                " The allocator had {unusable} free in pieces that it could not use."
+            )?;
+        }
+        write!(f, " {ADVICE_LEAD} {}.", self.advice())
+    }
+}
+
+#[test]
+fn the_advice_is_never_what_has_been_done() {
+    let mut shortage = Shortage {
+        wanted_bytes: 100,
+        capacity: Some(10_000),
+        unusable_bytes: 200,
+        held_bytes: 3000,
+        logits_bytes: 2000,
+        is_in_step: true,
+        has_fixed_segments: true,
+        ..Shortage::default()
+    };
+    type Change = fn(&mut Shortage);
+    let steps: [(&str, Change); 6] = [
+        ("`linear_cross_entropy`", |it| it.tried.tiles = true),
+        ("`peak = ", |it| it.tried.peak = true),
+        ("expandable_segments", |it| it.has_fixed_segments = false),
+        ("`offload = \"host\"`", |it| it.tried.offload = true),
+        ("smaller batch", |it| it.trained_bytes = 9000),
+        ("smaller model", |_| ()),
+    ];
+    for (advice, follow_it) in steps {
+        assert!(shortage.advice().contains(advice), "{shortage}");
+        follow_it(&mut shortage);
+    }
+}

@@ -1,0 +1,86 @@
+//! `peak` within the limits of the process itself, over whole runs with AdamW and changing shapes.
+
+#![cfg(target_os = "linux")]
+
+use std::fs;
+
+use tch::nn::{self, AdamW, OptimizerConfig, VarStore};
+use tch::{Device, Kind, Tensor};
+use tch_checkpoint::{Config, Peak, Policy, last_step};
+
+use crate::process::{MIB, in_own_process, limit_addresses, status};
+use crate::support::{FLOAT, fresh_site};
+
+const WIDTH: i64 = 32;
+/// The longest makes hidden states of 6 MiB, of which the plain run holds over a hundred.
+const ROWS: [i64; 5] = [30_000, 49_000, 9_000, 41_000, 49_152];
+const ROOM: usize = 350 * MIB;
+
+/// Returns the trained weights, and how many operators the last step replayed.
+fn train(policy: Policy, rows: &[i64]) -> (Vec<Tensor>, usize) {
+    tch::manual_seed(0);
+    let (variables, site) = (VarStore::new(Device::Cpu), fresh_site(policy));
+    let layer = |index| nn::linear(variables.root() / index, WIDTH, WIDTH, Default::default());
+    let layers = Vec::from_iter((0..24).map(layer));
+    let mut optimizer = AdamW::default().build(&variables, 0.01).unwrap();
+    for &count in rows {
+        let mut hidden = Tensor::randn([count, WIDTH], FLOAT);
+        for (turn, layer) in site.layers(&layers) {
+            let guard = turn.begin();
+            let inner = hidden.apply(layer).square().square().hardtanh().square();
+            hidden = guard.end(&hidden + inner);
+        }
+        optimizer.backward_step(&hidden.square().mean(Kind::Float));
+        assert_eq!(last_step().warnings, [""; 0]);
+    }
+    let replayed = last_step()
+        .sites
+        .iter()
+        .map(|site| site.replayed_operators)
+        .sum();
+    (variables.trainable_variables(), replayed)
+}
+
+fn plain_weights() -> Vec<Tensor> {
+    Config::off()
+        .scope(|| train(Policy::new(), &ROWS).0)
+        .unwrap()
+}
+
+/// The most that was resident while `program` ran.
+fn resident_peak<T>(program: impl FnOnce() -> T) -> (T, usize) {
+    fs::write("/proc/self/clear_refs", "5").unwrap();
+    (program(), status("VmHWM:"))
+}
+
+#[test]
+fn a_total_bounds_the_resident_size() {
+    in_own_process(|| {
+        let (_, every_layer) = train(Policy::new(), &[8]);
+        let total = status("VmRSS:") + ROOM;
+        let policy = Policy::new().peak(Peak::Total(total as u64));
+        let ((weights, replayed), peak) = resident_peak(|| train(policy, &ROWS));
+        let (plain, plain_peak) = resident_peak(plain_weights);
+        assert!(
+            peak <= total && total < plain_peak,
+            "{peak} of {total}, and plain {plain_peak}"
+        );
+        assert!(weights == plain && replayed <= every_layer);
+    });
+}
+
+#[test]
+fn auto_stays_within_a_limit_on_addresses_and_the_error_beyond_it_says_why() {
+    in_own_process(|| {
+        let plain = plain_weights();
+        train(Policy::new(), &[8]);
+        limit_addresses(ROOM + 100 * MIB);
+        assert!(train(Policy::new().peak(Peak::Auto), &ROWS).0 == plain);
+        let too_large = std::panic::catch_unwind(|| train(Policy::new(), &[400_000]).1);
+        let message = too_large.unwrap_err().downcast::<String>().unwrap();
+        assert!(
+            message.contains("of held activations") && message.contains("set `peak"),
+            "{message}"
+        );
+    });
+}
