@@ -77,9 +77,8 @@ impl Context {
     pub(super) fn update_observing(&self) {
         let is_wanted = match self.activity() {
             Some(Activity::Recording(_) | Activity::Intercepted(_)) => true,
-            Some(Activity::Paused) => false,
             // A loss head is where most runs go out of memory, and the error should say so.
-            None => self.step.is_in_forward_on_an_accelerator(),
+            Some(Activity::Paused) | None => self.step.is_in_forward_on_an_accelerator(),
         };
         // Under a `peak` on an accelerator, the operators outside regions need room too.
         bridge::set_observing(is_wanted || guards_an_accelerator());

@@ -77,6 +77,9 @@ fn describe(failure: &OutOfMemory<'_>, wanted_bytes: usize) -> Option<Shortage> 
         held_bytes: counts.held_bytes,
         logits_bytes: counts.logits_bytes,
         is_in_step: counts.is_in_step,
+        is_listing_weights: census.is_open()
+            && current_backward_id() < 0
+            && failure.device.is_some(),
         tried: counts.tried,
         has_fixed_segments: device.is_cuda() && !has_expandable_segments(),
     })

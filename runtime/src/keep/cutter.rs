@@ -43,7 +43,7 @@ pub(super) struct Cutter {
     /// the temporaries of the region's own statement are still in use at its end.
     is_at_a_regions_end: bool,
     plain_bound: PlainBound,
-    /// The account of the latest operator, through which the step's bytes are read.
+    /// Under a limit, the account of a recent operator, through which the step's bytes are read.
     account: Option<Arc<Account>>,
     replayed_ops: usize,
 }
@@ -80,7 +80,7 @@ impl Cutter {
         is_in_a_layer: bool,
     ) {
         let graph = forward.graph;
-        if self.window.is_empty() {
+        if self.limit.is_some() && self.window.is_empty() {
             self.cache.lock().set_in_a_layer(is_in_a_layer);
             self.account = Some(account.clone());
         }
@@ -124,20 +124,27 @@ impl Cutter {
     }
 
     pub(super) fn stay_within_plain(&mut self, forward: Forward<'_>) {
-        if self.limit.is_some()
-            && let Some(account) = &self.account
-        {
+        if let Some(account) = &self.account {
             self.plain_bound
                 .enforce(&self.cache, forward, account.step_bytes());
         }
     }
 
     /// Makes a cut if one is due. All that the window's last operator saves is known by now.
-    pub(super) fn before_operator(&mut self, forward: Forward<'_>) {
+    pub(super) fn before_operator(&mut self, forward: Forward<'_>, is_in_a_layer: bool) {
         if let Some(segment) = self.take_due_segment(forward) {
             self.rank_segment(forward.graph, segment);
+            self.stay_within_plain(forward);
+        } else if let Some(account) = &self.account {
+            self.plain_bound
+                .drop_passing(&self.cache, forward, account.step_bytes());
         }
-        self.stay_within_plain(forward);
+        if is_in_a_layer
+            && !self.device.is_cpu()
+            && let Some(limit) = &self.limit
+        {
+            limit.leave_room_for_later();
+        }
     }
 
     fn take_due_segment(&mut self, forward: Forward<'_>) -> Option<Segment> {
@@ -155,7 +162,7 @@ impl Cutter {
         if !self.window.has_a_segment(segment_bytes) {
             return None;
         }
-        if self.limit.is_some() && self.cache.lock().ranking().is_in_a_layer {
+        if self.cache.lock().ranking().is_in_a_layer {
             return Some(self.window.divide_layer(graph, is_kept, is_in_use));
         }
         let mut segment = self.window.cut(graph, is_kept, is_in_use);

@@ -29,6 +29,10 @@ const MOST_SAVED_BY_A_NODE: usize = 8;
 /// times: a GAN's discriminator, which is the most, runs three times.
 pub(crate) const FEWEST_LAYERS: usize = 4;
 
+/// Only so many of a site's regions get a cut each. No model has more layers, so further ones are time
+/// steps, for which the window finds fewer cuts. It is half of what a cache keeps of them.
+const MOST_LAYERS: usize = 256;
+
 /// A tape has one keeper, with one cache, for each limit that its regions are under.
 #[derive(Default)]
 pub(crate) struct Keepers {
@@ -64,7 +68,8 @@ pub(crate) struct RegionKeeping {
     /// The index of the cutter for that device, if the region is cut.
     cutter: Option<usize>,
     is_layer: bool,
-    is_outermost: bool,
+    /// A run with no option would hold the region's result.
+    ends_in_a_cut: bool,
 }
 
 enum Limit {
@@ -79,6 +84,7 @@ enum Limit {
 impl RegionStart<'_> {
     fn is_layer(&self) -> bool {
         match self.position.map(|position| position.run) {
+            _ if self.turn >= MOST_LAYERS => false,
             Some(Run::Loop(_)) => true,
             Some(Run::Pieces) => false,
             _ => {
@@ -156,7 +162,7 @@ impl Keepers {
             limit,
             cutter: None,
             is_layer,
-            is_outermost: start.is_outermost,
+            ends_in_a_cut: is_layer || (start.is_outermost && start.turn < MOST_LAYERS),
         }
     }
 
@@ -181,7 +187,7 @@ impl Keepers {
             self.budgets[*index].before_operator(budgeted, forward);
         }
         for cutter in &mut self.cutters {
-            cutter.before_operator(forward);
+            cutter.before_operator(forward, self.open_layers > 0);
         }
     }
 
@@ -249,7 +255,7 @@ impl Keepers {
             self.budgets[*index].end_region(budgeted, region.span, &region.account, forward);
         }
         self.open_layers -= usize::from(region.is_layer);
-        if region.is_layer || region.is_outermost {
+        if region.ends_in_a_cut {
             self.note_edge_of_region(forward);
         }
     }

@@ -25,6 +25,9 @@ const STEPS_REMEMBERED: u8 = 4;
 pub(super) struct Margins {
     /// Optional values stay out of this much.
     pub(super) optional: usize,
+    /// In forward's layers they stay out of this much more, which the loss and backward will take.
+    /// Keeping them only to evict them would leave holes that are too small for those large tensors.
+    pub(super) for_later: usize,
     /// All values stay out of this much.
     pub(super) essential: usize,
 }
@@ -79,6 +82,7 @@ impl StepClass {
         for Lesson { class, margins, .. } in LESSONS.lock().iter() {
             if class.device == self.device && class.size <= self.size {
                 widest.optional = widest.optional.max(margins.optional);
+                widest.for_later = widest.for_later.max(margins.for_later);
                 widest.essential = widest.essential.max(margins.essential);
             }
         }
@@ -88,7 +92,11 @@ impl StepClass {
 
 impl Experience {
     pub(super) fn teach_later_steps(self) {
-        let Self { class, pressure, wider } = self;
+        let Self {
+            class,
+            pressure,
+            wider,
+        } = self;
         let mut lessons = LESSONS.lock();
         let known = lessons.iter().position(|lesson| lesson.class == class);
         let index = known.unwrap_or_else(|| {
@@ -104,6 +112,7 @@ impl Experience {
             lesson.steps_on_notice = lesson.steps_on_notice.saturating_sub(1);
             return;
         }
+        lesson.margins.for_later = wider.for_later;
         if pressure == Pressure::Failed || lesson.steps_on_notice > 0 {
             trace!("leave {} free in later steps", size(wider.optional));
             lesson.margins = wider;
@@ -117,8 +126,16 @@ fn a_margin_widens_after_a_failure_or_a_second_wait_and_spares_smaller_inputs() 
     let device = Device { kind: 99, index: 0 };
     let [small, large, larger] = [1000, 2000, 4000].map(|bytes| StepClass::new(device, bytes));
     let teach = |class, pressure, optional| {
-        let wider = Margins { optional, essential: 0 };
-        Experience { class, pressure, wider }.teach_later_steps();
+        let wider = Margins {
+            optional,
+            ..Margins::default()
+        };
+        Experience {
+            class,
+            pressure,
+            wider,
+        }
+        .teach_later_steps();
     };
     teach(large, Pressure::Rearranged, 10);
     assert_eq!(large.margins().optional, 0);

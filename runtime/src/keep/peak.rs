@@ -202,27 +202,50 @@ impl PeakLimit {
         }
     }
 
+    /// Forward is in a layer, and evicts the spare values that would have to go soon in any case.
+    pub(super) fn leave_room_for_later(&self) {
+        let is_tight = || {
+            let state = &mut *self.state.lock();
+            state.room.is_tight_for_later(state.gauge.added(0))
+        };
+        while is_tight() && self.caches().evict_spare() {}
+    }
+
     fn make_room(&self, need: Need) {
         let has_read = {
             let state = &mut *self.state.lock();
             state.last_need = need;
             state.room.read_resident_size(&state.gauge, need.least)
         };
-        let check = |test: fn(&Room, usize, Need) -> bool| {
-            let state = self.state.lock();
-            test(&state.room, state.gauge.added(0), need)
-        };
-        while check(Room::is_tight) && self.caches().evict_optional() {}
-        while check(Room::is_short) {
-            if !self.evictable.evict() {
-                self.state.lock().was_exhausted = true;
-                break;
-            }
-        }
+        while self.evict_for(need) {}
         if has_read {
             self.state.lock().room.trim_pool(need.least);
         }
         self.observe(need);
+    }
+
+    /// Evicts what comes next if the need calls for that, and says whether it did.
+    fn evict_for(&self, need: Need) -> bool {
+        let state = self.state.lock();
+        let added = state.gauge.added(0);
+        let is_short = state.room.is_short(added, need);
+        let is_tight = is_short || state.room.is_tight(added, need);
+        drop(state);
+        if is_tight && self.caches().evict_optional() {
+            let state = &mut *self.state.lock();
+            state
+                .room
+                .note_evicted_optional(added.saturating_sub(state.gauge.added(0)));
+            return true;
+        }
+        if !is_short {
+            return false;
+        }
+        let has_evicted = self.evictable.evict();
+        let mut state = self.state.lock();
+        state.room.has_lost_essentials |= has_evicted;
+        state.was_exhausted |= !has_evicted;
+        has_evicted
     }
 
     /// Notes the memory in use before this need is met.

@@ -32,13 +32,17 @@ impl PlainBound {
             .retain(|value| cache.ranking().class(*value) == Some(Class::Working));
     }
 
-    /// Evicts passing values and then spare ones, until the step holds no more than autograd saved.
-    pub(super) fn enforce(&mut self, cache: &SharedCache, forward: Forward<'_>, step: &ByteCounts) {
-        let excess = || step.on_device().saturating_sub(step.of(Column::Saved));
-        if excess() == 0 {
-            return;
+    /// Lets go of passing values, if the step holds more than autograd saved. Returns the bytes of the
+    /// unsaved values that the user's code has, and that the plain run therefore has too.
+    pub(super) fn drop_passing(
+        &mut self,
+        cache: &SharedCache,
+        forward: Forward<'_>,
+        step: &ByteCounts,
+    ) -> usize {
+        if excess(step) == 0 {
+            return 0;
         }
-        // The plain run has whatever the user's code has, too.
         let mut bytes_in_use = 0;
         for value in std::mem::take(&mut self.unsaved) {
             let made = &forward.graph.values[value];
@@ -52,6 +56,17 @@ impl PlainBound {
                 cache.lock().remove(value);
             }
         }
-        while excess() > bytes_in_use && cache.lock().evict_spare() {}
+        bytes_in_use
     }
+
+    /// Evicts spare values too, until the step holds no more than the plain run. That costs replays, so
+    /// it is done only at the end of a segment, when most of the window's excess has gone by itself.
+    pub(super) fn enforce(&mut self, cache: &SharedCache, forward: Forward<'_>, step: &ByteCounts) {
+        let bytes_in_use = self.drop_passing(cache, forward, step);
+        while excess(step) > bytes_in_use && cache.lock().evict_spare() {}
+    }
+}
+
+fn excess(step: &ByteCounts) -> usize {
+    step.on_device().saturating_sub(step.of(Column::Saved))
 }

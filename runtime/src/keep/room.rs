@@ -15,6 +15,11 @@ const FIRST_MARGIN_SHARE: usize = 12;
 /// covers a kernel's small temporaries, and costs under 2% of the memory.
 const UNFORESEEN_SHARE: usize = 64;
 
+/// A step that is past every layer's memory and still crowds the allocator gives up this share of the
+/// room each time. It gives up at most the second share, since replay slows steeply near its floor.
+const ESSENTIAL_MARGIN_SHARE: usize = 32;
+const WIDEST_ESSENTIAL_MARGIN_SHARE: usize = 6;
+
 /// What an allocation or an operator is about to take.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Need {
@@ -46,6 +51,12 @@ pub(super) struct Room {
     unavoidable: usize,
     bound: DeviceBound,
     pressure: Pressure,
+    /// What the step had added at forward's latest operator in a layer.
+    added_in_last_layer: usize,
+    /// The bytes of the optional values that have been evicted since then.
+    evicted_since_last_layer: usize,
+    /// Essential values have been evicted, so every layer alone would not have fitted.
+    pub(super) has_lost_essentials: bool,
 }
 
 enum DeviceBound {
@@ -97,6 +108,9 @@ impl Room {
             unavoidable: 0,
             bound,
             pressure: Pressure::None,
+            added_in_last_layer: 0,
+            evicted_since_last_layer: 0,
+            has_lost_essentials: false,
         })
     }
 
@@ -117,6 +131,17 @@ impl Room {
     /// Whether optional values must go, before this need comes on top of the `added` bytes.
     pub(super) fn is_tight(&self, added: usize, need: Need) -> bool {
         added.saturating_add(need.most) > self.for_optional()
+    }
+
+    /// Whether a layer's forward that has `added` so much leaves too little for what comes after it.
+    pub(super) fn is_tight_for_later(&mut self, added: usize) -> bool {
+        self.added_in_last_layer = added;
+        self.evicted_since_last_layer = 0;
+        added.saturating_add(self.margins.for_later) > self.for_optional()
+    }
+
+    pub(super) fn note_evicted_optional(&mut self, bytes: usize) {
+        self.evicted_since_last_layer += bytes;
     }
 
     /// Whether any value must go. A sized `peak` is a promise, so it takes the generous guess. The
@@ -207,6 +232,7 @@ impl Room {
         let unused = |bytes: usize| self.on_device.saturating_sub(bytes);
         self.margins.optional = self.margins.optional.max(unused(added));
         if let Some(fitting) = fitting {
+            self.has_lost_essentials = true;
             self.margins.essential = self.margins.essential.max(unused(fitting));
             self.unavoidable = self.unavoidable.min(fitting);
         }
@@ -217,13 +243,32 @@ impl Room {
         if matches!(self.bound, DeviceBound::Unknown) {
             return None;
         }
-        // The margin doubles, from where the step really was.
-        let unused = self.on_device - self.for_optional().min(highest);
-        let wider = Margins {
-            optional: unused.saturating_add(self.margins.optional),
-            essential: self.margins.essential,
-        };
-        Some(Experience { class: self.class, pressure: std::mem::take(&mut self.pressure), wider })
+        let mut wider = self.margins;
+        let lasted = self
+            .added_in_last_layer
+            .checked_sub(self.evicted_since_last_layer);
+        if let Some(lasted) = lasted
+            && self.evicted_since_last_layer > 0
+        {
+            wider.for_later = wider
+                .for_later
+                .max(self.for_optional().saturating_sub(lasted));
+        }
+        // Unless that explains the pressure, the margin doubles from where the step really was.
+        if wider.for_later - self.margins.for_later < self.margins.optional / 2 {
+            let unused = self.on_device - self.for_optional().min(highest);
+            wider.optional = unused.saturating_add(self.margins.optional);
+        }
+        if self.has_lost_essentials && self.on_device < self.by_option {
+            let next = wider.essential + self.on_device / ESSENTIAL_MARGIN_SHARE;
+            let widest = self.on_device / WIDEST_ESSENTIAL_MARGIN_SHARE;
+            wider.essential = wider.essential.max(next.min(widest));
+        }
+        Some(Experience {
+            class: self.class,
+            pressure: std::mem::take(&mut self.pressure),
+            wider,
+        })
     }
 }
 

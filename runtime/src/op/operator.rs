@@ -8,6 +8,8 @@ use super::effects::{self, Access, Draws, Expense, Flow, Repeats, RepeatsByDevic
 use super::precision::Precision;
 use super::workspace::SeenWorkspace;
 use super::{names, tables};
+use crate::base::size::size;
+use crate::base::trace::trace;
 
 /// Temporaries up to this size may not grow with the call, so they say nothing about a larger one. The
 /// scratch space of a reduction or a scan is well under it.
@@ -92,7 +94,7 @@ impl Operator {
             repeats: effects::repeats(name),
             is_opaque,
             arithmetic: Arithmetic::of(name, draws != Draws::Never),
-            seen_workspace: SeenWorkspace::default(),
+            seen_workspace: SeenWorkspace::of(name),
         })
     }
 
@@ -157,7 +159,9 @@ impl Operator {
         bytes: usize,
     ) {
         let known = self.arithmetic.workspace_bytes(operands);
-        if bytes > known.saturating_add(FIXED_WORKSPACE_BYTES) {
+        let foreseen = known.max(self.seen_workspace(operands, result_bytes));
+        if bytes > foreseen.saturating_add(FIXED_WORKSPACE_BYTES) {
+            trace!("`{}` had {} of temporaries", self.name, size(bytes));
             self.seen_workspace
                 .note(call_bytes(operands, result_bytes), bytes);
         }

@@ -11,12 +11,24 @@ const PARTS: usize = 64;
 /// the most of the common kernels at one time, stays under this many times its call's size.
 const MOST_TIMES: usize = 4;
 
-#[derive(Default)]
 pub(super) struct SeenWorkspace {
     parts: AtomicUsize,
 }
 
 impl SeenWorkspace {
+    /// Backward's operators first run when memory is at its fullest, so the commonest one with a
+    /// workspace is known beforehand. It has a temporary as large as each of its three tensors.
+    pub(super) fn of(name: &str) -> Self {
+        let parts = if name == "_softmax_backward_data" {
+            PARTS.div_ceil(3)
+        } else {
+            0
+        };
+        Self {
+            parts: AtomicUsize::new(parts),
+        }
+    }
+
     pub(super) fn note(&self, call_bytes: usize, workspace_bytes: usize) {
         let parts = workspace_bytes
             .saturating_mul(PARTS)

@@ -17,7 +17,7 @@ pub struct LastingReport {
     /// All else that was in memory when the step began, such as the optimiser's state. On the CPU,
     /// this takes in the program itself.
     pub other_bytes: usize,
-    /// What an accelerator's allocator has beyond the most that it has handed out.
+    /// What an accelerator's allocator has beyond the peak of what it has handed out.
     pub unused_bytes: usize,
 }
 

@@ -39,6 +39,8 @@ pub(crate) struct Shortage {
     pub(crate) held_bytes: usize,
     pub(crate) logits_bytes: usize,
     pub(crate) is_in_step: bool,
+    /// The step may not have come to all of the weights yet, so some count as other lasting memory.
+    pub(crate) is_listing_weights: bool,
     pub(crate) tried: Tried,
     /// The device is CUDA's, and its allocator has no expandable segments.
     pub(crate) has_fixed_segments: bool,
@@ -107,6 +109,12 @@ impl fmt::Display for Shortage {
             size(self.held_bytes),
             size(self.bytes_in_use.saturating_sub(known)),
         )?;
+        if self.is_listing_weights {
+            write!(
+                f,
+                " The other lasting memory includes the weights that this first step has not reached."
+            )?;
+        }
         if !self.is_cpu {
             let unusable = size(self.unusable_bytes);
             write!(

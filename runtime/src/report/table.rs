@@ -49,7 +49,10 @@ impl fmt::Display for Report {
             writeln!(f, "lasting: {lasting}")?;
             if lasting.unused_bytes > 0 {
                 let unused = size(lasting.unused_bytes);
-                writeln!(f, "the allocator has {unused} more than it has ever used")?;
+                writeln!(
+                    f,
+                    "the allocator has {unused} more than its peak, in free pieces"
+                )?;
             }
         }
         for warning in &self.warnings {

@@ -16,7 +16,7 @@ use tch_checkpoint_policy::Policy;
 use crate::base::host::ProcessSize;
 use crate::base::lock::LeafLock;
 use crate::report::{LastingReport, Tried};
-use crate::storage::account::ByteCounts;
+use crate::storage::account::{ByteCounts, Column};
 
 /// The census of the thread that last began a step, for a failure on one of libtorch's threads.
 static LATEST: LeafLock<Weak<Census>> = LeafLock::new(Weak::new());
@@ -209,10 +209,12 @@ impl Census {
         let entries = self.entries.lock().clone();
         let start = entries.starts.iter().find(|start| start.device == device)?;
         let weights = self.count_weights(Some(device));
-        let held_bytes = entries
-            .step_bytes
-            .upgrade()
-            .map_or(0, |bytes| bytes.on_device());
+        let held_bytes = match entries.step_bytes.upgrade() {
+            // What a `peak` has not evicted by the time of a failure is in use by the running code.
+            Some(bytes) if entries.tried.peak => bytes.of(Column::Held),
+            Some(bytes) => bytes.on_device(),
+            None => 0,
+        };
         let beside_gradients = match in_use {
             Some(in_use) if !entries.is_in_step => {
                 in_use.saturating_sub(weights.gradients + held_bytes)

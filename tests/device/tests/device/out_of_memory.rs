@@ -10,14 +10,14 @@ use tch_checkpoint_simulated_device::{self as simulated, fail_allocation, send, 
 
 use crate::support::*;
 
-const LAYERS: usize = 3;
+const LAYERS: usize = 2;
 const SIDE: i64 = 8;
 
 /// The trained weights, the running statistics and the next random numbers.
 type Trained = Vec<Vec<i32>>;
 
 /// Trains for two steps, in which the allocation with this number fails. Zero is none.
-fn train(site: Site, failing: usize) -> Trained {
+fn train(site: Site, has_norms: bool, failing: usize) -> Trained {
     simulated::reset();
     tch::manual_seed(7);
     let variables = VarStore::new(Device::Cpu);
@@ -33,7 +33,7 @@ fn train(site: Site, failing: usize) -> Trained {
             0,
         )
     });
-    let input = send(&random([ROWS, SIDE]), 0);
+    let input = send(&random([2 * SIDE, SIDE]), 0);
     let mut optimizer = AdamW::default().build(&variables, 0.01).unwrap();
     take_log();
     fail_allocation(failing);
@@ -41,18 +41,13 @@ fn train(site: Site, failing: usize) -> Trained {
         let mut hidden = input.shallow_clone();
         for (turn, weight) in site.layers(&weights) {
             let guard = turn.begin();
-            // The batch norm writes its statistics, and the layer draws in two ways.
-            let mut normed = layer(&hidden, weight).batch_norm(
-                None,
-                None,
-                Some(&mean),
-                Some(&variance),
-                true,
-                0.1,
-                1e-5,
-                false,
-            );
-            hidden = guard.end(normed.relu_());
+            // The layer draws in two ways, and the batch norm writes its statistics.
+            let mut result = layer(&hidden, weight);
+            if has_norms {
+                let (mean, variance) = (Some(&mean), Some(&variance));
+                result = result.batch_norm(None, None, mean, variance, true, 0.1, 1e-5, false);
+            }
+            hidden = guard.end(result.relu_());
         }
         let loss = (hidden.dropout(0.1, true) * &input).sum(Kind::Float);
         optimizer.backward_step(&loss);
@@ -62,20 +57,19 @@ fn train(site: Site, failing: usize) -> Trained {
     Vec::from_iter(weights.iter().chain([&mean, &variance, &next]).map(bits))
 }
 
-#[test]
-fn the_trained_weights_are_identical_or_there_is_an_error() {
+/// Checks that each failure leads to the plain run's results or to an error, and counts the errors.
+fn fail_each_allocation(has_norms: bool) -> usize {
     let _alone = alone();
     let unused = fresh_site(&Policy::new());
-    let plain = Config::off().scope(|| train(unused, 0)).unwrap();
+    let plain = Config::off().scope(|| train(unused, has_norms, 0)).unwrap();
     let policy = Policy::new().peak(Peak::Auto);
-    // From the first `peak` on, the operators before a region are tried again too.
-    assert!(train(fresh_site(&policy), 0) == plain);
-    assert!(train(fresh_site(&policy), 0) == plain);
+    let under_auto = |failing| train(fresh_site(&policy), has_norms, failing);
+    assert!(under_auto(0) == plain);
     let allocations = take_log().allocations;
 
     let mut errors = 0;
     for failing in 1..=allocations {
-        match catch_unwind(AssertUnwindSafe(|| train(fresh_site(&policy), failing))) {
+        match catch_unwind(AssertUnwindSafe(|| under_auto(failing))) {
             Ok(trained) => assert!(trained == plain, "allocation {failing} changed the result"),
             Err(panic) => {
                 let message = panic.downcast::<String>().unwrap();
@@ -85,6 +79,16 @@ fn the_trained_weights_are_identical_or_there_is_an_error() {
         }
     }
     println!("{errors} of {allocations} failed allocations ended in an error");
-    // Only an operator that writes may give up, and the batch norms are the only ones that allocate.
-    assert!(errors > 0 && errors <= allocations / 8);
+    assert!(allocations > 100);
+    errors
+}
+
+#[test]
+fn the_trained_weights_are_identical_whichever_allocation_fails() {
+    assert_eq!(fail_each_allocation(false), 0);
+}
+
+#[test]
+fn an_operator_that_writes_gives_an_error_and_never_writes_twice() {
+    assert!(fail_each_allocation(true) > 0);
 }

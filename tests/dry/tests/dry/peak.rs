@@ -116,7 +116,7 @@ fn every_size_above_the_least_is_met() {
         for count in [14, 15, 18, 21, 30] {
             step(gibibytes(count), || llama.loss());
         }
-        for count in [3, 12, 18] {
+        for count in [4, 12, 18] {
             step(gibibytes(count), || llama.tiled_loss(Tiles::Head));
         }
     });

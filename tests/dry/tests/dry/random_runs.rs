@@ -7,7 +7,7 @@ use std::ops::Range;
 
 use fastrand::Rng;
 use tch_checkpoint_bench::llama::{Size, Tiles, Tuning};
-use tch_checkpoint_bench::run::{Model, Run};
+use tch_checkpoint_bench::run::{Model, Outcome, Run};
 
 use crate::runs::{AMPLE, EXPANDABLE_SEGMENTS, FIXED_SEGMENTS, fit, plain, train, under_peak};
 use crate::support::MIB;
@@ -39,8 +39,9 @@ fn check_seeds(usual: Range<u64>, environment: &[(&str, &str)]) {
     let mut failures = Vec::new();
     for seed in seeds.clone() {
         let mut run = random_run(&mut Rng::with_seed(seed));
-        run.capacity = Some(smallest_card(&run, environment) / 100 * 102);
-        let verdict = check(&run, environment);
+        let every_layer = fit(&run, environment);
+        run.capacity = Some(smallest_card(&run, &every_layer, environment) / 100 * 102);
+        let verdict = check(&run, &every_layer, environment);
         let request = serde_json::to_string(&run).unwrap();
         println!("seed {seed}: {verdict:?} {request}");
         failures.extend(verdict.err().map(|problem| (seed, problem)));
@@ -50,16 +51,12 @@ fn check_seeds(usual: Range<u64>, environment: &[(&str, &str)]) {
 }
 
 /// Returns the operations under `"auto"`, as a share of every layer's.
-fn check(run: &Run, environment: &[(&str, &str)]) -> Result<f64, String> {
-    let ample = Run {
-        capacity: Some(AMPLE),
-        ..run.clone()
-    };
+fn check(run: &Run, every_layer: &Outcome, environment: &[(&str, &str)]) -> Result<f64, String> {
     let auto = train(&under_peak("auto", run), environment);
     if let Some(error) = auto.error {
         return Err(error);
     }
-    let share = auto.operations() as f64 / fit(&ample, environment).operations() as f64;
+    let share = auto.operations() as f64 / every_layer.operations() as f64;
     if share > 1.0 {
         return Err(format!("{share} of every layer's operations"));
     }
@@ -74,7 +71,8 @@ fn check(run: &Run, environment: &[(&str, &str)]) -> Result<f64, String> {
 }
 
 /// The search errs low, by up to 1%, so the card is between 1% and 2% larger than the smallest.
-fn smallest_card(run: &Run, environment: &[(&str, &str)]) -> usize {
+/// It starts from the run's outcome on an `ample` card.
+fn smallest_card(run: &Run, ample: &Outcome, environment: &[(&str, &str)]) -> usize {
     let on = |capacity| {
         let run = Run {
             capacity: Some(capacity),
@@ -82,7 +80,6 @@ fn smallest_card(run: &Run, environment: &[(&str, &str)]) -> usize {
         };
         train(&run, environment)
     };
-    let ample = on(AMPLE);
     let mut too_small = ample.peak;
     let mut fitting = ample
         .steps
@@ -132,7 +129,7 @@ fn random_run(random: &mut Rng) -> Run {
     Run {
         model,
         options: Some([].into()),
-        capacity: None,
+        capacity: Some(AMPLE),
         steps,
         evaluated: random.bool().then_some(evaluated),
         zeroes_late: random.bool(),

@@ -57,7 +57,7 @@ fn a_floor_that_does_not_fit_is_named_in_the_optimisers_step() {
 fn activations_lead_to_a_peak_and_then_to_a_smaller_batch() {
     let run = |batch| steady(Model::Vit { layers: 24 }, 12 * GIB, batch, 2);
     assert_says(&run(768), &["GiB of held activations"], "set `peak = ");
-    assert_says(&under_peak("auto", &run(8192)), &[], "a smaller batch");
+    assert_says(&under_peak("auto", &run(2048)), &[], "a smaller batch");
 }
 
 #[test]

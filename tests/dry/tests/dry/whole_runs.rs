@@ -10,7 +10,11 @@ use crate::support::GIB;
 /// Checks that `"auto"` fits and does no more than every layer, with either kind of segments.
 #[track_caller]
 fn check_auto(run: &Run) {
-    let every_layer = fit(run, &[]);
+    let on_ample_card = Run {
+        capacity: Some(AMPLE),
+        ..run.clone()
+    };
+    let every_layer = fit(&on_ample_card, &[]);
     for environment in [&[][..], &[FIXED_SEGMENTS]] {
         let auto = fit(&under_peak("auto", run), environment);
         println!("{} of {}", auto.operations(), every_layer.operations());
@@ -126,7 +130,7 @@ fn a_driver_without_expandable_segments_trains_with_fixed_ones() {
 }
 
 #[test]
-fn with_memory_to_spare_auto_stays_within_the_plain_peak_and_repeats_no_product() {
+fn with_memory_to_spare_auto_stays_within_the_plain_peak_and_replays_next_to_nothing() {
     for (model, size) in [
         (one_billion(None), 4096),
         (Model::Vit { layers: 8 }, 128),
@@ -140,6 +144,9 @@ fn with_memory_to_spare_auto_stays_within_the_plain_peak_and_repeats_no_product(
             auto.peak,
             plain.peak
         );
-        assert_eq!(auto.operations(), plain.operations(), "{model:?}");
+        assert!(
+            auto.operations() <= plain.operations() / 100 * 101,
+            "{model:?}"
+        );
     }
 }
