@@ -65,6 +65,14 @@ impl Gauge {
         })
     }
 
+    /// Goes on after a pause, before which the step had `added` so much. What has come since then,
+    /// such as another optimiser's state, is not the step's.
+    pub(super) fn resume(&mut self, added: usize) {
+        let usage = self.device.usage().unwrap_or_default();
+        self.start = self.start.max(usage.current.saturating_sub(added));
+        self.allocator_peak = usage.peak;
+    }
+
     /// What the step will have added after `coming_bytes` more.
     pub(super) fn added(&self, coming_bytes: usize) -> usize {
         let current = self.device.usage().unwrap_or_default().current;

@@ -46,6 +46,8 @@ struct Readings {
     highest: usize,
     /// The most that the step needed on an accelerator beside its caches, since this was last taken.
     uncached_need: usize,
+    /// What the step had added when a backward pass ended, in case its graph has another.
+    added_after_backward: Option<usize>,
     /// What the latest operator was expected to take.
     last_need: Need,
     /// At some time the step was short of room, and had nothing left to evict.
@@ -101,6 +103,7 @@ impl PeakLimit {
             gauge,
             highest: 0,
             uncached_need: 0,
+            added_after_backward: None,
             last_need: Need::default(),
             was_exhausted: false,
         };
@@ -124,6 +127,16 @@ impl PeakLimit {
     }
 
     pub(super) fn set_in_backward(&self, is_in_backward: bool) {
+        let mut state = self.state.lock();
+        if !is_in_backward {
+            state.added_after_backward = Some(state.gauge.added(0));
+        } else if let Some(added) = state.added_after_backward.take() {
+            let start = state.gauge.start;
+            state.gauge.resume(added);
+            let taken = state.gauge.start - start;
+            state.room.note_taken_by_others(taken);
+        }
+        drop(state);
         self.is_in_backward.store(is_in_backward, Relaxed);
         self.set_in_force(is_in_backward);
     }

@@ -1,6 +1,6 @@
 //! Makes room on an accelerator before each operator, since its allocator gives no notice.
 
-use tch_checkpoint_bridge::{Call, Device, Layout, Storage};
+use tch_checkpoint_bridge::{Call, Device, Layout, RawTensor, Storage};
 
 use super::peak::{guards_an_accelerator, limits_an_accelerator, make_room, with_limits};
 use super::room::Need;
@@ -50,10 +50,16 @@ impl Reservation {
     /// Learns from the call, which has run.
     pub(crate) fn end(self, operator: &Operator, call: &Call<'_>) {
         let bytes = call.temporary_bytes();
+        let mut unforeseen_bytes = bytes;
+        if self.result_bytes.is_none() {
+            let results = call.results().filter_map(RawTensor::dense);
+            let made: usize = results.map(|result| result.storage().bytes()).sum();
+            unforeseen_bytes += made.saturating_sub(operator.guess_result_bytes(&self.layouts));
+        }
+        operator.note_workspace(&self.layouts, self.result_bytes, unforeseen_bytes);
         if bytes == 0 {
             return;
         }
-        operator.note_temporaries(&self.layouts, self.result_bytes, bytes);
         with_limits(self.device, |limits| {
             for limit in limits.iter().filter(|limit| limit.is_in_force()) {
                 limit.note_temporaries(bytes);

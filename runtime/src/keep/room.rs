@@ -155,6 +155,11 @@ impl Room {
             || added.saturating_add(need.least) > on_device.max(self.unavoidable)
     }
 
+    /// The device has this much less for the step than it had.
+    pub(super) fn note_taken_by_others(&mut self, bytes: usize) {
+        self.on_device = self.on_device.saturating_sub(bytes);
+    }
+
     pub(super) fn note_unavoidable(&mut self, bytes: usize) {
         self.unavoidable = self.unavoidable.max(bytes);
     }

@@ -140,9 +140,14 @@ impl Operator {
 
     /// A generous guess at what a call allocates, given the size of its results if that is known.
     pub(crate) fn most_bytes(&self, operands: &[Layout], result_bytes: Option<usize>) -> usize {
-        let results = result_bytes.unwrap_or_else(|| self.arithmetic.guess_result_bytes(operands));
+        let results = result_bytes.unwrap_or_else(|| self.guess_result_bytes(operands));
         let known = self.arithmetic.workspace_bytes(operands);
         results.saturating_add(known.max(self.seen_workspace(operands, result_bytes)))
+    }
+
+    /// A guess at the size of a call's results, where libtorch cannot work that out from shapes.
+    pub(crate) fn guess_result_bytes(&self, operands: &[Layout]) -> usize {
+        self.arithmetic.guess_result_bytes(operands)
     }
 
     /// The workspace that earlier calls suggest for this one.
@@ -151,8 +156,8 @@ impl Operator {
             .bytes(call_bytes(operands, result_bytes))
     }
 
-    /// A call's kernel has had temporaries of so many `bytes`.
-    pub(crate) fn note_temporaries(
+    /// A call's kernel has taken so many `bytes` beyond its results, or beyond the guess at those.
+    pub(crate) fn note_workspace(
         &self,
         operands: &[Layout],
         result_bytes: Option<usize>,
@@ -161,7 +166,7 @@ impl Operator {
         let known = self.arithmetic.workspace_bytes(operands);
         let foreseen = known.max(self.seen_workspace(operands, result_bytes));
         if bytes > foreseen.saturating_add(FIXED_WORKSPACE_BYTES) {
-            trace!("`{}` had {} of temporaries", self.name, size(bytes));
+            trace!("`{}` took a workspace of {}", self.name, size(bytes));
             self.seen_workspace
                 .note(call_bytes(operands, result_bytes), bytes);
         }
