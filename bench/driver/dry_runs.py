@@ -13,10 +13,11 @@ from worker import Message
 GIB = 1 << 30
 # What is left of an H100's 80 GB beside the driver's and the context's memory.
 H100_GIB = 78.5
+AMPLE = 4096 * GIB
 # The optimiser's state appears in the first step, so the third is the second to run beside it.
 STEPS = 3
 # A search stops when its bracket is this share of its answer.
-PRECISION = 64
+PRECISION = 40
 # So many sizes below our largest are tried too, evenly from PyTorch's largest up.
 SMALLER_SIZES = 4
 
@@ -28,9 +29,10 @@ class Case:
     name: str
     model: Shape
     card_gib: float
-    # Sizes are multiples of this, and the search starts at `guess`.
+    # Sizes are multiples of this.
     unit: int
-    guess: int
+    # Where the searches start, for PyTorch and for us. A poor guess only takes longer.
+    guesses: tuple[int, int]
     offloads: bool = False
 
 
@@ -38,18 +40,18 @@ VIT: Shape = {"architecture": "vit", "layers": 24}
 UNET: Shape = {"architecture": "unet"}
 ALL_TILED = runs.llama("8b", "full", "summed_head_mlp_and_norm")
 CASES = [
-    Case("llama-1b", runs.llama("1b", "full"), 12, 512, 28 * 1024),
-    Case("llama-1b", runs.llama("1b", "full"), 24, 1024, 88 * 1024),
-    Case("llama-8b", runs.llama("8b", "full"), H100_GIB, 1024, 64 * 1024),
-    Case("llama-1b-lora", runs.llama("1b", "lora"), 12, 512, 48 * 1024),
-    Case("llama-8b-lora", runs.llama("8b", "lora"), 24, 256, 17 * 1024),
-    Case("llama-8b-lora", runs.llama("8b", "lora"), H100_GIB, 1024, 128 * 1024),
-    Case("vit-l", VIT, 12, 4, 272),
-    Case("vit-l", VIT, 24, 8, 688),
-    Case("vit-l", VIT, H100_GIB, 32, 2560),
-    Case("unet", UNET, 24, 1, 60),
-    Case("unet", UNET, H100_GIB, 4, 340),
-    Case("llama-8b-offloaded", ALL_TILED, H100_GIB, 8192, 128 * 1024, offloads=True),
+    Case("llama-1b", runs.llama("1b", "full"), 12, 512, (18 * 1024, 36 * 1024)),
+    Case("llama-1b", runs.llama("1b", "full"), 24, 1024, (80 * 1024, 160 * 1024)),
+    Case("llama-8b", runs.llama("8b", "full"), H100_GIB, 1024, (52 * 1024, 110 * 1024)),
+    Case("llama-1b-lora", runs.llama("1b", "lora"), 12, 512, (50 * 1024, 100 * 1024)),
+    Case("llama-8b-lora", runs.llama("8b", "lora"), 24, 256, (15 * 1024, 46 * 1024)),
+    Case("llama-8b-lora", runs.llama("8b", "lora"), H100_GIB, 1024, (120 * 1024, 360 * 1024)),
+    Case("vit-l", VIT, 12, 4, (292, 1020)),
+    Case("vit-l", VIT, 24, 8, (736, 2760)),
+    Case("vit-l", VIT, H100_GIB, 32, (2688, 10_336)),
+    Case("unet", UNET, 24, 1, (56, 110)),
+    Case("unet", UNET, H100_GIB, 4, (330, 660)),
+    Case("llama-8b-offloaded", ALL_TILED, H100_GIB, 8192, (104 * 1024, 152 * 1024), offloads=True),
 ]
 
 
@@ -74,7 +76,7 @@ def fits(case: Case, train: Train, size: int) -> bool:
 def largest_fitting(case: Case, train: Train, guess: int) -> int:
     """Brackets the answer with strides that double, and then halves the bracket."""
     probe = max(1, guess // case.unit)
-    fitting, too_large, stride = 0, None, max(1, probe // 16)
+    fitting, too_large, stride = 0, None, max(1, probe // PRECISION)
     while too_large is None or too_large - fitting > max(1, fitting // PRECISION):
         if fits(case, train, probe * case.unit):
             fitting = probe
@@ -93,24 +95,38 @@ def measure(case: Case, worker: Path, with_pytorch: bool) -> Message:
     trainers = sides(case, worker, with_pytorch)
     for side, train in trainers.items():
         print(f"{case.name} on {case.card_gib} GiB: {side}", file=sys.stderr)
-        guess = case.guess if side != "auto" or case.offloads else case.guess * 3 // 2
-        largest[side] = largest_fitting(case, train, guess)
+        largest[side] = largest_fitting(case, train, case.guesses[side == "auto"])
     ours = largest["auto"]
     lowest = min(largest.get("PyTorch", ours), ours * 3 // 4)
     smaller = [lowest + (ours - lowest) * step // SMALLER_SIZES for step in range(SMALLER_SIZES)]
     holes = [size for size in smaller if size and not fits(case, trainers["auto"], size)]
-    return {"name": case.name, "card_gib": case.card_gib, "largest": largest, "holes": holes}
+    return {
+        "name": case.name,
+        "card_gib": case.card_gib,
+        "largest": largest,
+        "holes": holes,
+        "slowdown": slowdown(case, worker, trainers["auto"], ours),
+    }
+
+
+def slowdown(case: Case, worker: Path, auto: Train, size: int) -> float:
+    """A step's modelled time under auto, over that with every layer on a card that holds it."""
+    run = runs.steady(case.model, size, STEPS, int(case.card_gib * GIB))
+    outcomes = auto(run), runs.train(worker, run | {"capacity": AMPLE})
+    ours, every_layer = (outcome["steps"][-1]["log"]["modelled_seconds"] for outcome in outcomes)
+    return float(ours / every_layer)
 
 
 def section(rows: list[Message]) -> str:
     names = list(rows[0]["largest"])
     lines = [
         "## The largest size that trains with AdamW\n",
-        f"| model | card, GiB | {' | '.join(names)} | smaller sizes that fail under auto |",
-        "| --- |" + " ---: |" * (len(names) + 2),
+        f"| model | card, GiB | {' | '.join(names)} | its time | smaller sizes that fail |",
+        "| --- |" + " ---: |" * (len(names) + 3),
     ]
     for row in rows:
         sizes = [f"{size:,}" for size in row["largest"].values()]
         holes = ", ".join(f"{size:,}" for size in row["holes"]) or "none"
-        lines.append(f"| {' | '.join([row['name'], str(row['card_gib']), *sizes, holes])} |")
+        cells = [row["name"], str(row["card_gib"]), *sizes, f"{row['slowdown']:.2f}", holes]
+        lines.append(f"| {' | '.join(cells)} |")
     return "\n".join(lines) + "\n"

@@ -11,6 +11,9 @@ use super::resident::ResidentBound;
 /// Optional values leave at least this share of a device's room to fragmentation and to workspaces.
 /// In whole runs on dry CUDA, it is the least with which most runs never crowd the allocator.
 const FIRST_MARGIN_SHARE: usize = 12;
+/// On an accelerator they also leave this much, however small the room. CUDA's allocator wastes part
+/// of a page of 20 MiB at each end of each hole, and runs on dry CUDA have had fifty such holes.
+const LEAST_ACCELERATOR_MARGIN_BYTES: usize = 1 << 30;
 /// On an accelerator, this share of a sized `peak` is left for allocations that were not foreseen. It
 /// covers a kernel's small temporaries, and costs under 2% of the memory.
 const UNFORESEEN_SHARE: usize = 64;
@@ -97,6 +100,9 @@ impl Room {
         if !matches!(bound, DeviceBound::Unknown) {
             margins = class.margins();
             margins.optional = margins.optional.max(on_device / FIRST_MARGIN_SHARE);
+        }
+        if matches!(bound, DeviceBound::Accelerator { .. }) {
+            margins.optional = margins.optional.max(LEAST_ACCELERATOR_MARGIN_BYTES);
         }
         let guessed_size = size.filter(|_| !device.is_cpu());
         Ok(Self {
