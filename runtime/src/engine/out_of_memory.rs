@@ -4,7 +4,7 @@ use tch_checkpoint_bridge::{self as bridge, Call, Device, OutOfMemory, current_b
 use tch_checkpoint_policy::parse_size;
 
 use super::context::thread_census;
-use crate::keep::allocator::{capacity, has_expandable_segments};
+use crate::keep::allocator::{capacity, has_fixed_segments};
 use crate::keep::recovery::free_memory;
 use crate::op::Operator;
 use crate::report::{ADVICE_LEAD, Shortage};
@@ -81,7 +81,7 @@ fn describe(failure: &OutOfMemory<'_>, wanted_bytes: usize) -> Option<Shortage> 
             && current_backward_id() < 0
             && failure.device.is_some(),
         tried: counts.tried,
-        has_fixed_segments: device.is_cuda() && !has_expandable_segments(),
+        has_fixed_segments: has_fixed_segments(device),
     })
 }
 

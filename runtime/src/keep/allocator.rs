@@ -30,8 +30,7 @@ pub(super) fn use_expandable_segments(device: Device) {
 
 fn switch_on(device: Device) -> bridge::Result<()> {
     let own = allocator_settings()?;
-    let is_native = value_in(&own, "backend").is_none_or(|backend| backend == "native");
-    if value_in(&own, EXPANDABLE).is_some() || !is_native {
+    if value_in(&own, EXPANDABLE).is_some() || !is_native(&own) {
         return Ok(());
     }
     set_allocator_settings(&with_expandable(&own, "True"))?;
@@ -66,9 +65,17 @@ fn value_in<'a>(settings: &'a str, name: &str) -> Option<&'a str> {
     Some(value.trim())
 }
 
-/// Whether the allocator has expandable segments at this moment.
-pub(crate) fn has_expandable_segments() -> bool {
-    allocator_settings().is_ok_and(|settings| value_in(&settings, EXPANDABLE) == Some("True"))
+fn is_native(settings: &str) -> bool {
+    value_in(settings, "backend").is_none_or(|backend| backend == "native")
+}
+
+/// Whether the device has CUDA's caching allocator, and that has no expandable segments at present.
+pub(crate) fn has_fixed_segments(device: Device) -> bool {
+    if !device.is_cuda() {
+        return false;
+    }
+    let settings = allocator_settings().unwrap_or_default();
+    is_native(&settings) && value_in(&settings, EXPANDABLE) != Some("True")
 }
 
 /// The most that an accelerator's allocator can have, with what it has now.

@@ -104,6 +104,11 @@ impl Room {
         if matches!(bound, DeviceBound::Accelerator { .. }) {
             margins.optional = margins.optional.max(LEAST_ACCELERATOR_MARGIN_BYTES);
         }
+        // A gradient can pin a fixed segment of gigabytes that an optional value once had, and no later
+        // eviction undoes that. With the margins above, two in five runs on nearly full cards died of it.
+        if size.is_none() && allocator::has_fixed_segments(device) {
+            margins.optional = on_device;
+        }
         let guessed_size = size.filter(|_| !device.is_cpu());
         Ok(Self {
             by_option: size.unwrap_or(usize::MAX),
