@@ -10,9 +10,11 @@ use tch_checkpoint_bridge::{self as bridge, pooled_cpu_bytes, trim_cpu_pool};
 
 use crate::base::host::{self, ProcessSize};
 
-/// The system is asked again once this much has been allocated. That takes 10 µs, which is under a
-/// tenth of the time to fill so many bytes.
-const BYTES_BETWEEN_READINGS: usize = 1 << 20;
+/// The system is asked again once this share of the room that was left has been allocated. Until then
+/// the process cannot have grown by more, and asking takes some tens of microseconds.
+const SHARE_BETWEEN_READINGS: usize = 4;
+/// With next to no room left, it is still not asked more often than this.
+const LEAST_BYTES_BETWEEN_READINGS: usize = 1 << 20;
 /// This is left for what a kernel takes without asking libtorch's allocator. MKL's buffers for a large
 /// product were the most that was measured, at about 10 MiB for each of two threads.
 const UNCOUNTED_BYTES: usize = 24 << 20;
@@ -24,7 +26,7 @@ pub(super) struct ResidentBound {
     most_resident: usize,
     /// What `ulimit -v` allows.
     most_addresses: usize,
-    bytes_since_reading: usize,
+    bytes_until_reading: usize,
 }
 
 impl ResidentBound {
@@ -37,7 +39,7 @@ impl ResidentBound {
         Ok(Self {
             most_resident: total.unwrap_or(usize::MAX).min(resident + free),
             most_addresses: host::address_limit(root).unwrap_or(usize::MAX),
-            bytes_since_reading: 0,
+            bytes_until_reading: 0,
         })
     }
 
@@ -55,16 +57,15 @@ impl ResidentBound {
 
     /// Counts an allocation, and says whether it is time to ask the system again.
     pub(super) fn is_reading_due(&mut self, coming_bytes: usize) -> bool {
-        self.bytes_since_reading = self.bytes_since_reading.saturating_add(coming_bytes);
-        if self.bytes_since_reading < BYTES_BETWEEN_READINGS {
-            return false;
-        }
-        self.bytes_since_reading = 0;
-        true
+        self.bytes_until_reading = self.bytes_until_reading.saturating_sub(coming_bytes);
+        self.bytes_until_reading == 0
     }
 
-    /// The coming allocation may not fit the pool's free pages, so those must leave room for it.
-    pub(super) fn trim_pool(&self, coming_bytes: usize) {
-        trim_cpu_pool(self.room_left().saturating_sub(coming_bytes));
+    /// Allocations may not fit the pool's free pages, so those must leave room for the coming one, and
+    /// for all others until the next reading.
+    pub(super) fn trim_pool(&mut self, coming_bytes: usize) {
+        let room = self.room_left().saturating_sub(coming_bytes);
+        self.bytes_until_reading = LEAST_BYTES_BETWEEN_READINGS.max(room / SHARE_BETWEEN_READINGS);
+        trim_cpu_pool(room.saturating_sub(self.bytes_until_reading));
     }
 }

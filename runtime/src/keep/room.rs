@@ -203,8 +203,8 @@ impl Room {
         true
     }
 
-    pub(super) fn trim_pool(&self, coming_bytes: usize) {
-        if let DeviceBound::Resident(bound) = &self.bound {
+    pub(super) fn trim_pool(&mut self, coming_bytes: usize) {
+        if let DeviceBound::Resident(bound) = &mut self.bound {
             bound.trim_pool(coming_bytes);
         }
     }

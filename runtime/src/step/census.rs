@@ -18,6 +18,9 @@ use crate::base::lock::LeafLock;
 use crate::report::{LastingReport, Tried};
 use crate::storage::account::{ByteCounts, Column};
 
+/// A list of this many is not worth pruning. It is about the number of a large model's weights.
+const FEW_TENSORS: usize = 512;
+
 /// The census of the thread that last began a step, for a failure on one of libtorch's threads.
 static LATEST: LeafLock<Weak<Census>> = LeafLock::new(Weak::new());
 
@@ -31,6 +34,7 @@ pub(crate) struct Census {
 struct Entries {
     /// It is copied out before it is read, since looking at a tensor could end by freeing it.
     weights: Arc<FxHashMap<usize, WeakTensor>>,
+    count_when_pruned: usize,
     /// The bytes of those weights when the census was last open.
     weight_bytes_when_listed: usize,
     has_followed_an_input: bool,
@@ -152,6 +156,21 @@ impl Census {
         let mut entries = self.entries.lock();
         let weights = Arc::make_mut(&mut entries.weights);
         weights.extend(tensors.into_iter().map(|tensor| (tensor.id(), tensor)));
+        let count = weights.len();
+        let is_due = count > 2 * entries.count_when_pruned + FEW_TENSORS;
+        drop(entries);
+        if is_due {
+            self.prune();
+        }
+    }
+
+    /// Forgets the tensors that are gone. Forwards with no backward would list new inputs for ever.
+    fn prune(&self) {
+        let mut weights = FxHashMap::clone(&self.weights());
+        weights.retain(|_, tensor| tensor.weight().is_some());
+        let mut entries = self.entries.lock();
+        entries.count_when_pruned = weights.len();
+        entries.weights = Arc::new(weights);
     }
 
     pub(crate) fn note_logits(&self, bytes: usize) {
@@ -181,9 +200,7 @@ impl Census {
     }
 
     fn close(&self) {
-        let mut weights = FxHashMap::clone(&self.weights());
-        weights.retain(|_, tensor| tensor.weight().is_some());
-        self.entries.lock().weights = Arc::new(weights);
+        self.prune();
         let bytes = self.count_weights(None).all;
         let mut entries = self.entries.lock();
         entries.weight_bytes_when_listed = bytes;

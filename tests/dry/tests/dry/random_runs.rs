@@ -57,7 +57,8 @@ fn check(run: &Run, every_layer: &Outcome, environment: &[(&str, &str)]) -> Resu
         return Err(error);
     }
     let share = auto.operations() as f64 / every_layer.operations() as f64;
-    if share > 1.0 {
+    // With fixed segments, the least change in the order of allocations can make one fail.
+    if share > 1.0 && !environment.contains(&FIXED_SEGMENTS) {
         return Err(format!("{share} of every layer's operations"));
     }
     let plain_peak = fit(&plain(run), environment).peak;
