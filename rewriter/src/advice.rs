@@ -10,12 +10,16 @@ use crate::sources::{Rewritten, models};
 use crate::{present, tally};
 
 /// Warns of the layers that `--whole` does not reach.
-pub(crate) fn warn_of_layers_outside(rewritten: &[Rewritten<'_>], reporter: &Reporter) {
+pub(crate) fn warn_of_layers_outside(
+    rewritten: &[Rewritten<'_>],
+    args: &Args,
+    reporter: &Reporter,
+) {
     for (source, outcome) in rewritten {
         for outside in &source.left_outside {
             if !wraps_layers_at(outcome, outside.line) {
                 let place = format!("{}:{}", source.name.display(), outside.line);
-                reporter.warning(&format!("{place}: {}", describe(outside)));
+                reporter.warning(&format!("{place}: {}", describe(outside, args)));
             }
         }
     }
@@ -53,12 +57,19 @@ fn wraps_layers_at(outcome: &Outcome, line: usize) -> bool {
     here.any(|one| matches!(one.verdict, Verdict::Site { kind, .. } if kind != Kind::Loss))
 }
 
-fn describe(outside: &LeftOutside) -> String {
+fn describe(outside: &LeftOutside, args: &Args) -> String {
     let function = &outside.function;
     if outside.is_loop {
+        let flags = present::Flags {
+            policy: args.policy_flags().to_vec(),
+            ..present::Flags::default()
+        };
+        let mut words = vec!["--function".to_owned(), function.clone()];
+        words.extend(flags.words());
+        let words = shell_words::join(words);
         format!(
             "the loop over layers in {function} is left outside, since --whole found no way to it \
-             from a loss; if it trains, `{COMMAND} --function {function}` wraps it"
+             from a loss; if it trains, `{COMMAND} {words}` wraps it"
         )
     } else {
         format!(

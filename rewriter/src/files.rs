@@ -31,6 +31,9 @@ pub(crate) fn named_files(args: &Args) -> Result<Vec<Named>> {
     let mut files = Vec::new();
     for argument in &args.paths {
         let (path, line) = split_line(argument);
+        if path.as_os_str().eq_ignore_ascii_case("total") && !path.exists() {
+            bail!("there is no file `total`; put a total in quotes, as in --peak '20GiB total'");
+        }
         let context = || format!("cannot read {}", path.display());
         let metadata = path.metadata().with_context(context)?;
         match (metadata.is_dir(), line) {

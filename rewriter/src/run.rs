@@ -45,7 +45,7 @@ pub(crate) fn run(args: &Args, reporter: &Reporter) -> Result<Status> {
     let (verb, summary) = if args.undo {
         ("Removed", tally::earlier_edits(&rewritten))
     } else {
-        advice::warn_of_layers_outside(&rewritten, reporter);
+        advice::warn_of_layers_outside(&rewritten, args, reporter);
         let summary = tally::sites(&rewritten, args)?;
         advice::warn_of_gaps(&rewritten, args, reporter);
         ("Wrapped", summary)

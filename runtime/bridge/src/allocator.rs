@@ -190,6 +190,11 @@ pub fn pooled_cpu_bytes() -> usize {
     cpu_blocks().pool.warm_bytes()
 }
 
+/// The addresses that the CPU's pool has for reuse, with or without memory behind them.
+pub fn pooled_cpu_addresses() -> usize {
+    cpu_blocks().pool.free_addresses()
+}
+
 /// Has the CPU's pool give the system all but this much of what it has for reuse.
 pub fn trim_cpu_pool(bytes: usize) {
     cpu_blocks().pool.release_down_to(bytes);

@@ -44,6 +44,8 @@ struct Readings {
     room: Room,
     /// The most that the step has added.
     highest: usize,
+    /// The most that it may have added within a kernel, which an accelerator does not always show.
+    highest_with_temporaries: usize,
     /// The most that the step needed on an accelerator beside its caches, since this was last taken.
     uncached_need: usize,
     /// What the step had added when a backward pass ended, in case its graph has another.
@@ -56,6 +58,7 @@ struct Readings {
 
 /// How a step has fared under its limit.
 pub(super) struct Outcome {
+    pub(super) taken_bytes: usize,
     pub(super) allowed_bytes: usize,
     pub(super) highest_bytes: usize,
     pub(super) was_exhausted: bool,
@@ -102,6 +105,7 @@ impl PeakLimit {
             room: Room::new(option, &gauge)?,
             gauge,
             highest: 0,
+            highest_with_temporaries: 0,
             uncached_need: 0,
             added_after_backward: None,
             last_need: Need::default(),
@@ -174,9 +178,15 @@ impl PeakLimit {
     pub(super) fn outcome(&self) -> Outcome {
         self.observe(Need::default());
         let state = self.state.lock();
+        let mut highest_bytes = state.highest;
+        // If the limit is too low in any case, the figure that was measured is the one to give.
+        if !state.was_exhausted {
+            highest_bytes = highest_bytes.max(state.highest_with_temporaries);
+        }
         Outcome {
+            taken_bytes: state.room.taken_at_start,
             allowed_bytes: state.room.allowed(),
-            highest_bytes: state.highest,
+            highest_bytes,
             was_exhausted: state.was_exhausted,
         }
     }
@@ -194,7 +204,8 @@ impl PeakLimit {
         let usage = self.device.usage().unwrap_or_default();
         let at_most = usage.peak.min(usage.current.saturating_add(bytes));
         let state = &mut *self.state.lock();
-        state.highest = state.highest.max(at_most.saturating_sub(state.gauge.start));
+        let added = at_most.saturating_sub(state.gauge.start);
+        state.highest_with_temporaries = state.highest_with_temporaries.max(added);
     }
 
     /// An allocation has failed, and values have been evicted for it.

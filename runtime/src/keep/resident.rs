@@ -6,7 +6,9 @@
 
 use std::path::Path;
 
-use tch_checkpoint_bridge::{self as bridge, pooled_cpu_bytes, trim_cpu_pool};
+use tch_checkpoint_bridge::{
+    self as bridge, pooled_cpu_addresses, pooled_cpu_bytes, trim_cpu_pool,
+};
 
 use crate::base::host::{self, ProcessSize};
 
@@ -18,14 +20,18 @@ const LEAST_BYTES_BETWEEN_READINGS: usize = 1 << 20;
 /// This is left for what a kernel takes without asking libtorch's allocator. MKL's buffers for a large
 /// product were the most that was measured, at about 10 MiB for each of two threads.
 const UNCOUNTED_BYTES: usize = 24 << 20;
-/// `malloc` takes addresses 64 MiB at a time for a thread, and ends the process if a small object
-/// finds none.
-const SPARE_ADDRESSES: usize = 96 << 20;
+/// Under `ulimit -v`, a tensor that finds no addresses is tried again, but a small object that finds
+/// none ends the process. This many are left for those, which is more than any tape has needed.
+const SPARE_ADDRESSES: usize = 16 << 20;
+/// Optional values also leave room for `malloc` to give a new thread its own 64 MiB of addresses.
+const ADDRESSES_OF_A_THREAD: usize = 64 << 20;
 
 pub(super) struct ResidentBound {
     most_resident: usize,
     /// What `ulimit -v` allows.
     most_addresses: usize,
+    /// What counted against the bound on the resident size when this was made.
+    pub(super) taken_at_start: usize,
     bytes_until_reading: usize,
 }
 
@@ -39,20 +45,29 @@ impl ResidentBound {
         Ok(Self {
             most_resident: total.unwrap_or(usize::MAX).min(resident + free),
             most_addresses: host::address_limit(root).unwrap_or(usize::MAX),
+            taken_at_start: resident.saturating_sub(pooled_cpu_bytes()) + UNCOUNTED_BYTES,
             bytes_until_reading: 0,
         })
     }
 
+    /// What optional values leave free in any case.
+    pub(super) fn least_margin(&self) -> usize {
+        if self.most_addresses == usize::MAX {
+            0
+        } else {
+            ADDRESSES_OF_A_THREAD
+        }
+    }
+
     /// What tensors can still take, from the pool or from the system.
     pub(super) fn room_left(&self) -> usize {
-        let reusable_bytes = pooled_cpu_bytes();
         let Some(size) = ProcessSize::now() else {
             return usize::MAX;
         };
-        let left =
-            |most: usize, taken: usize| most.saturating_sub(taken.saturating_sub(reusable_bytes));
-        let resident = left(self.most_resident, size.resident + UNCOUNTED_BYTES);
-        resident.min(left(self.most_addresses, size.addresses + SPARE_ADDRESSES))
+        let resident = size.resident.saturating_sub(pooled_cpu_bytes()) + UNCOUNTED_BYTES;
+        let addresses = size.addresses.saturating_sub(pooled_cpu_addresses()) + SPARE_ADDRESSES;
+        let room = self.most_resident.saturating_sub(resident);
+        room.min(self.most_addresses.saturating_sub(addresses))
     }
 
     /// Counts an allocation, and says whether it is time to ask the system again.

@@ -48,6 +48,10 @@ pub(super) struct Room {
     unforeseen: usize,
     /// What the device could give if none of it were wasted.
     on_device: usize,
+    /// What counted against the device when the step began.
+    pub(super) taken_at_start: usize,
+    /// The device is a total, beyond which no allocation would fail.
+    is_total: bool,
     margins: Margins,
     class: StepClass,
     /// The step has had to add this much with nothing left to evict, so the rest of it may do so too.
@@ -95,15 +99,21 @@ impl Room {
             DeviceBound::Resident(bound) => gauge.added(bound.room_left()),
             DeviceBound::Accelerator { capacity, .. } => capacity.saturating_sub(gauge.start),
         };
+        let taken_at_start = match &bound {
+            DeviceBound::Resident(bound) => bound.taken_at_start,
+            DeviceBound::Unknown | DeviceBound::Accelerator { .. } => gauge.start,
+        };
         let class = StepClass::new(device, gauge.input_bytes);
         let mut margins = Margins::default();
         if !matches!(bound, DeviceBound::Unknown) {
             margins = class.margins();
             margins.optional = margins.optional.max(on_device / FIRST_MARGIN_SHARE);
         }
-        if matches!(bound, DeviceBound::Accelerator { .. }) {
-            margins.optional = margins.optional.max(LEAST_ACCELERATOR_MARGIN_BYTES);
-        }
+        margins.optional = margins.optional.max(match &bound {
+            DeviceBound::Unknown => 0,
+            DeviceBound::Resident(bound) => bound.least_margin(),
+            DeviceBound::Accelerator { .. } => LEAST_ACCELERATOR_MARGIN_BYTES,
+        });
         // A gradient can pin a fixed segment of gigabytes that an optional value once had, and no later
         // eviction undoes that. With the margins above, two in five runs on nearly full cards died of it.
         if size.is_none() && allocator::has_fixed_segments(device) {
@@ -114,6 +124,8 @@ impl Room {
             by_option: size.unwrap_or(usize::MAX),
             unforeseen: guessed_size.unwrap_or(0) / UNFORESEEN_SHARE,
             on_device,
+            taken_at_start,
+            is_total: total.is_some(),
             margins,
             class,
             unavoidable: 0,
@@ -155,15 +167,16 @@ impl Room {
         self.evicted_since_last_layer += bytes;
     }
 
-    /// Whether any value must go. A sized `peak` is a promise, so it takes the generous guess. The
+    /// Whether any value must go. A size or a total is a promise, so it takes the generous guess. A real
     /// device takes the sure one, since a wrong guess there only makes an allocation be tried again.
     pub(super) fn is_short(&self, added: usize, need: Need) -> bool {
         let on_device = self.on_device.saturating_sub(self.margins.essential);
         let most = added
             .saturating_add(need.most)
             .saturating_add(self.unforeseen);
+        let against_device = if self.is_total { need.most } else { need.least };
         most > self.by_option.max(self.unavoidable)
-            || added.saturating_add(need.least) > on_device.max(self.unavoidable)
+            || added.saturating_add(against_device) > on_device.max(self.unavoidable)
     }
 
     /// The device has this much less for the step than it had.

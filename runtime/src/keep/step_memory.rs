@@ -99,6 +99,7 @@ impl StepMemory {
             outcomes.push(PeakOutcome {
                 option: known.option,
                 site: known.first_site,
+                taken_bytes: outcome.taken_bytes,
                 allowed_bytes: outcome.allowed_bytes,
                 highest_bytes: outcome.highest_bytes,
                 was_exhausted: outcome.was_exhausted,

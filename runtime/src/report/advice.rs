@@ -1,6 +1,6 @@
 //! Warnings about the options that did nothing in a step, or could not be met.
 
-use tch_checkpoint_policy::{Keep, Policy, closest};
+use tch_checkpoint_policy::{Keep, Peak, Policy, closest};
 
 use super::figures::{Figures, PeakOutcome};
 use super::lasting::LastingReport;
@@ -162,14 +162,20 @@ fn of_unmet_peak(outcome: &PeakOutcome, report: Option<&PeakReport>) -> Option<W
         );
         return Some(Warning::of_site(
             outcome.site,
-            WarningKind::PeakUnmet,
+            WarningKind::UnforeseenWorkspace,
             message,
         ));
     }
-    let mut message = format!(
-        "`peak = \"{option}\"` cannot be met at {place}: it lets a step add {allowed}, so the step ran \
-         with the least, which is {taken} ({least} bytes)"
-    );
+    let mut message =
+        format!("`peak = \"{option}\"` cannot be met at {place}, so the step ran slowly, ");
+    if matches!(option, Peak::Bytes(_)) {
+        message += &format!("with the least: {taken} ({least} bytes)");
+    } else {
+        let (before, total) = (size(outcome.taken_bytes), size(outcome.taken_bytes + least));
+        message += &format!(
+            "with the least: {total} in total, of which {before} was taken before it began"
+        );
+    }
     if let Some(peak) = report {
         message += &format!("; its peak was {peak}");
     }

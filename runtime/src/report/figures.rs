@@ -32,6 +32,8 @@ pub(crate) struct PeakOutcome {
     pub(crate) option: Peak,
     /// The first site that had the option.
     pub(crate) site: &'static SiteInfo,
+    /// What counted against a total or against the device when the step began.
+    pub(crate) taken_bytes: usize,
     pub(crate) allowed_bytes: usize,
     pub(crate) highest_bytes: usize,
     /// At some time the step was short of room, and had nothing left to evict.

@@ -17,6 +17,7 @@ mod table;
 mod warning;
 
 pub(crate) use self::figures::{PeakOutcome, SiteBytes, Turns};
+pub(crate) use self::lasting::ADAM_STATES;
 pub use self::lasting::LastingReport;
 pub(crate) use self::ledger::{Ledger, Row};
 pub use self::peak::PeakReport;

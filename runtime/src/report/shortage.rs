@@ -2,16 +2,16 @@
 
 use std::fmt;
 
-use super::lasting::LastingReport;
+use super::lasting::{ADAM_STATES, LastingReport};
 use crate::base::size::size;
 
 /// The last sentence begins with this.
 pub(crate) const ADVICE_LEAD: &str = "What would help most:";
 /// If lasting memory takes this share of a device, no batch worth training on fits beside it.
 const HOPELESS_PERCENT: usize = 85;
-/// Between steps, a floor of this share is taken for the cause. The optimiser's state is made piece by
-/// piece, and it fails with at least half of the device filled, since one piece is at most a weight.
-const FLOOR_PERCENT_BETWEEN_STEPS: usize = 50;
+/// Between steps the share is lower, since the optimiser's step also has temporaries of twice the
+/// largest weight, which in a small language model are a tenth of the floor.
+const HOPELESS_PERCENT_BETWEEN_STEPS: usize = 75;
 /// A plain loss takes up to six times its 16-bit logits. Logits of this share of the room make that half.
 const LOGITS_SHARE: usize = 12;
 
@@ -47,41 +47,61 @@ pub(crate) struct Shortage {
 }
 
 impl Shortage {
-    /// What training needs at any size of batch.
+    /// What training needs at any size of batch, as far as it has been allocated.
     fn floor(&self) -> usize {
         self.lasting.weight_bytes + self.trained_bytes + self.lasting.other_bytes
+    }
+
+    /// The same once Adam has made all of its state.
+    fn floor_with_adam(&self) -> usize {
+        let state = self
+            .lasting
+            .other_bytes
+            .max(ADAM_STATES * self.trained_bytes);
+        self.lasting.weight_bytes + self.trained_bytes + state
     }
 
     fn advice(&self) -> String {
         let capacity = self
             .capacity
             .unwrap_or(self.bytes_in_use.saturating_add(self.wanted_bytes));
-        let floor_percent = self.floor() / (capacity / 100).max(1);
-        let smaller_model = format!(
-            "train a smaller model, fewer of its weights (as LoRA does), or in a narrower type. Weights, \
-             gradients and the optimiser need {} at any batch size, which checkpointing cannot lower",
-            size(self.floor())
-        );
-        if floor_percent >= HOPELESS_PERCENT {
-            return smaller_model;
+        let is_hopeless = if self.is_in_step {
+            self.floor() >= capacity / 100 * HOPELESS_PERCENT
+        } else {
+            self.floor() >= capacity / 100 * HOPELESS_PERCENT_BETWEEN_STEPS
+        };
+        if is_hopeless {
+            return format!(
+                "train a smaller model, fewer of its weights (as LoRA does), or in a narrower type. With \
+                 Adam, the weights, their gradients and its state need at least {} at any batch size, \
+                 which checkpointing cannot lower",
+                size(self.floor_with_adam())
+            );
+        }
+        if !self.is_in_step {
+            return "use smaller batches in what runs between two steps, such as an evaluation"
+                .to_owned();
         }
         let room = capacity.saturating_sub(self.floor());
-        if self.is_in_step && !self.tried.tiles && self.logits_bytes > room / LOGITS_SHARE {
+        if !self.tried.tiles && self.logits_bytes > room / LOGITS_SHARE {
             return format!(
-                "compute the loss with `linear_cross_entropy`, which never makes the {} of logits",
+                "compute the loss with `tch_checkpoint::linear_cross_entropy`, which never makes the {} \
+                 of logits",
                 size(self.logits_bytes)
             );
         }
-        if !self.is_in_step && floor_percent >= FLOOR_PERCENT_BETWEEN_STEPS {
-            return smaller_model;
-        }
-        self.advice_on_activations().to_owned()
+        self.advice_on_activations(room).to_owned()
     }
 
-    fn advice_on_activations(&self) -> &'static str {
+    fn advice_on_activations(&self, room: usize) -> &'static str {
+        let smaller_batch = "use a smaller batch, and add up the gradients of several. If one sequence \
+                             alone is too long, use fused attention and `tch_checkpoint::tiled`";
         let can_move_enough = !self.tried.offload && self.held_bytes >= self.wanted_bytes;
-        if self.is_in_step && !self.tried.peak {
-            "set `peak = \"auto\"`, which replays as much as it takes to fit"
+        // The tensor and its gradient must be in memory together, whatever else is freed.
+        if self.wanted_bytes > room / 2 {
+            smaller_batch
+        } else if !self.tried.peak {
+            "set `peak = \"auto\"`, which holds less and replays more"
         } else if self.has_fixed_segments && self.unusable_bytes >= self.wanted_bytes {
             "set PYTORCH_ALLOC_CONF=expandable_segments:True, so that the free pieces can be used"
         } else if can_move_enough && self.is_cpu {
@@ -89,7 +109,7 @@ impl Shortage {
         } else if can_move_enough {
             "set `offload = \"host\"`, which moves the held activations off the device"
         } else {
-            "use a smaller batch or shorter sequences, and add up the gradients of several batches"
+            smaller_batch
         }
     }
 }
@@ -105,7 +125,7 @@ impl fmt::Display for Shortage {
         }
         write!(
             f,
-            " beside {lasting}, {} of held activations, and {} of the step's other tensors.",
+            " beside {lasting}, {} of held activations, and {} of other tensors in use.",
             size(self.held_bytes),
             size(self.bytes_in_use.saturating_sub(known)),
         )?;
@@ -115,7 +135,9 @@ impl fmt::Display for Shortage {
                 " The other lasting memory includes the weights that this first step has not reached."
             )?;
         }
-        if !self.is_cpu {
+        if self.is_cpu {
+            write!(f, " The system refused it, as it does beyond `ulimit -v`.")?;
+        } else {
             let unusable = size(self.unusable_bytes);
             write!(
                 f,
@@ -140,7 +162,7 @@ fn the_advice_is_never_what_has_been_done() {
     };
     type Change = fn(&mut Shortage);
     let steps: [(&str, Change); 6] = [
-        ("`linear_cross_entropy`", |it| it.tried.tiles = true),
+        ("linear_cross_entropy`", |it| it.tried.tiles = true),
         ("`peak = ", |it| it.tried.peak = true),
         ("expandable_segments", |it| it.has_fixed_segments = false),
         ("`offload = \"host\"`", |it| it.tried.offload = true),

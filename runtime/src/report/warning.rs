@@ -26,6 +26,8 @@ pub enum WarningKind {
     BudgetUnmet,
     /// The step took more memory than its `peak`.
     PeakUnmet,
+    /// A kernel took more than was foreseen, and so may have exceeded the `peak` once.
+    UnforeseenWorkspace,
     /// The device does not say how much memory is in use, so `peak` bounds nothing.
     PeakUnknown,
     /// A site is checkpointed, and that saves next to no memory.

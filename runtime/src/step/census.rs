@@ -15,7 +15,7 @@ use tch_checkpoint_policy::Policy;
 
 use crate::base::host::ProcessSize;
 use crate::base::lock::LeafLock;
-use crate::report::{LastingReport, Tried};
+use crate::report::{ADAM_STATES, LastingReport, Tried};
 use crate::storage::account::{ByteCounts, Column};
 
 /// A list of this many is not worth pruning. It is about the number of a large model's weights.
@@ -221,7 +221,7 @@ impl Census {
         devices.max_by_key(|device| !device.is_cpu())
     }
 
-    /// Counts a device that the latest step has used. Between steps, all that is `in_use` is lasting.
+    /// Counts a device that the latest step has used. After a failure, `in_use` is what it has now.
     pub(crate) fn count(&self, device: Device, in_use: Option<usize>) -> Option<Counts> {
         let entries = self.entries.lock().clone();
         let start = entries.starts.iter().find(|start| start.device == device)?;
@@ -232,17 +232,28 @@ impl Census {
             Some(bytes) => bytes.on_device(),
             None => 0,
         };
-        let beside_gradients = match in_use {
-            Some(in_use) if !entries.is_in_step => {
-                in_use.saturating_sub(weights.gradients + held_bytes)
-            }
-            _ => start.in_use.saturating_sub(start.gradient_bytes),
-        };
+        let mut other_bytes = start
+            .in_use
+            .saturating_sub(start.gradient_bytes + weights.all);
+        if let Some(in_use) = in_use
+            && !entries.is_in_step
+        {
+            // The optimiser may have made its state since. Anything beyond that is an evaluation's.
+            let rest = in_use.saturating_sub(weights.all + weights.gradients + held_bytes);
+            let state_bytes = ADAM_STATES * weights.trained;
+            let to_come = if other_bytes < state_bytes {
+                state_bytes
+            } else {
+                0
+            };
+            other_bytes = rest.min(other_bytes + to_come);
+        }
         Some(Counts {
             lasting: LastingReport {
                 weight_bytes: weights.all,
                 gradient_bytes: weights.gradients,
-                other_bytes: beside_gradients.saturating_sub(weights.all),
+                other_bytes,
+                is_on_cpu: device.is_cpu(),
                 unused_bytes: unused_bytes(device),
             },
             trained_bytes: weights.trained,

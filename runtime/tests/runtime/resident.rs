@@ -6,10 +6,10 @@ use std::fs;
 
 use tch::nn::{self, AdamW, OptimizerConfig, VarStore};
 use tch::{Device, Kind, Tensor};
-use tch_checkpoint::{Config, Peak, Policy, last_step};
+use tch_checkpoint::{Config, Peak, Policy, checkpoint_with, last_step};
 
 use crate::process::{MIB, in_own_process, limit_addresses, status};
-use crate::support::{FLOAT, fresh_site};
+use crate::support::{FLOAT, fresh_site, input, total, work};
 
 const WIDTH: i64 = 32;
 /// The longest makes hidden states of 6 MiB, of which the plain run holds over a hundred.
@@ -73,14 +73,28 @@ fn a_total_bounds_the_resident_size() {
 fn auto_stays_within_a_limit_on_addresses_and_the_error_beyond_it_says_why() {
     in_own_process(|| {
         let plain = plain_weights();
-        train(Policy::new(), &[8]);
-        limit_addresses(ROOM + 100 * MIB);
-        assert!(train(Policy::new().peak(Peak::Auto), &ROWS).0 == plain);
+        let (_, every_layer) = train(Policy::new(), &[8]);
+        limit_addresses(ROOM);
+        let (weights, replayed) = train(Policy::new().peak(Peak::Auto), &ROWS);
+        assert!(weights == plain && replayed <= every_layer);
         let too_large = std::panic::catch_unwind(|| train(Policy::new(), &[400_000]).1);
         let message = too_large.unwrap_err().downcast::<String>().unwrap();
         assert!(
             message.contains("of held activations") && message.contains("set `peak"),
             "{message}"
+        );
+    });
+}
+
+#[test]
+fn a_total_that_is_too_small_is_told_the_least_total() {
+    in_own_process(|| {
+        let policy = Policy::new().peak(Peak::Total(MIB as u64));
+        total(&checkpoint_with(&policy, || work(&input()))).backward();
+        let warnings = last_step().warnings;
+        assert!(
+            matches!(&warnings[..], [one] if one.contains("MiB in total, of which")),
+            "{warnings:?}"
         );
     });
 }

@@ -161,6 +161,10 @@ impl Pool {
         self.warm.bytes()
     }
 
+    pub(crate) fn free_addresses(&self) -> usize {
+        self.warm.bytes() + self.cold.bytes()
+    }
+
     /// Gives all free memory and its addresses to the system, and says whether there was any.
     pub(crate) fn empty(&mut self) -> bool {
         let has_free_memory = self.warm.bytes() + self.cold.bytes() + self.small.bytes() > 0;

@@ -30,7 +30,7 @@ fn large_logits_are_named_in_forward_and_in_backward_with_or_without_a_peak() {
             assert_says(
                 &run,
                 &["into 12.0 GiB", "2.3 GiB of weights"],
-                "`linear_cross_entropy`",
+                "linear_cross_entropy`",
             );
         }
     }
@@ -42,7 +42,7 @@ fn the_optimisers_state_is_counted() {
     assert_says(
         &run,
         &["4.6 GiB of other lasting memory"],
-        "`linear_cross_entropy`",
+        "linear_cross_entropy`",
     );
 }
 
@@ -50,7 +50,16 @@ fn the_optimisers_state_is_counted() {
 fn a_floor_that_does_not_fit_is_named_in_the_optimisers_step() {
     let run = steady(one_billion(Some(Tiles::Head)), 8 * GIB, 1024, 1);
     let parts = ["2.3 GiB of weights", "2.3 GiB of gradients"];
-    assert_says(&under_peak("auto", &run), &parts, "a smaller model");
+    assert_says(&under_peak("auto", &run), &parts, "need at least 9.2 GiB");
+}
+
+#[test]
+fn an_evaluation_that_does_not_fit_is_not_taken_for_the_floor() {
+    let run = Run {
+        evaluated: Some(1024),
+        ..steady(Model::Vit { layers: 4 }, 4 * GIB, 8, 1)
+    };
+    assert_says(&under_peak("auto", &run), &[], "such as an evaluation");
 }
 
 #[test]
