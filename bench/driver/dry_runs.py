@@ -40,18 +40,18 @@ VIT: Shape = {"architecture": "vit", "layers": 24}
 UNET: Shape = {"architecture": "unet"}
 ALL_TILED = runs.llama("8b", "full", "summed_head_mlp_and_norm")
 CASES = [
-    Case("llama-1b", runs.llama("1b", "full"), 12, 512, (18 * 1024, 36 * 1024)),
-    Case("llama-1b", runs.llama("1b", "full"), 24, 1024, (80 * 1024, 160 * 1024)),
-    Case("llama-8b", runs.llama("8b", "full"), H100_GIB, 1024, (52 * 1024, 110 * 1024)),
-    Case("llama-1b-lora", runs.llama("1b", "lora"), 12, 512, (50 * 1024, 100 * 1024)),
-    Case("llama-8b-lora", runs.llama("8b", "lora"), 24, 256, (15 * 1024, 46 * 1024)),
-    Case("llama-8b-lora", runs.llama("8b", "lora"), H100_GIB, 1024, (120 * 1024, 360 * 1024)),
+    Case("llama-1b", runs.llama("1b", "full"), 12, 512, (18 * 1024, 26 * 1024)),
+    Case("llama-1b", runs.llama("1b", "full"), 24, 1024, (76 * 1024, 160 * 1024)),
+    Case("llama-8b", runs.llama("8b", "full"), H100_GIB, 1024, (58 * 1024, 116 * 1024)),
+    Case("llama-1b-lora", runs.llama("1b", "lora"), 12, 512, (46 * 1024, 81 * 1024)),
+    Case("llama-8b-lora", runs.llama("8b", "lora"), 24, 256, (16 * 1024, 43 * 1024)),
+    Case("llama-8b-lora", runs.llama("8b", "lora"), H100_GIB, 1024, (120 * 1024, 292 * 1024)),
     Case("vit-l", VIT, 12, 4, (292, 1020)),
     Case("vit-l", VIT, 24, 8, (736, 2760)),
     Case("vit-l", VIT, H100_GIB, 32, (2688, 10_336)),
-    Case("unet", UNET, 24, 1, (56, 110)),
-    Case("unet", UNET, H100_GIB, 4, (330, 660)),
-    Case("llama-8b-offloaded", ALL_TILED, H100_GIB, 8192, (104 * 1024, 152 * 1024), offloads=True),
+    Case("unet", UNET, 24, 1, (62, 128)),
+    Case("unet", UNET, H100_GIB, 4, (320, 788)),
+    Case("llama-8b-offloaded", ALL_TILED, H100_GIB, 8192, (80 * 1024, 152 * 1024), offloads=True),
 ]
 
 
@@ -94,8 +94,8 @@ def measure(case: Case, worker: Path, with_pytorch: bool) -> Message:
     largest: dict[str, int] = {}
     trainers = sides(case, worker, with_pytorch)
     for side, train in trainers.items():
-        print(f"{case.name} on {case.card_gib} GiB: {side}", file=sys.stderr)
         largest[side] = largest_fitting(case, train, case.guesses[side == "auto"])
+        print(f"{case.name} on {case.card_gib} GiB, {side}: {largest[side]:,}", file=sys.stderr)
     ours = largest["auto"]
     lowest = min(largest.get("PyTorch", ours), ours * 3 // 4)
     smaller = [lowest + (ours - lowest) * step // SMALLER_SIZES for step in range(SMALLER_SIZES)]

@@ -285,8 +285,8 @@ fn a_layer_loop_that_is_left_outside_is_named() {
     let run = project.edit("--whole");
     let run = run.says("src/lib.rs:9: the loop over layers in Encoder::encode is left outside");
     run.says("--function Encoder::encode` wraps it");
-    let run = Project::with(&format!("{ENCODER}{trainer}")).edit("--whole --peak 2GiBtotal");
-    run.says("--function Encoder::encode --peak '2GiB total'` wraps it");
+    let run = Project::with(&format!("{ENCODER}{trainer}")).edit("--whole --peak auto");
+    run.says("--function Encoder::encode --peak auto` wraps it");
     project
         .edit("--whole --function Encoder::encode")
         .has_no_warning();

@@ -58,7 +58,7 @@
 //! | The cache and its order | [`cache`], [`ranking`], [`window`], [`order`] |
 //! | The limit of `budget` | [`budget`], [`plan`] |
 //! | The limit of `peak` | [`peak`], [`step_memory`], [`evictable`], [`plain_bound`] |
-//! | How much room there is | [`gauge`], [`room`], [`margins`], [`resident`], [`allocator`] |
+//! | How much room there is | [`gauge`], [`room`], [`device_bound`], [`margins`], [`resident`], [`allocator`] |
 //! | Before an operator, and after a failure | [`reserve`], [`recovery`] |
 
 pub(crate) mod allocator;
@@ -66,6 +66,7 @@ pub(crate) mod budget;
 mod budgeted;
 mod cache;
 mod cutter;
+mod device_bound;
 pub(crate) mod evictable;
 mod forward;
 mod gauge;

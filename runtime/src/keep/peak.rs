@@ -289,13 +289,7 @@ impl PeakLimit {
             .saturating_add(need.most)
             .saturating_sub(cached_bytes);
         state.uncached_need = state.uncached_need.max(uncached_need);
-        if state.room.watch_allocator(added.usage) {
-            // If this fails, the allocator only keeps more than the user's total.
-            self.device.empty_cache().ok();
-            state
-                .room
-                .note_emptied(self.device.usage().unwrap_or_default());
-        }
+        state.room.watch_allocator(self.device, added.usage);
     }
 }
 

@@ -17,11 +17,11 @@ use crate::base::host::{self, ProcessSize};
 const SHARE_BETWEEN_READINGS: usize = 4;
 /// With next to no room left, it is still not asked more often than this.
 const LEAST_BYTES_BETWEEN_READINGS: usize = 1 << 20;
-/// This is left for what a kernel takes without asking libtorch's allocator. MKL's buffers for a large
-/// product were the most that was measured, at about 10 MiB for each of two threads.
+/// This is left for what a kernel takes without asking libtorch's allocator, as MKL does for a large
+/// product. It is a round figure, with which the tests' runs and a pretrained decoder stay under a total.
 const UNCOUNTED_BYTES: usize = 24 << 20;
 /// Under `ulimit -v`, a tensor that finds no addresses is tried again, but a small object that finds
-/// none ends the process. This many are left for those, which is more than any tape has needed.
+/// none ends the process. This many are left for those, which is room for a tape of over ten thousand operators.
 const SPARE_ADDRESSES: usize = 16 << 20;
 /// Optional values also leave room for `malloc` to give a new thread its own 64 MiB of addresses.
 const ADDRESSES_OF_A_THREAD: usize = 64 << 20;

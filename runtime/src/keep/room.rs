@@ -1,26 +1,21 @@
 //! How much one step may add to a device, under its `peak` and within what the device has.
 
-use tch_checkpoint_bridge::{self as bridge, Usage};
+use tch_checkpoint_bridge::{self as bridge, Device, Usage};
 use tch_checkpoint_policy::Peak;
 
 use super::allocator;
+use super::device_bound::DeviceBound;
 use super::gauge::Gauge;
 use super::margins::{Experience, Margins, Pressure, StepClass};
-use super::resident::ResidentBound;
 
-/// Optional values leave at least this share of a device's room to fragmentation and to workspaces.
-/// In whole runs on dry CUDA, it is the least with which most runs never crowd the allocator.
-const FIRST_MARGIN_SHARE: usize = 12;
-/// On an accelerator they also leave this much, however small the room. CUDA's allocator wastes part
-/// of a page of 20 MiB at each end of each hole, and runs on dry CUDA have had fifty such holes.
-const LEAST_ACCELERATOR_MARGIN_BYTES: usize = 1 << 30;
 /// On an accelerator, this share of a sized `peak` is left for allocations that were not foreseen. It
 /// covers a kernel's small temporaries, and costs under 2% of the memory.
 const UNFORESEEN_SHARE: usize = 64;
 
-/// A step that is past every layer's memory and still crowds the allocator gives up this share of the
-/// room each time. It gives up at most the second share, since replay slows steeply near its floor.
+/// A step that is past every layer's memory, and still crowds the allocator, gives up this share of the
+/// room each time. It then reaches the widest margin within the few steps in which a run is to settle.
 const ESSENTIAL_MARGIN_SHARE: usize = 32;
+/// It gives up no more than this share, since replay slows steeply as the room nears a step's floor.
 const WIDEST_ESSENTIAL_MARGIN_SHARE: usize = 6;
 
 /// What an allocation or an operator is about to take.
@@ -43,7 +38,7 @@ impl Need {
 
 /// All sizes here count from what was in use when the step began.
 pub(super) struct Room {
-    /// What a sized `peak` allows, or more once that has proved too little.
+    /// What a sized `peak` allows.
     by_option: usize,
     unforeseen: usize,
     /// What the device could give if none of it were wasted.
@@ -66,19 +61,6 @@ pub(super) struct Room {
     pub(super) has_lost_essentials: bool,
 }
 
-enum DeviceBound {
-    /// The device does not say what it has, or is a CPU under a sized `peak`.
-    Unknown,
-    Resident(ResidentBound),
-    Accelerator {
-        capacity: usize,
-        /// The allocator's count of retries when the step began.
-        retries: usize,
-        /// Under a total, the allocator gives its free blocks back once it has more than this.
-        most_reserved: usize,
-    },
-}
-
 impl Room {
     pub(super) fn new(option: Peak, gauge: &Gauge) -> bridge::Result<Self> {
         let to_size = |bytes| usize::try_from(bytes).unwrap_or(usize::MAX);
@@ -90,30 +72,16 @@ impl Room {
         let device = gauge.device;
         let bound = match size {
             Some(_) if device.is_cpu() => DeviceBound::Unknown,
-            Some(_) => DeviceBound::of_accelerator(gauge, None).unwrap_or(DeviceBound::Unknown),
-            None if device.is_cpu() => DeviceBound::Resident(ResidentBound::new(total)?),
-            None => DeviceBound::of_accelerator(gauge, total)?,
+            Some(_) => DeviceBound::new(gauge, None).unwrap_or(DeviceBound::Unknown),
+            None => DeviceBound::new(gauge, total)?,
         };
-        let on_device = match &bound {
-            DeviceBound::Unknown => usize::MAX,
-            DeviceBound::Resident(bound) => gauge.added(bound.room_left()),
-            DeviceBound::Accelerator { capacity, .. } => capacity.saturating_sub(gauge.start),
-        };
-        let taken_at_start = match &bound {
-            DeviceBound::Resident(bound) => bound.taken_at_start,
-            DeviceBound::Unknown | DeviceBound::Accelerator { .. } => gauge.start,
-        };
+        let on_device = bound.room(gauge);
         let class = StepClass::new(device, gauge.input_bytes);
         let mut margins = Margins::default();
         if !matches!(bound, DeviceBound::Unknown) {
             margins = class.margins();
-            margins.optional = margins.optional.max(on_device / FIRST_MARGIN_SHARE);
+            margins.optional = margins.optional.max(bound.first_margin(on_device));
         }
-        margins.optional = margins.optional.max(match &bound {
-            DeviceBound::Unknown => 0,
-            DeviceBound::Resident(bound) => bound.least_margin(),
-            DeviceBound::Accelerator { .. } => LEAST_ACCELERATOR_MARGIN_BYTES,
-        });
         // A gradient can pin a fixed segment of gigabytes that an optional value once had, and no later
         // eviction undoes that. With the margins above, two in five runs on nearly full cards died of it.
         if size.is_none() && allocator::has_fixed_segments(device) {
@@ -124,7 +92,7 @@ impl Room {
             by_option: size.unwrap_or(usize::MAX),
             unforeseen: guessed_size.unwrap_or(0) / UNFORESEEN_SHARE,
             on_device,
-            taken_at_start,
+            taken_at_start: bound.taken_at_start(gauge),
             is_total: total.is_some(),
             margins,
             class,
@@ -195,12 +163,7 @@ impl Room {
 
     /// Whether the device has too little left for the allocator to be sure of `bytes` more.
     pub(super) fn is_nearly_reserved(&self, usage: Usage, bytes: usize) -> bool {
-        match self.bound {
-            DeviceBound::Accelerator { capacity, .. } => {
-                usage.reserved.saturating_add(bytes) > capacity
-            }
-            DeviceBound::Unknown | DeviceBound::Resident(_) => false,
-        }
+        matches!(&self.bound, DeviceBound::Accelerator(bound) if bound.is_nearly_reserved(usage, bytes))
     }
 
     /// Looks at the process's size if that is due, and says whether it was.
@@ -222,32 +185,18 @@ impl Room {
         }
     }
 
-    /// Looks at an accelerator's allocator, and says whether that must give its free blocks back.
-    pub(super) fn watch_allocator(&mut self, usage: Usage) -> bool {
-        let DeviceBound::Accelerator {
-            retries,
-            most_reserved,
-            ..
-        } = self.bound
-        else {
-            return false;
+    /// Looks at an accelerator's allocator, and has it give its free blocks back if it is over a total.
+    pub(super) fn watch_allocator(&mut self, device: Device, usage: Usage) {
+        let DeviceBound::Accelerator(bound) = &mut self.bound else {
+            return;
         };
-        let has_too_much = usage.reserved > most_reserved;
-        if has_too_much || usage.retries > retries {
+        if bound.is_over_total(usage) || bound.has_retried(usage) {
             self.pressure = self.pressure.max(Pressure::Rearranged);
         }
-        has_too_much
-    }
-
-    /// The allocator has given back what it could. Asking it again is of no use until it has grown.
-    pub(super) fn note_emptied(&mut self, usage: Usage) {
-        if let DeviceBound::Accelerator {
-            capacity,
-            most_reserved,
-            ..
-        } = &mut self.bound
-        {
-            *most_reserved = usage.reserved.max(*capacity);
+        if bound.is_over_total(usage) {
+            // If this fails, the allocator only keeps more than the user's total.
+            device.empty_cache().ok();
+            bound.note_emptied(device.usage().unwrap_or_default());
         }
     }
 
@@ -297,17 +246,6 @@ impl Room {
             class: self.class,
             pressure: std::mem::take(&mut self.pressure),
             wider,
-        })
-    }
-}
-
-impl DeviceBound {
-    fn of_accelerator(gauge: &Gauge, total: Option<usize>) -> bridge::Result<Self> {
-        let most_reserved = total.unwrap_or(usize::MAX);
-        Ok(Self::Accelerator {
-            capacity: allocator::capacity(gauge.device)?.min(most_reserved),
-            retries: gauge.device.usage()?.retries,
-            most_reserved,
         })
     }
 }

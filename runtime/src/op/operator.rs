@@ -11,8 +11,8 @@ use super::{names, tables};
 use crate::base::size::size;
 use crate::base::trace::trace;
 
-/// Temporaries up to this size may not grow with the call, so they say nothing about a larger one. The
-/// scratch space of a reduction or a scan is well under it.
+/// Temporaries up to this size may not grow with the call, so they say nothing about a larger one. It is
+/// the largest block of the pool from which CUDA's allocator serves small tensors.
 const FIXED_WORKSPACE_BYTES: usize = 1 << 20;
 
 pub(crate) struct Operator {

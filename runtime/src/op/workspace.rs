@@ -7,8 +7,8 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 /// Workspaces are counted in this many parts of a call's operands and results.
 const PARTS: usize = 64;
-/// The measure adds up temporaries that a kernel may have had one after another. `sort`, which takes
-/// the most of the common kernels at one time, stays under this many times its call's size.
+/// The measure adds up temporaries that a kernel may have had one after another, so a kernel with a
+/// loop would have everything evicted. This many times the call's size is enough for `sort`.
 const MOST_TIMES: usize = 4;
 
 pub(super) struct SeenWorkspace {

@@ -10,7 +10,7 @@ pub(crate) const ADVICE_LEAD: &str = "What would help most:";
 /// If lasting memory takes this share of a device, no batch worth training on fits beside it.
 const HOPELESS_PERCENT: usize = 85;
 /// Between steps the share is lower, since the optimiser's step also has temporaries of twice the
-/// largest weight, which in a small language model are a tenth of the floor.
+/// largest weight, which in Llama-1B are a ninth of the floor.
 const HOPELESS_PERCENT_BETWEEN_STEPS: usize = 75;
 /// A plain loss takes up to six times its 16-bit logits. Logits of this share of the room make that half.
 const LOGITS_SHARE: usize = 12;
