@@ -92,7 +92,7 @@ fn main() -> Result<()> {
         progress.suspend(|| println!("{line}"));
     }
     if let Some(size) = resident_peak() {
-        println!("the process's resident size was at most {size}");
+        eprintln!("the process's resident size was at most {size}");
     }
     if let Some(file) = &arguments.save {
         variables.save(file)?;

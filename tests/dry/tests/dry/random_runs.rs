@@ -57,8 +57,9 @@ fn check(run: &Run, every_layer: &Outcome, environment: &[(&str, &str)]) -> Resu
         return Err(error);
     }
     let share = auto.operations() as f64 / every_layer.operations() as f64;
-    // With fixed segments, the least change in the order of allocations can make one fail.
-    if share > 1.0 && !environment.contains(&FIXED_SEGMENTS) {
+    // With one kind of segments on both sides, the card has no slack. Another order of allocations can
+    // then make one fail, which costs a cut. So those runs must only fit, as `docs/peak.md` says.
+    if share > 1.0 && environment.is_empty() {
         return Err(format!("{share} of every layer's operations"));
     }
     let plain_peak = fit(&plain(run), environment).peak;

@@ -7,23 +7,25 @@ use tch_checkpoint_bench::run::{Model, Outcome, Run};
 use crate::runs::*;
 use crate::support::GIB;
 
-/// Checks that `"auto"` fits and does no more than every layer, with either kind of segments.
+/// Checks that `"auto"` fits and does no more than every layer, and that it fits with fixed segments.
 #[track_caller]
 fn check_auto(run: &Run) {
     let on_ample_card = Run {
         capacity: Some(AMPLE),
         ..run.clone()
     };
-    let every_layer = fit(&on_ample_card, &[]);
-    for environment in [&[][..], &[FIXED_SEGMENTS]] {
-        let auto = fit(&under_peak("auto", run), environment);
-        println!("{} of {}", auto.operations(), every_layer.operations());
-        assert!(
-            auto.operations() <= every_layer.operations(),
-            "{environment:?}"
-        );
-        assert_eq!(auto.warnings, [""; 0]);
-    }
+    let every_layer = fit(&on_ample_card, &[]).operations();
+    let auto = fit(&under_peak("auto", run), &[]);
+    assert!(
+        auto.operations() <= every_layer,
+        "{} of {every_layer}",
+        auto.operations()
+    );
+    assert_eq!(auto.warnings, [""; 0]);
+    assert_eq!(
+        fit(&under_peak("auto", run), &[FIXED_SEGMENTS]).warnings,
+        [""; 0]
+    );
 }
 
 #[test]
