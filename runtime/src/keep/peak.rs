@@ -156,7 +156,7 @@ impl PeakLimit {
         }
     }
 
-    pub(super) fn is_in_force(&self) -> bool {
+    fn is_in_force(&self) -> bool {
         self.is_in_force.load(Relaxed)
     }
 
@@ -335,6 +335,11 @@ pub(super) fn with_limits<T>(device: Device, action: impl FnOnce(&[Arc<PeakLimit
     action(&limits)
 }
 
+/// Those of the limits that bound what is running now.
+pub(super) fn in_force(limits: &[Arc<PeakLimit>]) -> impl Iterator<Item = &Arc<PeakLimit>> {
+    limits.iter().filter(|limit| limit.is_in_force())
+}
+
 /// Evicts until the need fits within every limit on `device`, or until nothing is left to evict.
 pub(crate) fn make_room(device: Device, need: Need) {
     // Even with no limit in force, a debug build finds code that allocates under a later lock.
@@ -343,7 +348,7 @@ pub(crate) fn make_room(device: Device, need: Need) {
         return;
     }
     with_limits(device, |limits| {
-        for limit in limits.iter().filter(|limit| limit.is_in_force()) {
+        for limit in in_force(limits) {
             limit.make_room(need);
         }
     });

@@ -9,7 +9,7 @@ use tch_checkpoint_bridge::Device;
 
 use super::allocator::capacity;
 use super::evictable::Evictable;
-use super::peak::with_limits;
+use super::peak::{in_force, with_limits};
 use crate::base::size::size;
 use crate::base::trace::trace;
 
@@ -38,7 +38,7 @@ pub(crate) fn free_memory(device: Device, wanted_bytes: usize, attempts: usize) 
             return attempts == 1;
         }
         let mut is_in_a_step = false;
-        for limit in limits.iter().filter(|limit| limit.is_in_force()) {
+        for limit in in_force(limits) {
             limit.note_failure(has_freed_essential);
             is_in_a_step = true;
         }

@@ -2,7 +2,7 @@
 
 use tch_checkpoint_bridge::{Call, Device, Layout, RawTensor, Storage};
 
-use super::peak::{guards_an_accelerator, limits_an_accelerator, make_room, with_limits};
+use super::peak::{guards_an_accelerator, in_force, limits_an_accelerator, make_room, with_limits};
 use super::room::Need;
 use crate::op::Operator;
 use crate::storage::writes::dense_operands;
@@ -61,7 +61,7 @@ impl Reservation {
             return;
         }
         with_limits(self.device, |limits| {
-            for limit in limits.iter().filter(|limit| limit.is_in_force()) {
+            for limit in in_force(limits) {
                 limit.note_temporaries(bytes);
             }
         });
@@ -97,8 +97,8 @@ fn allocate_ahead(device: Device, bytes: usize) {
     }
     let usage = device.usage().unwrap_or_default();
     let may_fail = with_limits(device, |limits| {
-        let mut in_force = limits.iter().filter(|limit| limit.is_in_force());
-        in_force.any(|limit| limit.is_nearly_reserved(usage, bytes.saturating_add(ROUNDING_BYTES)))
+        let rounded_bytes = bytes.saturating_add(ROUNDING_BYTES);
+        in_force(limits).any(|limit| limit.is_nearly_reserved(usage, rounded_bytes))
     });
     if may_fail {
         // If these fail for good, the operator is about to say so itself.

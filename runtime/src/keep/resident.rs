@@ -45,7 +45,7 @@ impl ResidentBound {
         Ok(Self {
             most_resident: total.unwrap_or(usize::MAX).min(resident + free),
             most_addresses: host::address_limit(root).unwrap_or(usize::MAX),
-            taken_at_start: resident.saturating_sub(pooled_cpu_bytes()) + UNCOUNTED_BYTES,
+            taken_at_start: taken(resident),
             bytes_until_reading: 0,
         })
     }
@@ -64,7 +64,7 @@ impl ResidentBound {
         let Some(size) = ProcessSize::now() else {
             return usize::MAX;
         };
-        let resident = size.resident.saturating_sub(pooled_cpu_bytes()) + UNCOUNTED_BYTES;
+        let resident = taken(size.resident);
         let addresses = size.addresses.saturating_sub(pooled_cpu_addresses()) + SPARE_ADDRESSES;
         let room = self.most_resident.saturating_sub(resident);
         room.min(self.most_addresses.saturating_sub(addresses))
@@ -83,4 +83,9 @@ impl ResidentBound {
         self.bytes_until_reading = LEAST_BYTES_BETWEEN_READINGS.max(room / SHARE_BETWEEN_READINGS);
         trim_cpu_pool(room.saturating_sub(self.bytes_until_reading));
     }
+}
+
+/// How much of a resident size counts against the limit. The pool's free blocks can be given back.
+fn taken(resident: usize) -> usize {
+    resident.saturating_sub(pooled_cpu_bytes()) + UNCOUNTED_BYTES
 }

@@ -141,8 +141,13 @@ impl Operator {
     /// A generous guess at what a call allocates, given the size of its results if that is known.
     pub(crate) fn most_bytes(&self, operands: &[Layout], result_bytes: Option<usize>) -> usize {
         let results = result_bytes.unwrap_or_else(|| self.guess_result_bytes(operands));
+        results.saturating_add(self.foreseen_workspace(operands, result_bytes))
+    }
+
+    /// The larger of the workspace that the tables give, and that which earlier calls suggest.
+    fn foreseen_workspace(&self, operands: &[Layout], result_bytes: Option<usize>) -> usize {
         let known = self.arithmetic.workspace_bytes(operands);
-        results.saturating_add(known.max(self.seen_workspace(operands, result_bytes)))
+        known.max(self.seen_workspace(operands, result_bytes))
     }
 
     /// A guess at the size of a call's results, where libtorch cannot work that out from shapes.
@@ -163,8 +168,7 @@ impl Operator {
         result_bytes: Option<usize>,
         bytes: usize,
     ) {
-        let known = self.arithmetic.workspace_bytes(operands);
-        let foreseen = known.max(self.seen_workspace(operands, result_bytes));
+        let foreseen = self.foreseen_workspace(operands, result_bytes);
         if bytes > foreseen.saturating_add(FIXED_WORKSPACE_BYTES) {
             trace!("`{}` took a workspace of {}", self.name, size(bytes));
             self.seen_workspace
