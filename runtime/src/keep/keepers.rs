@@ -29,8 +29,8 @@ const MOST_SAVED_BY_A_NODE: usize = 8;
 /// times: a GAN's discriminator, which is the most, runs three times.
 pub(crate) const FEWEST_LAYERS: usize = 4;
 
-/// Only so many of a site's regions get a cut each. No model has more layers, so further ones are time
-/// steps, for which the window finds fewer cuts. It is half of what a cache keeps of them.
+/// The first 256 regions of a site get a cut each. A longer loop is taken to be over time steps, where
+/// the window places fewer cuts. The number is half of the most cuts that a cache keeps.
 const MOST_LAYERS: usize = 256;
 
 /// A tape has one keeper, with one cache, for each limit that its regions are under.

@@ -28,7 +28,8 @@
 //!    cut whose loss joins the two shortest segments.
 //! 5. **Only optional values make way for a margin.** They leave a part of the device free, against
 //!    fragmentation. An essential value goes only if the device is full, or an allocation has failed.
-//!    So where every layer fits, `peak` fits too, and replays no more.
+//!    So where every layer fits, `peak` fits too. It replays more only if the allocator's free memory
+//!    is in such small pieces that an allocation fails with no optional value left.
 //! 6. **Nothing is kept beyond the plain run's memory.** See [`plain_bound`].
 //! 7. **Costs are modelled, and not timed.** So equal runs keep the same values.
 //!

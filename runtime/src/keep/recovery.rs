@@ -2,8 +2,8 @@
 //!
 //! No estimate foresees every workspace, or how an allocator's free memory is divided. So the limit of
 //! `peak` is only the first defence, and this is the second. Optional values go first, and essential
-//! ones only if an attempt fails with no optional value left. A run that fits with every layer
-//! checkpointed therefore loses nothing that such a run would hold.
+//! ones only if an attempt fails with no optional value left. So what a run with every layer
+//! checkpointed would hold is the last thing to go.
 
 use tch_checkpoint_bridge::Device;
 

@@ -7,7 +7,8 @@ use super::room::Need;
 use crate::op::Operator;
 use crate::storage::writes::dense_operands;
 
-/// CUDA's allocator has a pool of its own for blocks of up to 1 MiB. This is room for several.
+/// CUDA's allocator has a separate pool for blocks of up to 1 MiB. A block of half that size comes from
+/// that pool, and leaves room there for an operator's small results.
 const SMALL_BLOCK_BYTES: usize = 512 << 10;
 /// That allocator asks the device for up to 20 MiB more than a large block, and 2 MiB for a small one.
 const ROUNDING_BYTES: usize = 22 << 20;

@@ -6,7 +6,7 @@ use serde::Serialize;
 
 use crate::base::size::size;
 
-/// Adam has so many tensors of state for each trained weight, each of that weight's size.
+/// Adam keeps two running averages for each trained weight, each of that weight's size.
 pub(crate) const ADAM_STATES: usize = 2;
 
 /// What a device has besides a step's activations. Checkpointing lowers none of it.

@@ -12,7 +12,8 @@ const HOPELESS_PERCENT: usize = 85;
 /// Between steps the share is lower, since the optimiser's step also has temporaries of twice the
 /// largest weight, which in Llama-1B are a ninth of the floor.
 const HOPELESS_PERCENT_BETWEEN_STEPS: usize = 75;
-/// A plain loss takes up to six times its 16-bit logits. Logits of this share of the room make that half.
+/// A plain loss takes up to six times the size of its 16-bit logits. So once the logits take a twelfth of
+/// the room, the loss may take half of it, and the advice is to tile the loss.
 const LOGITS_SHARE: usize = 12;
 
 /// The remedies that the user has applied already.

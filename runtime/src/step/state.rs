@@ -24,7 +24,7 @@ pub(crate) struct Step {
     pub(crate) ledger: Arc<Ledger>,
     /// All of the thread's steps share these, since an accelerator's verdict may come a step late.
     pub(crate) verdicts: Arc<Verdicts>,
-    /// They share this too.
+    /// All of the thread's steps share the census of weights.
     pub(crate) census: Arc<Census>,
     pub(crate) memory: Arc<StepMemory>,
     bytes: Arc<ByteCounts>,
