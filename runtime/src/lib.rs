@@ -37,6 +37,7 @@ mod offload;
 mod ranks;
 mod reentrant;
 mod sequential;
+mod slices;
 mod tiles;
 
 pub use tch_checkpoint_macros::{
@@ -66,7 +67,8 @@ pub use crate::site::config::{Config, Rule};
 pub use crate::site::survey::{BudgetCost, BudgetCosts, budget_costs};
 pub use crate::storage::writes::foreign_write;
 pub use crate::tiles::{
-    f_linear_cross_entropy, f_tiled, f_tiled_sum, linear_cross_entropy, tiled, tiled_sum,
+    LinearCrossEntropy, assume_independent_rows, f_linear_cross_entropy, f_tiled, f_tiled_sum,
+    linear_cross_entropy, tiled, tiled_sum,
 };
 
 /// What generated code calls. It is not an API for users.

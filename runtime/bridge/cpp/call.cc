@@ -75,6 +75,21 @@ Call::Call(const c10::OperatorHandle &op, c10::DispatchKeySet keys, c10::Stack &
   }
 }
 
+rust::Vec<double> Call::numbers_argument(size_t index) const {
+  rust::Vec<double> numbers;
+  const auto &value = argument(index);
+  for (const auto &item :
+       value.isList() ? value.toListRef() : c10::ArrayRef<c10::IValue>(&value, 1)) {
+    if (item.isComplexDouble()) {
+      numbers.push_back(item.toComplexDouble().real());
+      numbers.push_back(item.toComplexDouble().imag());
+    } else if (item.isInt() || item.isDouble() || item.isBool()) {
+      numbers.push_back(item.toScalar().toDouble());
+    }
+  }
+  return numbers;
+}
+
 // An item that is no number, flag or text, such as a tensor or a generator, counts as nothing.
 static size_t hash_of_item(const c10::IValue &item) {
   if (item.isComplexDouble()) {
@@ -218,12 +233,6 @@ std::unique_ptr<Generator> Call::run_on_private_generator(size_t generator_argum
   const bool succeeded = run();
   take_state(shared, own);
   return succeeded ? std::move(start) : nullptr;
-}
-
-void Call::draw_aside(size_t generator_argument) {
-  at::Generator shared = at::globalContext().defaultGenerator(to_torch(device()));
-  const std::lock_guard lock(shared.mutex());
-  argument(generator_argument) = shared.clone();
 }
 
 void Call::draw_from(size_t generator_argument, const Generator &generator) {

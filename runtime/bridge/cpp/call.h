@@ -41,6 +41,7 @@ public:
   const RawTensor &result(size_t index) const { return results_[index]; }
   bool is_capturable() const { return is_capturable_; }
   double number_argument(size_t index) const { return argument(index).toScalar().toDouble(); }
+  rust::Vec<double> numbers_argument(size_t index) const;
   size_t hash_of_numbers() const;
   Device device() const;
 
@@ -49,7 +50,7 @@ public:
   bool run();
   std::unique_ptr<Generator> run_on_private_generator(size_t generator_argument);
   void draw_from(size_t generator_argument, const Generator &generator);
-  void draw_aside(size_t generator_argument);
+  bool has_failed() const { return error_ != nullptr; }
   void look_inside() { looks_inside_ = true; }
   bool looks_inside() const { return looks_inside_; }
   void zero_allocations() { zeroes_allocations_ = true; }

@@ -53,12 +53,23 @@ Event::~Event() {
   }
 }
 
-std::unique_ptr<Event> record_event(Stream stream) {
+std::unique_ptr<Event> record_event(Stream stream, bool is_timed) {
   const auto device = to_torch(stream.device);
   const c10::DeviceGuard guard(device);
-  std::unique_ptr<Event> event(new Event{device, c10::Event(device.type())});
+  const auto flag = is_timed ? c10::EventFlag::BACKEND_DEFAULT : c10::EventFlag::PYTORCH_DEFAULT;
+  std::unique_ptr<Event> event(new Event{device, c10::Event(device.type(), flag)});
   event->inner->record(to_torch(stream));
   return event;
+}
+
+double milliseconds_between([[maybe_unused]] const Event &start,
+                            [[maybe_unused]] const Event &end) {
+#if TORCH_VERSION_MINOR >= 4
+  const c10::DeviceGuard guard(start.device);
+  return start.inner->elapsedTime(*end.inner);
+#else
+  throw std::runtime_error("this libtorch cannot time events");
+#endif
 }
 
 void wait_for_event(Stream waiter, const Event &event) {

@@ -26,7 +26,8 @@ Stream exchange_stream(Stream stream);
 Stream spare_stream(Device device);
 void record_stream(const Storage &storage, Stream stream);
 
-std::unique_ptr<Event> record_event(Stream stream);
+std::unique_ptr<Event> record_event(Stream stream, bool is_timed);
+double milliseconds_between(const Event &start, const Event &end);
 void wait_for_event(Stream waiter, const Event &event);
 void synchronize_event(const Event &event);
 bool is_reached(const Event &event);

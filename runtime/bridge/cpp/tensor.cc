@@ -5,6 +5,21 @@
 
 namespace tch_checkpoint {
 
+// Whether this libtorch can forbid all access to a storage's bytes, and allow it again.
+template <typename Impl, typename = void> constexpr bool can_forbid_access = false;
+template <typename Impl>
+constexpr bool can_forbid_access<
+    Impl, std::void_t<decltype(std::declval<Impl>().clear_data_ptr_access_error_msg_())>> = true;
+
+// The usual accessor throws while the storage's bytes are taken.
+template <typename Impl> static const c10::DataPtr &data_pointer(Impl &storage) {
+  if constexpr (can_forbid_access<Impl>) {
+    return storage._mutable_data_ptr_no_checks();
+  } else {
+    return storage.data_ptr();
+  }
+}
+
 bool is_dense(const RawTensor &tensor) {
   using c10::DispatchKey;
   constexpr c10::DispatchKeySet wrappers({DispatchKey::Python, DispatchKey::ZeroTensor,
@@ -14,8 +29,8 @@ bool is_dense(const RawTensor &tensor) {
     return false;
   }
   const auto keys = tensor.key_set();
-  const auto &storage = tensor.storage();
-  const bool is_borrowed = storage.nbytes() > 0 && storage.data_ptr().get_context() == nullptr;
+  auto &storage = *tensor.storage().unsafeGetStorageImpl();
+  const bool is_borrowed = storage.nbytes() > 0 && data_pointer(storage).get_context() == nullptr;
   return keys.has(DispatchKey::Dense) && !keys.has_any(wrappers) && !is_borrowed;
 }
 
@@ -167,6 +182,44 @@ RawTensor *upgrade_tensor(const WeakTensor &tensor) {
 
 uint32_t current_version(const Version &version) {
   return version.pointer.enabled() ? version.pointer.current_version() : 0;
+}
+
+void advance_version(const Version &version) {
+  if (version.pointer.enabled()) {
+    c10::VariableVersion(version.pointer).bump();
+  }
+}
+
+bool can_take_bytes() { return can_forbid_access<c10::StorageImpl>; }
+
+// With no message, access is allowed again.
+template <typename Impl> static void forbid_access(Impl &storage, const std::string *message) {
+  if constexpr (!can_forbid_access<Impl>) {
+    throw std::runtime_error("this libtorch cannot take a storage's bytes");
+  } else if (message != nullptr) {
+    storage.release_data_and_set_meta_custom_data_ptr_error_msg_(*message);
+  } else {
+    storage.clear_data_ptr_access_error_msg_();
+  }
+}
+
+Storage take_bytes(const Storage &storage, rust::Str message) {
+  auto &impl = *storage.pointer;
+  const std::string text(message.data(), message.size());
+  forbid_access(impl, &text);
+  // It has a context, so that `is_dense` does not take it for borrowed memory.
+  c10::DataPtr placeholder(nullptr, &impl, [](void *) {}, impl.device());
+  auto bytes = impl.set_data_ptr(std::move(placeholder));
+  return {c10::make_intrusive<c10::StorageImpl>(c10::StorageImpl::use_byte_size_t(),
+                                                static_cast<int64_t>(impl.nbytes()),
+                                                std::move(bytes), nullptr, false)};
+}
+
+void put_bytes_back(const Storage &storage, const Storage &bytes) {
+  c10::DataPtr nothing(nullptr, bytes.pointer->device());
+  storage.pointer->set_data_ptr(bytes.pointer->set_data_ptr(std::move(nothing)));
+  bytes.pointer->set_nbytes(0);
+  forbid_access(*storage.pointer, nullptr);
 }
 
 } // namespace tch_checkpoint

@@ -60,5 +60,10 @@ WeakTensor downgrade_base(const RawTensor &tensor);
 Weight weight_of(const WeakTensor &tensor);
 RawTensor *upgrade_tensor(const WeakTensor &tensor);
 uint32_t current_version(const Version &version);
+void advance_version(const Version &version);
+
+bool can_take_bytes();
+Storage take_bytes(const Storage &storage, rust::Str message);
+void put_bytes_back(const Storage &storage, const Storage &bytes);
 
 } // namespace tch_checkpoint

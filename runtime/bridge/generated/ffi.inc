@@ -1,4 +1,4 @@
-// `cargo xtask bridge` generated this from src/ffi.rs (8cc158558e38fdbd). Do not edit.
+// `cargo xtask bridge` generated this from src/ffi.rs (34a814e9400dfe86). Do not edit.
 #include "cpp/tensor.h"
 #include "cpp/allocator.h"
 #include "cpp/device.h"
@@ -1595,6 +1595,40 @@ void tch_checkpoint$cxxbridge1$206$weight_of(::tch_checkpoint::WeakTensor const 
   return current_version$(version);
 }
 
+void tch_checkpoint$cxxbridge1$206$advance_version(::tch_checkpoint::Version const &version) noexcept {
+  void (*advance_version$)(::tch_checkpoint::Version const &) = ::tch_checkpoint::advance_version;
+  advance_version$(version);
+}
+
+bool tch_checkpoint$cxxbridge1$206$can_take_bytes() noexcept {
+  bool (*can_take_bytes$)() = ::tch_checkpoint::can_take_bytes;
+  return can_take_bytes$();
+}
+
+::rust::repr::PtrLen tch_checkpoint$cxxbridge1$206$take_bytes(::tch_checkpoint::Storage const &storage, ::rust::Str message, ::tch_checkpoint::Storage *return$) noexcept {
+  ::tch_checkpoint::Storage (*take_bytes$)(::tch_checkpoint::Storage const &, ::rust::Str) = ::tch_checkpoint::take_bytes;
+  ::rust::repr::PtrLen throw$;
+  ::rust::behavior::trycatch(
+      [&] {
+        new (return$) ::tch_checkpoint::Storage(take_bytes$(storage, message));
+        throw$.ptr = nullptr;
+      },
+      ::rust::detail::Fail(throw$));
+  return throw$;
+}
+
+::rust::repr::PtrLen tch_checkpoint$cxxbridge1$206$put_bytes_back(::tch_checkpoint::Storage const &storage, ::tch_checkpoint::Storage const &bytes) noexcept {
+  void (*put_bytes_back$)(::tch_checkpoint::Storage const &, ::tch_checkpoint::Storage const &) = ::tch_checkpoint::put_bytes_back;
+  ::rust::repr::PtrLen throw$;
+  ::rust::behavior::trycatch(
+      [&] {
+        put_bytes_back$(storage, bytes);
+        throw$.ptr = nullptr;
+      },
+      ::rust::detail::Fail(throw$));
+  return throw$;
+}
+
 ::rust::repr::PtrLen tch_checkpoint$cxxbridge1$206$current_stream(::tch_checkpoint::Device *device, ::tch_checkpoint::Stream *return$) noexcept {
   ::tch_checkpoint::Stream (*current_stream$)(::tch_checkpoint::Device) = ::tch_checkpoint::current_stream;
   ::rust::repr::PtrLen throw$;
@@ -1643,12 +1677,24 @@ void tch_checkpoint$cxxbridge1$206$weight_of(::tch_checkpoint::WeakTensor const 
   return throw$;
 }
 
-::rust::repr::PtrLen tch_checkpoint$cxxbridge1$206$record_event(::tch_checkpoint::Stream *stream, ::tch_checkpoint::Event **return$) noexcept {
-  ::std::unique_ptr<::tch_checkpoint::Event> (*record_event$)(::tch_checkpoint::Stream) = ::tch_checkpoint::record_event;
+::rust::repr::PtrLen tch_checkpoint$cxxbridge1$206$record_event(::tch_checkpoint::Stream *stream, bool is_timed, ::tch_checkpoint::Event **return$) noexcept {
+  ::std::unique_ptr<::tch_checkpoint::Event> (*record_event$)(::tch_checkpoint::Stream, bool) = ::tch_checkpoint::record_event;
   ::rust::repr::PtrLen throw$;
   ::rust::behavior::trycatch(
       [&] {
-        new (return$) ::tch_checkpoint::Event *(record_event$(::std::move(*stream)).release());
+        new (return$) ::tch_checkpoint::Event *(record_event$(::std::move(*stream), is_timed).release());
+        throw$.ptr = nullptr;
+      },
+      ::rust::detail::Fail(throw$));
+  return throw$;
+}
+
+::rust::repr::PtrLen tch_checkpoint$cxxbridge1$206$milliseconds_between(::tch_checkpoint::Event const &start, ::tch_checkpoint::Event const &end, double *return$) noexcept {
+  double (*milliseconds_between$)(::tch_checkpoint::Event const &, ::tch_checkpoint::Event const &) = ::tch_checkpoint::milliseconds_between;
+  ::rust::repr::PtrLen throw$;
+  ::rust::behavior::trycatch(
+      [&] {
+        new (return$) double(milliseconds_between$(start, end));
         throw$.ptr = nullptr;
       },
       ::rust::detail::Fail(throw$));
@@ -1909,6 +1955,18 @@ bool tch_checkpoint$cxxbridge1$206$Call$is_capturable(::tch_checkpoint::Call con
   return throw$;
 }
 
+::rust::repr::PtrLen tch_checkpoint$cxxbridge1$206$Call$numbers_argument(::tch_checkpoint::Call const &self, ::std::size_t index, ::rust::Vec<double> *return$) noexcept {
+  ::rust::Vec<double> (::tch_checkpoint::Call::*numbers_argument$)(::std::size_t) const = &::tch_checkpoint::Call::numbers_argument;
+  ::rust::repr::PtrLen throw$;
+  ::rust::behavior::trycatch(
+      [&] {
+        new (return$) ::rust::Vec<double>((self.*numbers_argument$)(index));
+        throw$.ptr = nullptr;
+      },
+      ::rust::detail::Fail(throw$));
+  return throw$;
+}
+
 ::std::size_t tch_checkpoint$cxxbridge1$206$Call$hash_of_numbers(::tch_checkpoint::Call const &self) noexcept {
   ::std::size_t (::tch_checkpoint::Call::*hash_of_numbers$)() const = &::tch_checkpoint::Call::hash_of_numbers;
   return (self.*hash_of_numbers$)();
@@ -1972,16 +2030,9 @@ bool tch_checkpoint$cxxbridge1$206$Call$run(::tch_checkpoint::Call &self) noexce
   return throw$;
 }
 
-::rust::repr::PtrLen tch_checkpoint$cxxbridge1$206$Call$draw_aside(::tch_checkpoint::Call &self, ::std::size_t argument) noexcept {
-  void (::tch_checkpoint::Call::*draw_aside$)(::std::size_t) = &::tch_checkpoint::Call::draw_aside;
-  ::rust::repr::PtrLen throw$;
-  ::rust::behavior::trycatch(
-      [&] {
-        (self.*draw_aside$)(argument);
-        throw$.ptr = nullptr;
-      },
-      ::rust::detail::Fail(throw$));
-  return throw$;
+bool tch_checkpoint$cxxbridge1$206$Call$has_failed(::tch_checkpoint::Call const &self) noexcept {
+  bool (::tch_checkpoint::Call::*has_failed$)() const = &::tch_checkpoint::Call::has_failed;
+  return (self.*has_failed$)();
 }
 
 void tch_checkpoint$cxxbridge1$206$Call$look_inside(::tch_checkpoint::Call &self) noexcept {

@@ -84,6 +84,12 @@ impl<'a> Call<'a> {
         Ok(self.inner.number_argument(index)?)
     }
 
+    /// The numbers and flags that an argument is or lists, until the call has run.
+    pub fn numbers_argument(&self, index: usize) -> Result<Vec<f64>> {
+        self.check_argument(index)?;
+        Ok(self.inner.numbers_argument(index)?)
+    }
+
     /// A hash of the arguments that are numbers, flags or text, until the call has run.
     pub fn hash_of_numbers(&self) -> Option<usize> {
         (!self.has_run).then(|| self.inner.hash_of_numbers())
@@ -196,10 +202,14 @@ impl<'a> Call<'a> {
         Ok((self.inner.as_mut()).draw_from(generator.argument, &generator.inner)?)
     }
 
-    /// Makes it draw from a clone of the default generator, so that it uses up no numbers.
-    pub fn draw_aside(&mut self, argument: usize) -> Result<()> {
-        self.check_argument(argument)?;
-        Ok(self.inner.as_mut().draw_aside(argument)?)
+    /// Whether it has run and thrown.
+    pub fn has_failed(&self) -> bool {
+        self.inner.has_failed()
+    }
+
+    /// Whether it has run, with or without success.
+    pub fn has_run(&self) -> bool {
+        self.has_run
     }
 
     /// If it runs afterwards, the observer sees the operators that its kernel calls.

@@ -82,7 +82,16 @@ impl Stream {
 
     /// Marks the end of what is queued on it now.
     pub fn record(self) -> Result<Event> {
-        Ok(Event(ffi::record_event(self)?))
+        Ok(Event(ffi::record_event(self, false)?))
+    }
+
+    /// The seconds that the device takes for what `queue` gives this stream. It waits for them.
+    pub fn time(self, queue: impl FnOnce() -> Result<()>) -> Result<f64> {
+        let start = ffi::record_event(self, true)?;
+        self.scope(queue)??;
+        let end = ffi::record_event(self, true)?;
+        ffi::synchronize_event(&end)?;
+        Ok(ffi::milliseconds_between(&start, &end)? / 1e3)
     }
 }
 

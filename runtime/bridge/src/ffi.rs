@@ -173,6 +173,10 @@ mod shared {
         fn weight_of(tensor: &WeakTensor) -> Weight;
         fn upgrade_tensor(tensor: &WeakTensor) -> *mut RawTensor;
         fn current_version(version: &Version) -> u32;
+        fn advance_version(version: &Version);
+        fn can_take_bytes() -> bool;
+        fn take_bytes(storage: &Storage, message: &str) -> Result<Storage>;
+        fn put_bytes_back(storage: &Storage, bytes: &Storage) -> Result<()>;
     }
 
     // SAFETY: these match cpp/device.h and cpp/allocator.h, and libtorch checks their arguments.
@@ -186,7 +190,8 @@ mod shared {
         fn exchange_stream(stream: Stream) -> Result<Stream>;
         fn spare_stream(device: Device) -> Result<Stream>;
         fn record_stream(storage: &Storage, stream: Stream) -> Result<()>;
-        fn record_event(stream: Stream) -> Result<UniquePtr<Event>>;
+        fn record_event(stream: Stream, is_timed: bool) -> Result<UniquePtr<Event>>;
+        fn milliseconds_between(start: &Event, end: &Event) -> Result<f64>;
         fn wait_for_event(waiter: Stream, event: &Event) -> Result<()>;
         fn synchronize_event(event: &Event) -> Result<()>;
         fn is_reached(event: &Event) -> Result<bool>;
@@ -227,6 +232,7 @@ mod shared {
         fn result(self: &Call, index: usize) -> &RawTensor;
         fn is_capturable(self: &Call) -> bool;
         fn number_argument(self: &Call, index: usize) -> Result<f64>;
+        fn numbers_argument(self: &Call, index: usize) -> Result<Vec<f64>>;
         fn hash_of_numbers(self: &Call) -> usize;
         fn device(self: &Call) -> Result<Device>;
         fn result_bytes_on_meta(self: &Call) -> Result<usize>;
@@ -237,7 +243,7 @@ mod shared {
             argument: usize,
         ) -> Result<UniquePtr<Generator>>;
         fn draw_from(self: Pin<&mut Call>, argument: usize, generator: &Generator) -> Result<()>;
-        fn draw_aside(self: Pin<&mut Call>, argument: usize) -> Result<()>;
+        fn has_failed(self: &Call) -> bool;
         fn look_inside(self: Pin<&mut Call>);
         fn zero_allocations(self: Pin<&mut Call>);
         fn out_of_memory_message(self: &Call) -> String;

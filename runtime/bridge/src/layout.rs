@@ -36,6 +36,17 @@ impl Layout {
         &self.dims[self.dims.len() / 2..]
     }
 
+    /// Whether its elements are true or false.
+    pub fn is_boolean(&self) -> bool {
+        // The number is that of `c10::ScalarType`.
+        self.header.dtype == 11
+    }
+
+    /// Whether its elements are whole numbers, or true or false.
+    pub fn is_integral(&self) -> bool {
+        matches!(self.header.dtype, 0..=4) || self.is_boolean()
+    }
+
     /// Whether the tensor needs a gradient.
     pub fn requires_grad(&self) -> bool {
         self.header.requires_grad

@@ -128,6 +128,31 @@ impl Storage {
         Ok(ffi::record_stream(self, stream)?)
     }
 
+    /// Whether this libtorch has [`take_bytes`](Self::take_bytes).
+    pub fn can_take_bytes() -> bool {
+        ffi::can_take_bytes()
+    }
+
+    /// Moves an accelerator's bytes to a new storage. This one keeps its size and its tensors, and any
+    /// access to its bytes fails with `message`. It changes the storage as `resize_` would.
+    pub fn take_bytes(&self, message: &str) -> Result<Self> {
+        // The host may have a pointer into its own memory, but never reads an accelerator's.
+        if self.device().is_cpu() {
+            return Err(Error("the CPU's bytes cannot be taken".into()));
+        }
+        Ok(ffi::take_bytes(self, message)?)
+    }
+
+    /// Gives it the bytes of a storage of its size and device, which is left with none.
+    pub fn put_bytes_back(&self, bytes: &Self) -> Result<()> {
+        if self.device().is_cpu()
+            || (bytes.device(), bytes.bytes()) != (self.device(), self.bytes())
+        {
+            return Err(Error("these bytes do not fit the storage".into()));
+        }
+        Ok(ffi::put_bytes_back(self, bytes)?)
+    }
+
     /// Says whether the range holds any byte: an empty storage has no address to copy from.
     fn check_host_range(&self, range: Range<usize>) -> Result<bool> {
         if self.device().is_cpu() && range.end <= self.bytes() {
@@ -147,6 +172,16 @@ impl WeakStorage {
 }
 
 impl Version {
+    /// A number that no other counter has while this handle exists.
+    pub fn id(&self) -> usize {
+        self.pointer.addr()
+    }
+
+    /// Counts a change.
+    pub fn advance(&self) {
+        ffi::advance_version(self);
+    }
+
     /// How often it has been advanced.
     pub fn current(&self) -> u32 {
         ffi::current_version(self)

@@ -6,7 +6,7 @@ use tch_checkpoint_bridge::{
     self as bridge, PooledStep, benchmarks_convolutions, current_backward_id,
 };
 
-use super::context::{Activity, activity, current_step, last_tape, with_context};
+use super::context::{Activity, activity, current_step, last_tape, with_context, witness};
 use super::guard::{Guard, pause};
 use super::shared::{SharedTape, TapeState};
 use super::{settle, setup, step_end};
@@ -94,6 +94,7 @@ impl Backward {
         let has_convolved = with_context(|context| context.has_convolved).unwrap_or(false);
         let mut add_ons = setup::get().add_ons.iter();
         let stays_on_thread = is_recorded
+            || witness().is_some()
             || (has_convolved && benchmarks_convolutions())
             || add_ons.any(|add_on| add_on.keeps_backward_on_thread());
         Self {

@@ -1,9 +1,10 @@
 //! What each thread is doing, and so where its operators and saved tensors go.
 
+use std::any::Any;
 use std::cell::RefCell;
 use std::sync::{Arc, Weak};
 
-use tch_checkpoint_bridge::{self as bridge, Call, RawTensor, Saved, Storage};
+use tch_checkpoint_bridge::{self as bridge, Call, RawTensor, Saved, Storage, StorageId};
 use tch_checkpoint_policy::Policy;
 
 use super::shared::SharedTape;
@@ -20,6 +21,26 @@ pub(crate) trait Interceptor: Send + Sync {
     /// Whether autograd's saved tensors go to [`Interceptor::pack`].
     fn is_packing(&self) -> bool;
     fn pack(&self, tensor: &RawTensor) -> bridge::Result<Box<dyn Saved>>;
+}
+
+/// Sees a thread's operators beside whatever else does, be that a tape, an interceptor or nothing.
+pub(crate) trait Witness: Any + Send + Sync {
+    /// Sees a call, which it must pass on to `proceed`.
+    fn observe(
+        &self,
+        operator: &'static Operator,
+        call: &mut Call<'_>,
+        proceed: &mut dyn FnMut(&mut Call<'_>) -> bridge::Result<()>,
+    ) -> bridge::Result<()>;
+
+    /// The user's code reads the one number in a tensor.
+    fn see_read(&self, tensor: &RawTensor);
+
+    /// Autograd saves a tensor. This is heard only where the runtime takes saved tensors.
+    fn see_saved(&self, tensor: &RawTensor);
+
+    /// Backward gets a tensor that was saved from the storage `original`, and may now be on another.
+    fn see_unpacked(&self, original: StorageId, tensor: &RawTensor);
 }
 
 #[derive(Clone)]
@@ -57,6 +78,7 @@ pub(super) struct Context {
     pub(super) has_convolved: bool,
     /// While this is set, what regions save stays alive in it.
     pub(super) saved_storages: Option<Vec<Storage>>,
+    pub(super) witness: Option<Arc<dyn Witness>>,
 }
 
 /// Runs `action` on this thread's context, unless the thread is ending. It must not run an operator
@@ -81,7 +103,7 @@ impl Context {
             Some(Activity::Paused) | None => self.step.is_in_forward_on_an_accelerator(),
         };
         // Under a `peak` on an accelerator, the operators outside regions need room too.
-        bridge::set_observing(is_wanted || guards_an_accelerator());
+        bridge::set_observing(is_wanted || self.witness.is_some() || guards_an_accelerator());
         bridge::set_pool_may_grow(self.activity().is_some());
     }
 }
@@ -111,6 +133,26 @@ pub(super) fn last_tape() -> Option<Arc<SharedTape>> {
 
 pub(crate) fn is_intercepted() -> bool {
     matches!(activity(), Some(Activity::Intercepted(_)))
+}
+
+pub(crate) fn witness() -> Option<Arc<dyn Witness>> {
+    with_context(|context| context.witness.clone()).flatten()
+}
+
+/// Runs `body` while `witness` sees this thread's operators.
+pub(crate) fn witnessing<T>(witness: Arc<dyn Witness>, body: impl FnOnce() -> T) -> T {
+    let exchange = |witness| {
+        with_context(|context| {
+            let before = std::mem::replace(&mut context.witness, witness);
+            context.update_observing();
+            before
+        })
+    };
+    let before = exchange(Some(witness));
+    scopeguard::defer! {
+        exchange(before.flatten());
+    }
+    body()
 }
 
 /// Runs `body`, in which a gradient needs no replay, since what regions save stays until it ends.

@@ -14,7 +14,7 @@ use tch_checkpoint_bridge::{
 };
 
 use super::backward::Backward;
-use super::context::{Activity, activity, thread_census, with_context};
+use super::context::{Activity, activity, thread_census, with_context, witness};
 use super::setup::{self, Setup};
 use super::shared::SharedTape;
 use super::{out_of_memory, saved, settle};
@@ -42,6 +42,9 @@ struct Hooks;
 
 impl bridge::Observer for Hooks {
     fn kernel(&self, schema: &Schema) -> Option<&'static dyn Kernel> {
+        if schema.name == "aten::_local_scalar_dense" {
+            return Some(&NumberRead);
+        }
         Some(Box::leak(Box::new(Operator::new(schema)?)))
     }
 
@@ -55,6 +58,9 @@ impl bridge::Observer for Hooks {
     }
 
     fn pack(&self, tensor: &RawTensor) -> bridge::Result<Box<dyn Saved>> {
+        if let Some(witness) = witness() {
+            witness.see_saved(tensor);
+        }
         match activity() {
             Some(Activity::Recording(shared)) => saved::pack(shared, tensor),
             Some(Activity::Intercepted(interceptor)) => interceptor.pack(tensor),
@@ -87,28 +93,10 @@ impl bridge::Observer for Hooks {
 
 impl Kernel for Operator {
     fn observe(&'static self, call: &mut Call<'_>) -> bridge::Result<()> {
-        if self.role == Role::Convolves && !call.device()?.is_cpu() {
-            with_context(|context| context.has_convolved = true);
+        match witness() {
+            Some(witness) => witness.observe(self, call, &mut |call| route(self, call)),
+            None => route(self, call),
         }
-        let activity = activity();
-        out_of_memory::see_call(self, call, activity.is_none());
-        let reservation = reserve_for_call(self, call);
-        match activity {
-            Some(Activity::Recording(shared)) => record(&shared, self, call)?,
-            Some(Activity::Intercepted(interceptor)) => interceptor.observe(self, call)?,
-            Some(Activity::Paused) => self.observe_write(call)?,
-            // libtorch's own threads inherit the dispatch key, although they record nothing.
-            None => {
-                self.observe_write(call)?;
-                // The forward that this thread was watching may have been dropped.
-                with_context(|context| context.update_observing());
-            }
-        }
-        if let Some(reservation) = reservation {
-            call.run_unless_looking_inside();
-            reservation.end(self, call);
-        }
-        Ok(())
     }
 
     fn sees_writes(&self) -> bool {
@@ -122,6 +110,54 @@ impl Kernel for Operator {
             Err(error) => Err(error.at(&format!("a tensor that `{}` writes", self.name))),
         }
     }
+}
+
+/// The operator through which Rust code reads a tensor's one number. It makes no value for a tape.
+struct NumberRead;
+
+impl Kernel for NumberRead {
+    fn observe(&'static self, call: &mut Call<'_>) -> bridge::Result<()> {
+        if let Some(witness) = witness()
+            && let Some((_, tensor)) = call.operands().next()
+        {
+            witness.see_read(tensor);
+        }
+        Ok(())
+    }
+
+    fn sees_writes(&self) -> bool {
+        false
+    }
+
+    fn observe_write(&self, _: &Call<'_>) -> bridge::Result<()> {
+        Ok(())
+    }
+}
+
+/// Sends a call to where the thread's activity says.
+fn route(operator: &'static Operator, call: &mut Call<'_>) -> bridge::Result<()> {
+    if operator.role == Role::Convolves && !call.device()?.is_cpu() {
+        with_context(|context| context.has_convolved = true);
+    }
+    let activity = activity();
+    out_of_memory::see_call(operator, call, activity.is_none());
+    let reservation = reserve_for_call(operator, call);
+    match activity {
+        Some(Activity::Recording(shared)) => record(&shared, operator, call)?,
+        Some(Activity::Intercepted(interceptor)) => interceptor.observe(operator, call)?,
+        Some(Activity::Paused) => operator.observe_write(call)?,
+        // libtorch's own threads inherit the dispatch key, although they record nothing.
+        None => {
+            operator.observe_write(call)?;
+            // The forward that this thread was watching may have been dropped.
+            with_context(|context| context.update_observing());
+        }
+    }
+    if let Some(reservation) = reservation {
+        call.run_unless_looking_inside();
+        reservation.end(operator, call);
+    }
+    Ok(())
 }
 
 fn record(

@@ -4,8 +4,7 @@ use std::cell::Cell;
 
 thread_local!(static IS_RECOMPUTING: Cell<bool> = const { Cell::new(false) });
 
-/// Whether your code is running an extra time: a reentrant layer's inside backward, or a tile's on
-/// the few rows that show whether it can be tiled.
+/// Whether your code is running an extra time, as a reentrant layer's does inside backward.
 ///
 /// Use it to skip a side effect in Rust, such as advancing a counter. Writes to tensors need no
 /// such care: they are taken back.

@@ -12,7 +12,7 @@ use tch_checkpoint_bridge::{
 };
 
 use super::backward;
-use super::context::with_context;
+use super::context::{with_context, witness};
 use super::shared::{SharedTape, TapeState};
 use crate::base::error::{Error, Result};
 use crate::tape::record::{self, Save};
@@ -72,17 +72,12 @@ pub(super) fn pack(shared: Arc<SharedTape>, tensor: &RawTensor) -> bridge::Resul
             storages.push(dense.storage());
         }
     });
-    let mut input = None;
-    if !tensor.is_saved_as_result() {
-        input = Some(SavedInput {
-            tensor: tensor.downgrade(),
-            storage: dense.storage_id(),
-        });
-    }
+    let input = (!tensor.is_saved_as_result()).then(|| tensor.downgrade());
     Ok(Box::new(SavedValue {
         shared,
         save,
         place,
+        storage: dense.storage_id(),
         layout: dense.layout(),
         version,
         input,
@@ -94,16 +89,12 @@ struct SavedValue {
     shared: Arc<SharedTape>,
     save: Save,
     place: &'static str,
-    layout: Layout,
-    version: SavedVersion,
-    input: Option<SavedInput>,
-}
-
-/// The plain run saves an operator's input itself, and so follows that tensor through `set_data`.
-struct SavedInput {
-    tensor: WeakTensor,
     /// The storage that the tensor was on when it was saved.
     storage: StorageId,
+    layout: Layout,
+    version: SavedVersion,
+    /// The plain run saves an operator's input itself, and so follows that tensor through `set_data`.
+    input: Option<WeakTensor>,
 }
 
 impl SavedValue {
@@ -167,13 +158,12 @@ impl SavedValue {
 
     /// The saved tensor itself, if `set_data` has given it other elements.
     fn moved_input(&self) -> Option<Tensor> {
-        let input = self.input.as_ref()?;
-        let tensor = input.tensor.upgrade();
+        let tensor = self.input.as_ref()?.upgrade();
         if !tensor.defined() {
             return None;
         }
         if let Some(now) = RawTensor::of(&tensor).dense()
-            && now.storage_id() == input.storage
+            && now.storage_id() == self.storage
             && now.layout().reads_like(&self.layout)
         {
             return None;
@@ -184,7 +174,11 @@ impl SavedValue {
 
 impl Saved for SavedValue {
     fn unpack(&self) -> bridge::Result<Tensor> {
-        unobserved(|| self.rebuild()).map_err(|error| error.at(self.place))
+        let tensor = unobserved(|| self.rebuild()).map_err(|error| error.at(self.place))?;
+        if let Some(witness) = witness() {
+            witness.see_unpacked(self.storage, RawTensor::of(&tensor));
+        }
+        Ok(tensor)
     }
 }
 

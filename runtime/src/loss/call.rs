@@ -11,6 +11,7 @@ use tch_checkpoint_policy::{Keep, Offload, Policy};
 use super::chunks::{self, Chunks};
 use super::deferred::Deferred;
 use super::reduce::{Criterion, RowLosses};
+use crate::engine::context::witness;
 use crate::site::{Site, Turn};
 
 /// The label that `Tensor::nll_loss` and `Tensor::cross_entropy_for_logits` ignore.
@@ -115,7 +116,8 @@ impl Loss {
 
     /// Whether the tensor is large enough for chunks, and this site is switched on.
     fn may_defer(&self, tensor: &Tensor) -> bool {
-        if !chunks::is_large(tensor) {
+        // A tile is small already, and chunks would look to its check like a choice of rows.
+        if !chunks::is_large(tensor) || witness().is_some() {
             return false;
         }
         match self.turn.resolve(None).map(|resolved| resolved.policy) {

@@ -35,6 +35,9 @@ pub(crate) struct Operator {
     /// The kernel may choose its algorithm by whether an operand needs a gradient, so replay must tell
     /// it. That takes an allocation for each operand.
     pub(crate) may_ask_for_gradients: bool,
+    /// Each element of the result comes from the operands' elements at that place.
+    pub(crate) is_pointwise: bool,
+    pub(crate) argument_names: Vec<String>,
     /// One entry for each argument.
     access: Vec<Access>,
     repeats: RepeatsByDevice,
@@ -90,6 +93,8 @@ impl Operator {
             may_leave_gaps: schema.returns_new_tensors && !is_well_known,
             may_ask_for_gradients: !schema.is_pointwise
                 && !tables::BLIND_TO_GRADIENTS.contains(&name),
+            is_pointwise: schema.is_pointwise,
+            argument_names: Vec::from_iter(schema.arguments.iter().map(|it| it.name.clone())),
             access,
             repeats: effects::repeats(name),
             is_opaque,

@@ -59,7 +59,8 @@ fn of_site(figures: &Figures, totals: &Totals<'_>) -> Option<Warning> {
     if turns.calls == 0 {
         return None;
     }
-    if turns.regions == 0 {
+    // A tiled loss that is small runs as plain code.
+    if turns.regions == 0 && !figures.is_tiled {
         let calls = turns.calls;
         let problem =
             format!("`every` and `first` picked none of its {calls} calls; lower `every`");

@@ -28,8 +28,17 @@ struct Exit {
     to: Edge,
     /// A tensor with the shape, type and device of the gradient that passes here.
     example: Tensor,
-    /// It leads to the tile's slice of an input, which no other tile has a gradient for.
-    is_own: bool,
+    /// The input to whose slice it leads, if it does. No other tile has a gradient for that slice.
+    input: Option<usize>,
+}
+
+/// The bytes of the gradients that tiles add up, in their own types and in those of long sums.
+#[derive(Clone, Copy, Default)]
+pub(super) struct WeightGradients {
+    pub(super) all: usize,
+    pub(super) wide: usize,
+    pub(super) largest: usize,
+    pub(super) largest_wide: usize,
 }
 
 impl Exits {
@@ -45,7 +54,7 @@ impl Exits {
         };
         let mut own = Vec::new();
         for slice in slices {
-            own.extend(Edge::of(slice)?.as_ref().map(Edge::id));
+            own.push(Edge::of(slice)?.as_ref().map(Edge::id));
         }
         found.needs_backward = root.takes_fp16();
         let (mut seen, mut pending) = (FxHashSet::from_iter([root.id().0]), vec![root]);
@@ -61,7 +70,7 @@ impl Exits {
                     found.exits.push(Exit {
                         node: found.nodes.len(),
                         edge: index,
-                        is_own: own.contains(&to.id()),
+                        input: own.iter().position(|id| *id == Some(to.id())),
                         to,
                         example,
                     });
@@ -72,6 +81,24 @@ impl Exits {
             found.nodes.push(node);
         }
         Ok(found)
+    }
+
+    pub(super) fn weight_gradients(&self) -> Result<WeightGradients, TchError> {
+        let (mut bytes, mut seen) = (WeightGradients::default(), FxHashSet::default());
+        for exit in self
+            .exits
+            .iter()
+            .filter(|exit| exit.input.is_none() && seen.insert(exit.to.id()))
+        {
+            let size_in = |kind: Kind| exit.example.numel() * kind.elt_size_in_bytes();
+            let own = size_in(exit.example.f_kind()?);
+            let wide = size_in(kind_of_sum(&exit.example, usize::MAX)?);
+            bytes.all += own;
+            bytes.wide += wide;
+            bytes.largest = bytes.largest.max(own);
+            bytes.largest_wide = bytes.largest_wide.max(wide);
+        }
+        Ok(bytes)
     }
 }
 
@@ -84,7 +111,8 @@ pub(super) struct Gates {
 pub(super) struct Gate {
     /// It has no values, and its gradient is the gate's.
     pub(super) tensor: Tensor,
-    pub(super) is_shared: bool,
+    /// The input to whose slice it leads. All the tiles share any other gate.
+    pub(super) input: Option<usize>,
     entry: Edge,
     exit: Edge,
 }
@@ -96,7 +124,7 @@ impl Gates {
         Exits { nodes, exits, .. }: Exits,
         tiles: usize,
     ) -> Result<(), TchError> {
-        for exit in exits.into_iter().filter(|exit| !exit.is_own) {
+        for exit in exits.into_iter().filter(|exit| exit.input.is_none()) {
             let kind = kind_of_sum(&exit.example, tiles)?;
             if kind != exit.example.f_kind()? {
                 self.lead(&nodes, exit, kind)?;
@@ -166,7 +194,7 @@ impl Gates {
             self.all.push(Gate {
                 entry: Edge::of(&tensor)?.expect("it has just been given a node"),
                 tensor,
-                is_shared: !exit.is_own,
+                input: exit.input,
                 exit: exit.to,
             });
         }

@@ -1,30 +1,52 @@
-//! Joins the tiles' results along the rows.
+//! Writes each tile's result into its rows of the whole result.
 
 use std::sync::Arc;
 
 use tch::{TchError, Tensor};
+use tch_checkpoint_bridge::attach_rerun;
 
-use super::gates::{Exits, Gates};
-use super::tiling::Tiling;
+use super::cutter::Cutter;
+use super::gates::Gates;
+use crate::slices::{Node, empty_rows, stand_in};
 
 pub(super) fn join_rows<const N: usize, E: From<TchError>>(
-    mut tiling: Tiling,
-    inputs: [&Tensor; N],
-    mut tile: impl FnMut([Tensor; N]) -> Result<Tensor, E>,
+    mut cutter: Cutter<'_, N>,
+    mut closure: impl FnMut([Tensor; N]) -> Result<Tensor, E>,
 ) -> Result<Tensor, E> {
-    let (policy, mut gates) = (Arc::new(tiling.policy.clone()), Gates::default());
-    let mut results = Vec::new();
-    for part in tiling.split(inputs)? {
-        let (region, mark) = tiling.begin(&policy);
-        let result = region.end(tile(part.inputs()?)?);
-        tiling.check_rows(&result, part.rows)?;
-        if tiling.count() > 1 {
-            gates.widen(Exits::find(&result, mark, &part.slices)?, tiling.count())?;
+    let (policy, mut gates) = (Arc::new(cutter.tiling.policy.clone()), Gates::default());
+    let (mut whole, mut ranges, mut stand_ins) = (Tensor::new(), Vec::new(), Vec::new());
+    while let Some(rows) = cutter.plan.next_tile() {
+        let region = cutter.tiling.begin(&policy);
+        let tile = region.end(cutter.run(&rows, &mut closure)?);
+        if cutter.plan.count() == 1 {
+            return Ok(cutter.finish(tile.result)?);
         }
-        results.push(result);
+        gates.widen(tile.exits, cutter.plan.count())?;
+        stand_ins.push(stand_in(&tile.result)?);
+
+        let _no_graph = tch::no_grad_guard();
+        let dim = cutter.tiling.dim_of(&tile.result);
+        if !whole.defined() {
+            whole = empty_rows(&tile.result, dim, cutter.tiling.length)?;
+        }
+        let mut place = whole.f_narrow(dim, rows.start, rows.end - rows.start)?;
+        cutter.tiling.check_place(&place, &tile.result)?;
+        place.f_copy_(&tile.result)?;
+        ranges.push(rows);
     }
-    match &results[..] {
-        [only] => Ok(only.shallow_clone()),
-        all => Ok(Tensor::f_cat(all, tiling.dim)?),
+    if stand_ins.iter().any(Tensor::defined) {
+        let dim = cutter.tiling.dim_of(&whole);
+        let split = Node(move |gradient: &Tensor| {
+            if !gradient.defined() {
+                return Ok(Vec::from_iter(ranges.iter().map(|_| Tensor::new())));
+            }
+            ranges
+                .iter()
+                .map(|rows| gradient.f_narrow(dim, rows.start, rows.end - rows.start))
+                .collect()
+        });
+        attach_rerun(Box::new(split), &stand_ins, &[whole.shallow_clone()])
+            .map_err(TchError::from)?;
     }
+    Ok(cutter.finish(whole)?)
 }

@@ -5,17 +5,21 @@ use std::any::type_name_of_val;
 use tch::{TchError, Tensor};
 use tch_checkpoint_bridge::without_cached_casts;
 
+use super::cutter::Cutter;
+use super::follow::Join;
 use super::rows::join_rows;
-use super::tiling::{Join, Tiling};
-use super::{sum, trial};
+use super::sum::add_up;
+use super::tiling::Tiling;
 use crate::site::{Site, Turn};
 
 /// Runs `tile` on runs of rows along `dim`, each as a region, and joins the results along `dim`.
 ///
 /// Only one tile's activations are alive at a time, also under `no_grad`. Each row of the result
-/// must depend on that row of the inputs alone. To check that, the first call also runs `tile` on a
-/// few rows, while [`is_recomputing`](crate::is_recomputing) is true. The policy option `tile` sets
-/// the rows. With checkpointing switched off, this calls `tile` once, on the whole.
+/// must depend on that row of the inputs alone. Every call checks that, by following the rows
+/// through the closure's operators. See [`assume_independent_rows`](crate::assume_independent_rows).
+///
+/// The rows of a tile follow from the closure's cost, unless the policy option `tile` sets them. Where
+/// tiles would not lower the peak, and with checkpointing switched off, `tile` gets all rows at once.
 ///
 /// Tiles change the order of sums, so results are as accurate as the plain run's, but not bit for
 /// bit the same.
@@ -136,16 +140,22 @@ fn run<const N: usize, E: From<TchError>>(
     inputs: [&Tensor; N],
     mut tile: impl FnMut([Tensor; N]) -> Result<Tensor, E>,
 ) -> Result<Tensor, E> {
-    let Some(mut tiling) = Tiling::of(turn, dim, &inputs)? else {
-        return tile(inputs.map(Tensor::shallow_clone));
-    };
+    match Tiling::of(turn, dim, &inputs)? {
+        Some(tiling) => run_in_tiles(tiling, join, inputs, tile),
+        None => tile(inputs.map(Tensor::shallow_clone)),
+    }
+}
+
+pub(super) fn run_in_tiles<const N: usize, E: From<TchError>>(
+    tiling: Tiling,
+    join: Join,
+    inputs: [&Tensor; N],
+    tile: impl FnMut([Tensor; N]) -> Result<Tensor, E>,
+) -> Result<Tensor, E> {
+    let cutter = Cutter::new(tiling, join, inputs)?;
     // A cast that tiles shared would be held until backward, and add up its gradient in few bits.
-    without_cached_casts(|| {
-        let row_bytes = trial::check(&tiling, join, inputs, &mut tile)?;
-        tiling.fit(inputs[0], row_bytes);
-        match join {
-            Join::Rows => join_rows(tiling, inputs, tile),
-            Join::Sum => sum::add_up(tiling, inputs, tile),
-        }
+    without_cached_casts(|| match join {
+        Join::Rows => join_rows(cutter, tile),
+        Join::Sum => add_up(cutter, tile),
     })
 }

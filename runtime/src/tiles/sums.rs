@@ -3,6 +3,8 @@
 use tch::{Kind, TchError, Tensor};
 use tch_checkpoint_bridge::RawTensor;
 
+/// A sum of two terms is rounded once, whatever its type.
+pub(super) const MOST_NARROW_TERMS: usize = 2;
 /// A sum of this many terms loses next to nothing in fp32.
 const FEW_TERMS: usize = 8;
 /// libtorch adds up a bias's gradient by halves. A matrix's is a running sum, as ours is.
@@ -16,7 +18,7 @@ pub(super) fn kind_of_sum(term: &Tensor, terms: usize) -> Result<Kind, TchError>
         .dense()
         .is_some_and(|it| it.device().has_fp64());
     Ok(match term.f_kind()? {
-        Kind::Half | Kind::BFloat16 if terms > 1 => Kind::Float,
+        Kind::Half | Kind::BFloat16 if terms > MOST_NARROW_TERMS => Kind::Float,
         Kind::Float if terms > FEW_TERMS && term.numel() <= SMALL_ELEMENTS && has_fp64 => {
             Kind::Double
         }

@@ -1,14 +1,14 @@
-//! One call's tiles: its site, how many rows each has, and their regions.
+//! One tiled call's site and options, and the regions of its tiles.
 
 use std::fmt::Display;
 use std::sync::Arc;
 
 use tch::{TchError, Tensor};
-use tch_checkpoint_bridge::{NodeMark, RawTensor};
+use tch_checkpoint_bridge::RawTensor;
 use tch_checkpoint_policy::{Peak, Policy};
 
 use crate::base::site::SiteInfo;
-use crate::engine::context::is_intercepted;
+use crate::engine::context::{is_intercepted, witness};
 use crate::engine::guard::Guard;
 use crate::engine::refusal::refuse;
 use crate::engine::regions;
@@ -22,14 +22,7 @@ const ACCELERATOR_BYTES: usize = 1 << 30;
 /// Under a `peak`, a tile makes at most this share of it, since its backward takes several times that.
 const TILES_IN_A_PEAK: u64 = 8;
 /// With fewer, a tile's time goes into reading the weights.
-const FEWEST_ROWS: usize = 16;
-
-/// What becomes of the tiles' results.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Join {
-    Rows,
-    Sum,
-}
+pub(super) const FEWEST_TOKENS: usize = 16;
 
 pub(super) struct Tiling {
     turn: Turn,
@@ -37,7 +30,6 @@ pub(super) struct Tiling {
     pub(super) policy: Policy,
     pub(super) dim: i64,
     pub(super) length: i64,
-    pub(super) rows: i64,
     /// This is set once a tile has been a region.
     pub(super) in_step: Option<InStep>,
     /// This refuses all that autograd saves, if the site's options cannot be used.
@@ -50,29 +42,12 @@ pub(super) struct InStep {
     pub(super) site: Arc<SiteInStep>,
 }
 
-/// One tile's share of the inputs.
-pub(super) struct Part<const N: usize> {
-    pub(super) slices: [Tensor; N],
-    pub(super) rows: i64,
-    is_contiguous: [bool; N],
-}
-
-impl<const N: usize> Part<N> {
-    /// The tile's inputs. They are contiguous where the whole is, so that `view` takes them as it would the whole.
-    pub(super) fn inputs(&self) -> Result<[Tensor; N], TchError> {
-        try_array(|index| {
-            if self.is_contiguous[index] {
-                self.slices[index].f_contiguous()
-            } else {
-                Ok(self.slices[index].shallow_clone())
-            }
-        })
-    }
-}
-
 impl Tiling {
-    /// A tiling of one tile, which [`fit`](Self::fit) divides. There is none if checkpointing is off.
+    /// There is none if checkpointing is off, or inside another call's tile, which is small already.
     pub(super) fn of(turn: Turn, dim: i64, inputs: &[&Tensor]) -> Result<Option<Self>, TchError> {
+        if witness().is_some() {
+            return Ok(None);
+        }
         let Some(resolved) = turn.resolve(None) else {
             return Ok(None);
         };
@@ -108,62 +83,40 @@ impl Tiling {
             policy,
             dim,
             length,
-            rows: length.max(1),
             in_step: None,
             _refusal: refusal,
         }))
     }
 
-    /// Chooses the rows, of which each makes `row_bytes` on the device of `input`.
+    /// The rows that the policy option `tile` asks for.
+    pub(super) fn chosen_rows(&self) -> Option<i64> {
+        let rows = regions::inherited(&self.policy).tile?;
+        Some(i64::try_from(rows).unwrap_or(i64::MAX))
+    }
+
+    /// What a tile's forward may otherwise make on the device of `input`.
     ///
     /// Free memory has no say, not even under `peak = "auto"`, so that every run adds up alike.
-    pub(super) fn fit(&mut self, input: &Tensor, row_bytes: usize) {
-        let policy = regions::inherited(&self.policy);
-        let is_on_cpu = RawTensor::of(input)
-            .dense()
-            .is_none_or(|it| it.device().is_cpu());
-        let mut bytes = if is_on_cpu {
+    pub(super) fn tile_bytes(&self, input: &Tensor) -> usize {
+        let bytes = if RawTensor::of(input).is_on_cpu() {
             CPU_BYTES
         } else {
             ACCELERATOR_BYTES
         };
-        if let Some(Peak::Bytes(peak)) = policy.peak {
-            bytes = (peak / TILES_IN_A_PEAK).min(bytes as u64) as usize;
+        match regions::inherited(&self.policy).peak {
+            Some(Peak::Bytes(peak)) => (peak / TILES_IN_A_PEAK).min(bytes as u64) as usize,
+            _ => bytes,
         }
-        let fitting = || 1 << (bytes / row_bytes.max(1)).max(FEWEST_ROWS).ilog2();
-        let rows = policy.tile.unwrap_or_else(fitting);
-        self.rows = i64::try_from(rows)
-            .unwrap_or(i64::MAX)
-            .min(self.length.max(1));
     }
 
-    /// How many tiles there are. An empty input is one.
-    pub(super) fn count(&self) -> usize {
-        (self.length as usize).div_ceil(self.rows as usize).max(1)
+    /// The rows' dimension in an input or a result, counted from the start.
+    pub(super) fn dim_of(&self, tensor: &Tensor) -> i64 {
+        self.dim.rem_euclid(tensor.dim().max(1) as i64)
     }
 
-    pub(super) fn split<const N: usize>(
-        &self,
-        inputs: [&Tensor; N],
-    ) -> Result<Vec<Part<N>>, TchError> {
-        let split = |index: usize| match self.count() {
-            1 => Ok(vec![inputs[index].shallow_clone()]),
-            _ => inputs[index].f_split(self.rows, self.dim),
-        };
-        let slices: [Vec<Tensor>; N] = try_array(split)?;
-        let is_contiguous = inputs.map(|input| self.count() > 1 && input.is_contiguous());
-        let part = |index: usize| Part {
-            slices: slices.each_ref().map(|all| all[index].shallow_clone()),
-            rows: self.rows.min(self.length - index as i64 * self.rows),
-            is_contiguous,
-        };
-        Ok((0..self.count()).map(part).collect())
-    }
-
-    /// Begins the next tile's region, and marks where its part of autograd's graph begins.
-    pub(super) fn begin(&mut self, policy: &Arc<Policy>) -> (Guard, NodeMark) {
-        let guard = self.request(policy).map(regions::open);
-        (guard.unwrap_or_default(), NodeMark::now())
+    /// Begins the next tile's region.
+    pub(super) fn begin(&mut self, policy: &Arc<Policy>) -> Guard {
+        self.request(policy).map(regions::open).unwrap_or_default()
     }
 
     /// Counts a tile in its step, and returns the tile's region. It has none without grad mode, in a
@@ -199,6 +152,22 @@ impl Tiling {
         Err(misshapen(self.site, problem))
     }
 
+    /// Checks that a tile's result fits its place in the whole, which is made like the first tile's.
+    pub(super) fn check_place(&self, place: &Tensor, result: &Tensor) -> Result<(), TchError> {
+        let (wanted, found) = (
+            (shape(place), place.f_kind()?),
+            (shape(result), result.f_kind()?),
+        );
+        if wanted == found {
+            return Ok(());
+        }
+        let problem = format!(
+            "a tile gave {found:?} where the first tile's result asks for {wanted:?}; only the rows' \
+             dimension may differ between them"
+        );
+        Err(misshapen(self.site, problem))
+    }
+
     pub(super) fn check_terms(&self, one: &Tensor, other: &Tensor) -> Result<(), TchError> {
         let (one, other) = (shape(one), shape(other));
         if one == other {
@@ -212,7 +181,7 @@ impl Tiling {
     }
 }
 
-pub(super) fn at(site: &SiteInfo, problem: impl Display) -> String {
+fn at(site: &SiteInfo, problem: impl Display) -> String {
     format!("tiles at {}: {problem}", site.place)
 }
 
@@ -236,11 +205,4 @@ fn size_along(tensor: &Tensor, dim: i64) -> Option<i64> {
         dim
     };
     shape.get(usize::try_from(index).ok()?).copied()
-}
-
-pub(super) fn try_array<T, const N: usize>(
-    item: impl FnMut(usize) -> Result<T, TchError>,
-) -> Result<[T; N], TchError> {
-    let mut items = (0..N).map(item).collect::<Result<Vec<_>, _>>()?.into_iter();
-    Ok(std::array::from_fn(|_| items.next().expect("there are N")))
 }

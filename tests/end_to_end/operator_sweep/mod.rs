@@ -1,26 +1,18 @@
 //! Every differentiable operator in PyTorch's own test database, against its plain run.
 
+mod exported;
 mod sample;
+mod tile_rules;
 
-use std::fs;
 use std::io::{Write, stderr};
 use std::path::Path;
 
-use serde::Deserialize;
 use tch::TchError;
 use tch_checkpoint::{Mode, set_mode};
 
-use crate::support::{lock_libtorch, python, succeed};
+use crate::support::lock_libtorch;
+use exported::{ENTRIES, folder};
 use sample::{Inputs, Sample};
-
-/// One variant of one operator, as `export_operators.py` lists it.
-#[derive(Deserialize)]
-struct Entry {
-    name: String,
-    in_place: bool,
-    files: Vec<String>,
-    obstacle: String,
-}
 
 /// How much a sample proved. An entry counts as its best sample.
 #[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -35,19 +27,16 @@ enum Proof {
 
 #[test]
 fn each_pytorch_operator_matches_its_plain_run() {
-    let folder = Path::new(env!("CARGO_TARGET_TMPDIR")).join("operators");
-    succeed(python("export_operators.py").arg(&folder));
-    let index = fs::read_to_string(folder.join("index.json")).unwrap();
-    let entries: Vec<Entry> = serde_json::from_str(&index).unwrap();
+    let entries = ENTRIES.iter().filter(|entry| entry.differentiable);
 
     let _libtorch = lock_libtorch();
     tch::jit::set_graph_executor_optimize(false);
     let (mut operators, mut in_place_variants, mut samples) = (0, 0, 0);
     let (mut notes, mut mismatches) = (String::new(), Vec::new());
-    for entry in &entries {
+    for entry in entries {
         let mut best = None;
         for file in &entry.files {
-            match compare(&folder.join(file)) {
+            match compare(&folder().join(file)) {
                 Ok(proof) => {
                     samples += usize::from(!matches!(proof, Proof::Nothing(_)));
                     best = best.max(Some(proof));

@@ -1,4 +1,4 @@
-"""Traces samples of each differentiable operator in PyTorch's `op_db` to TorchScript.
+"""Traces samples of each operator in PyTorch's `op_db` to TorchScript.
 
 Usage: export_operators.py FOLDER
 
@@ -50,11 +50,11 @@ class Call(torch.nn.Module):
     def elements(self) -> int:
         return self.tensors[0].numel() if self.tensors else 0
 
-    def export(self, file: Path) -> None:
+    def export(self, file: Path, differentiable: bool) -> None:
         def copies() -> tuple[Tensor, ...]:
             return tuple(tensor.clone() for tensor in self.tensors)
 
-        if not any(result.requires_grad for result in self(*copies())):
+        if differentiable and not any(result.requires_grad for result in self(*copies())):
             raise ValueError("no result has a gradient")
         torch.jit.save(torch.jit.trace(self, copies(), check_trace=False), file)
 
@@ -72,28 +72,36 @@ def has_elements(sample: Any) -> bool:
 
 
 def samples(info: Any) -> Iterator[Any]:
-    differentiable = info.supported_backward_dtypes("cpu")
-    for dtype in (torch.float32, torch.complex64, torch.float64):
-        if dtype in differentiable:
-            every = info.sample_inputs("cpu", dtype, requires_grad=True)
+    differentiable = info.supports_autograd
+    supported = (info.supported_backward_dtypes if differentiable else info.supported_dtypes)("cpu")
+    for dtype in (torch.float32, torch.complex64, torch.float64, torch.int64):
+        if dtype in supported:
+            every = info.sample_inputs("cpu", dtype, requires_grad=differentiable)
             return itertools.islice(filter(has_elements, every), SAMPLES_CONSIDERED)
     return iter(())
 
 
-def export_entry(name: str, in_place: bool, calls: list[Call], folder: Path) -> dict[str, object]:
+def export_entry(info: Any, in_place: bool, calls: list[Call], folder: Path) -> dict[str, object]:
+    name, differentiable = info.full_name, bool(info.supports_autograd)
     files: list[str] = []
     obstacle = "it has no differentiable sample on the CPU"
     for call in best_first(calls):
         file = f"{name}{'.in_place' * in_place}.{len(files)}.pt"
         try:
-            call.export(folder / file)
+            call.export(folder / file, differentiable)
         except Exception as error:
             obstacle = f"{type(error).__name__}: {str(error).strip()}".splitlines()[0]
             continue
         files.append(file)
         if len(files) == SAMPLES_PER_OPERATOR:
             break
-    return {"name": name, "in_place": in_place, "files": files, "obstacle": obstacle}
+    return {
+        "name": name,
+        "in_place": in_place,
+        "differentiable": differentiable,
+        "files": files,
+        "obstacle": obstacle,
+    }
 
 
 def export_all(folder: Path) -> Iterator[dict[str, object]]:
@@ -101,14 +109,12 @@ def export_all(folder: Path) -> Iterator[dict[str, object]]:
     from torch.testing._internal.common_methods_invocations import op_db
 
     for info in op_db:
-        if not info.supports_autograd:
-            continue
         torch.manual_seed(0)
         inputs = list(samples(info))
-        yield export_entry(info.full_name, False, [Call(info.op, s) for s in inputs], folder)
-        if info.inplace_variant and info.supports_inplace_autograd:
+        yield export_entry(info, False, [Call(info.op, s) for s in inputs], folder)
+        if info.supports_autograd and info.inplace_variant and info.supports_inplace_autograd:
             calls = [Call(info.inplace_variant, s) for s in inputs if not s.broadcasts_input]
-            yield export_entry(info.full_name, True, calls, folder)
+            yield export_entry(info, True, calls, folder)
 
 
 def main(folder: Path) -> None:

@@ -7,6 +7,7 @@ use crate::tiles::tiling::shape;
 pub(super) struct Head {
     pub(super) weight: Tensor,
     pub(super) bias: Option<Tensor>,
+    pub(super) class_weights: Option<Tensor>,
     pub(super) ignore_index: i64,
     pub(super) label_smoothing: f64,
 }
@@ -45,8 +46,19 @@ impl Head {
                  [...], but got hidden {of_hidden:?}, weight {of_weight:?}{bias} and labels {of_labels:?}"
             ))));
         }
+        let class_weights = self.class_weights.as_ref();
+        if let Some(found) = class_weights.map(shape)
+            && found != of_weight[..1]
+        {
+            let classes = of_weight[0];
+            return Err(TchError::Shape(at(format!(
+                "the class weights must have the shape [{classes}], not {found:?}"
+            ))));
+        }
         let (kind, smoothing) = (labels.f_kind()?, self.label_smoothing);
-        let problem = if kind != Kind::Int64 {
+        let problem = if class_weights.is_some_and(Tensor::requires_grad) {
+            "the class weights get no gradient, so they must not ask for one".to_owned()
+        } else if kind != Kind::Int64 {
             format!("the labels must be class numbers of kind Int64, not {kind:?}")
         } else if !(0.0..=1.0).contains(&smoothing) {
             format!("`label_smoothing` must be from 0 to 1, not {smoothing}")
@@ -62,6 +74,16 @@ impl Head {
         hidden.f_linear(&self.weight, self.bias.as_ref())
     }
 
+    /// The same head, for a product of this type.
+    pub(super) fn cast(&self, kind: Kind) -> Result<Self, TchError> {
+        Ok(Self {
+            weight: self.weight.f_to_kind(kind)?,
+            bias: cast(&self.bias, kind)?,
+            class_weights: cast(&self.class_weights, kind_of_loss(kind))?,
+            ..*self
+        })
+    }
+
     /// The loss as plain code would compute it.
     pub(super) fn loss(
         &self,
@@ -72,14 +94,22 @@ impl Head {
         let logits = self.logits(hidden)?;
         let wide = logits.f_to_kind(kind_of_loss(logits.f_kind()?))?;
         drop(logits);
+        let class_weights = cast(&self.class_weights, wide.f_kind()?)?;
         wide.f_cross_entropy_loss(
             labels,
-            None::<Tensor>,
+            class_weights,
             reduction,
             self.ignore_index,
             self.label_smoothing,
         )
     }
+}
+
+fn cast(tensor: &Option<Tensor>, kind: Kind) -> Result<Option<Tensor>, TchError> {
+    tensor
+        .as_ref()
+        .map(|tensor| tensor.f_to_kind(kind))
+        .transpose()
 }
 
 /// The type in which the loss of such logits is computed.

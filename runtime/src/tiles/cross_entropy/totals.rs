@@ -2,13 +2,12 @@
 
 use tch::{Kind, TchError, Tensor};
 
-use crate::tiles::sums::{add, kind_of_sum};
-use crate::tiles::tiling::shape;
+use crate::tiles::sums::add;
 
 /// What is wider than the logits is made for this share of a tile at a time, so it adds little.
 pub(super) const PARTS: i64 = 16;
 /// Rounding a total to bf16 this often adds less error than the logits' own rounding.
-const FEW_TILES: usize = 4;
+pub(super) const FEW_TILES: usize = 4;
 
 /// Something for each of the tensors that the loss has a gradient for.
 #[derive(Default)]
@@ -29,48 +28,60 @@ impl<T> ForEachInput<T> {
     }
 }
 
+/// The rows of one tile.
+pub(super) enum Rows {
+    Range {
+        first: i64,
+        count: i64,
+    },
+    /// Ignored rows are left out, and these are the indices of the others.
+    Listed(Tensor),
+}
+
+impl Rows {
+    pub(super) fn of(&self, whole: &Tensor) -> Result<Tensor, TchError> {
+        match self {
+            Self::Range { first, count } => whole.f_narrow(0, *first, *count),
+            Self::Listed(indices) => whole.f_index_select(0, indices),
+        }
+    }
+
+    fn write(&self, whole: &mut Tensor, rows: &Tensor) -> Result<(), TchError> {
+        match self {
+            Self::Range { .. } => self.of(whole)?.f_copy_(rows),
+            Self::Listed(indices) => whole
+                .f_index_copy_(0, indices, &rows.f_to_kind(whole.f_kind()?)?)
+                .map(drop),
+        }
+    }
+}
+
+/// The type in which a weight's gradient is added up over so many tiles, whose product has the type `kind`.
+pub(super) fn kind_of_total(weight: Kind, kind: Kind, tiles: usize) -> Kind {
+    match kind {
+        Kind::BFloat16 | Kind::Half if tiles > FEW_TILES || weight != kind => Kind::Float,
+        _ => kind,
+    }
+}
+
 /// A gradient that is not wanted is undefined.
 pub(super) struct Totals {
     pub(super) gradients: ForEachInput<Tensor>,
-    tiles: usize,
+    pub(super) tiles: usize,
 }
 
 impl Totals {
-    /// Zeros for a sum over so many tiles, whose product has the type `kind`.
-    pub(super) fn new(
-        inputs: &ForEachInput<Tensor>,
-        is_wanted: &ForEachInput<bool>,
-        kind: Kind,
-        tiles: usize,
-    ) -> Result<Self, TchError> {
-        let mut gradients = ForEachInput::<Tensor>::default();
-        if is_wanted.hidden {
-            gradients.hidden = inputs.hidden.f_empty_like()?;
-        }
-        if is_wanted.weight {
-            let is_accurate =
-                kind != Kind::BFloat16 || (tiles <= FEW_TILES && inputs.weight.f_kind()? == kind);
-            let kind_of_total = if is_accurate { kind } else { Kind::Float };
-            gradients.weight = zeros_like(&inputs.weight, kind_of_total)?;
-        }
-        if is_wanted.bias {
-            gradients.bias = zeros_like(&inputs.bias, kind_of_sum(&inputs.bias, tiles)?)?;
-        }
-        Ok(Self { gradients, tiles })
-    }
-
-    /// Adds what follows from the gradient of one tile's logits. The tile begins at `first_row`.
+    /// Adds what follows from the gradient of one tile's logits.
     pub(super) fn add(
         &mut self,
         of_logits: &Tensor,
         hidden: &Tensor,
         weight: &Tensor,
-        first_row: i64,
+        rows: &Rows,
     ) -> Result<(), TchError> {
         let totals = &mut self.gradients;
         if totals.hidden.defined() {
-            let mut rows = totals.hidden.f_narrow(0, first_row, shape(hidden)[0])?;
-            rows.f_copy_(&of_logits.f_mm(weight)?)?;
+            rows.write(&mut totals.hidden, &of_logits.f_mm(weight)?)?;
         }
         let columns = of_logits.f_tr()?;
         if totals.weight.defined() && totals.weight.f_kind()? == of_logits.f_kind()? {
@@ -90,10 +101,4 @@ impl Totals {
         }
         Ok(())
     }
-}
-
-/// Zeros of another type, made from one element of `tensor`, because tch cannot name every device.
-fn zeros_like(tensor: &Tensor, kind: Kind) -> Result<Tensor, TchError> {
-    let element = tensor.f_as_strided([0_i64; 0], [0_i64; 0], None)?;
-    element.f_to_kind(kind)?.f_expand_as(tensor)?.f_zeros_like()
 }

@@ -1,29 +1,18 @@
 //! What training code does around tiles.
 
+use std::cell::OnceCell;
+
+use tch::nn::{self, Module};
 use tch::{Device, Kind, Reduction, Tensor};
 use tch_checkpoint::{
-    Budget, Config, Group, Keep, Offload, Peak, Policy, Shared, checkpoint, is_recomputing,
-    linear_cross_entropy, reentrant, tiled, tiled_sum,
+    Budget, Config, Group, Keep, Offload, Peak, Policy, Shared, assume_independent_rows,
+    checkpoint, linear_cross_entropy, reentrant, tiled, tiled_sum,
 };
 
-use super::{HEADS, IGNORED, Model, assert_like_plain, error, plain, with_rows};
+use super::{
+    DOUBLE, HEADS, IGNORED, Model, assert_like_plain, error, gradients, leaves, plain, with_rows,
+};
 use crate::support::{alone, bits, try_backward};
-
-const DOUBLE: (Kind, Device) = (Kind::Double, Device::Cpu);
-
-fn leaves<const N: usize>(sizes: [&[i64]; N]) -> [Tensor; N] {
-    tch::manual_seed(1);
-    sizes.map(|sizes| Tensor::randn(sizes, DOUBLE).set_requires_grad(true))
-}
-
-fn gradients(loss: Tensor, leaves: &[&Tensor]) -> Vec<Tensor> {
-    loss.backward();
-    leaves
-        .iter()
-        .map(|leaf| leaf.grad())
-        .chain([loss])
-        .collect()
-}
 
 #[test]
 fn tied_weights_ignored_tiles_ragged_ends_and_empty_inputs() {
@@ -150,9 +139,7 @@ fn a_closure_may_borrow_activations_and_let_tensors_out() {
         let (normed, mut let_out) = (&w / w.norm(), Vec::new());
         let total = tiled_sum(-2, [&x.matmul(&normed)], |[x]| {
             let inner = x.matmul(&normed).tanh();
-            if !is_recomputing() {
-                let_out.push(inner.square().sum(None));
-            }
+            let_out.push(inner.square().sum(None));
             inner.matmul(&w).sum(None)
         });
         gradients(total + let_out.iter().sum::<Tensor>(), &[&x, &w])
@@ -196,29 +183,151 @@ fn tiles_go_inside_and_around_a_reentrant_layer() {
 }
 
 #[test]
-fn the_first_call_leaves_no_trace_of_its_trial() {
+fn the_closure_runs_on_the_real_tiles_and_on_nothing_else() {
     let _alone = alone();
-    let [x] = leaves([&[40, 8]]);
-    let (mut seen, mut rows) = (Tensor::zeros([], DOUBLE), Vec::new());
-    drop(with_rows(16, || {
-        tiled(0, [&x], |[x]| {
-            seen += x.detach().sum(None);
-            rows.push((x.size()[0], is_recomputing()));
-            x.sin()
-        })
-    }));
-    assert!(error(&seen, &x.sum(None)) < 1e-12);
-    assert_eq!(
-        rows,
-        [
-            (8, true),
-            (4, true),
-            (4, true),
-            (16, false),
-            (16, false),
-            (8, false)
-        ]
-    );
+    for (length, expected) in [(40, &[16, 16, 8][..]), (48, &[17, 16, 15]), (17, &[16, 1])] {
+        let [x] = leaves([&[length, 8]]);
+        let (mut seen, mut rows) = (Tensor::zeros([], DOUBLE), Vec::new());
+        drop(with_rows(16, || {
+            tiled(0, [&x], |[x]| {
+                seen += x.detach().sum(None);
+                rows.push(x.size()[0]);
+                x.sin()
+            })
+        }));
+        assert!(error(&seen, &x.sum(None)) < 1e-12);
+        assert_eq!(rows, expected);
+    }
+}
+
+#[test]
+fn a_weight_that_is_merged_or_built_on_first_use() {
+    assert_like_plain(4, || {
+        let [x, w, a, b] = leaves([&[18, 6], &[6, 6], &[6, 2], &[2, 6]]);
+        let (for_rows, for_sum) = (OnceCell::new(), OnceCell::new());
+        let merge = || &w + a.matmul(&b);
+        let y = tiled(0, [&x], |[x]| x.matmul(for_rows.get_or_init(merge)).tanh());
+        let total = tiled_sum(0, [&y], |[y]| {
+            y.matmul(for_sum.get_or_init(merge)).sin().sum(None)
+        });
+        gradients(total, &[&x, &w, &a, &b])
+    });
+    assert_like_plain(4, || {
+        let [x] = leaves([&[18, 6]]);
+        let layer = OnceCell::new();
+        let build = || nn::Linear {
+            ws: Tensor::empty([5, 6], DOUBLE)
+                .uniform_(-1.0, 1.0)
+                .set_requires_grad(true),
+            bs: Some(Tensor::zeros([5], DOUBLE).set_requires_grad(true)),
+        };
+        let y = tiled(0, [&x], |[x]| layer.get_or_init(build).forward(&x));
+        let layer = layer.get().unwrap();
+        gradients(
+            y.sin().sum(None),
+            &[&x, &layer.ws, layer.bs.as_ref().unwrap()],
+        )
+    });
+}
+
+#[test]
+fn a_gradient_inside_the_closure_as_in_a_physics_informed_loss() {
+    for creates_graph in [true, false] {
+        assert_like_plain(4, || {
+            let [x, w, gain, v] = leaves([&[18, 3], &[3, 6], &[6], &[6, 1]]);
+            let total = tiled_sum(0, [&x], |[x]| {
+                let inner = x.matmul(&w).layer_norm([6], Some(&gain), None, 1e-5, false);
+                let u = inner.tanh().matmul(&v);
+                let slope = Tensor::run_backward(&[u.sum(None)], &[&x], true, creates_graph);
+                (slope[0].narrow(1, 0, 1) - u).square().sum(None)
+            });
+            gradients(total, &[&x, &w, &gain, &v])
+        });
+    }
+}
+
+#[test]
+fn queries_against_borrowed_keys_that_are_the_same_tensor() {
+    for rows in [5, 100] {
+        assert_like_plain(rows, || {
+            let [x] = leaves([&[2, 3, 18, 8]]);
+            let first_token = x.narrow(2, 0, 1);
+            let y = tiled(2, [&x], |[queries]| {
+                let mask = None::<Tensor>;
+                Tensor::scaled_dot_product_attention(
+                    &queries, &x, &x, mask, 0.0, false, None, false,
+                ) + (queries
+                    .matmul(&x.transpose(2, 3))
+                    .softmax(-1, None)
+                    .matmul(&x)
+                    - &first_token)
+            });
+            gradients(y.sin().sum(None), &[&x])
+        });
+    }
+}
+
+#[test]
+fn tensors_of_the_tiles_size_whose_rows_are_alike() {
+    assert_like_plain(4, || {
+        let [x, w, start] = leaves([&[18, 6], &[6, 6], &[6]]);
+        let y = tiled(0, [&x], |[x]| {
+            let rows = x.size()[0];
+            let mut state = Tensor::zeros([rows, 6], DOUBLE) + start.expand([rows, 6], false);
+            for _ in 0..2 {
+                state = (state.matmul(&w) + &x).tanh();
+            }
+            let padded = Tensor::zeros([rows, 12], DOUBLE);
+            padded.narrow(1, 3, 6).copy_(&state);
+            padded + start.repeat([rows, 2])
+        });
+        gradients(y.sin().sum(None), &[&x, &w, &start])
+    });
+}
+
+#[test]
+fn images_one_at_a_time() {
+    assert_like_plain(1, || {
+        let [x, filters, gain] = leaves([&[5, 2, 8, 8], &[4, 2, 3, 3], &[4]]);
+        let y = tiled(0, [&x], |[x]| {
+            let y = x.conv2d(&filters, None::<Tensor>, 1, 1, 1, 1);
+            let y = y
+                .group_norm(2, Some(&gain), None, 1e-5, false)
+                .max_pool2d_default(2);
+            let y = y.instance_norm(Some(&gain), None, None, None, true, 0.1, 1e-5, false);
+            y.upsample_nearest2d([8, 8], None, None)
+        });
+        gradients(y.sin().sum(None), &[&x, &filters, &gain])
+    });
+}
+
+#[test]
+fn a_closure_that_is_vouched_for_may_use_any_operator() {
+    assert_like_plain(4, || {
+        let [x] = leaves([&[18, 3, 3]]);
+        let y = tiled(0, [&x], |[x]| {
+            assume_independent_rows();
+            x.matrix_exp()
+        });
+        gradients(y.sin().sum(None), &[&x])
+    });
+}
+
+#[test]
+fn an_input_that_changes_before_backward_is_an_error_only_if_it_was_saved() {
+    let _alone = alone();
+    let [leaf] = leaves([&[18, 3]]);
+    for (is_saved, rows) in [(true, 4), (true, 100), (false, 4)] {
+        let mut x = &leaf * 2.0;
+        let y = with_rows(rows, || {
+            tiled(0, [&x], |[x]| if is_saved { x.sin() } else { x + 1.0 })
+        });
+        x += 1.0;
+        match try_backward(&y.sum(None)) {
+            Ok(()) => assert!(!is_saved),
+            Err(error) => assert!(is_saved && error.contains("inplace operation"), "{error}"),
+        }
+    }
 }
 
 #[test]

@@ -3,18 +3,12 @@
 use tch::{Device, Kind, Reduction, Tensor};
 use tch_checkpoint::memory::Meter;
 use tch_checkpoint::{
-    Config, Peak, Policy, checkpoint, checkpoint_with, is_recomputing, last_step,
-    linear_cross_entropy, tiled,
+    Config, Peak, Policy, checkpoint, checkpoint_with, last_step, linear_cross_entropy, tiled,
+    tiled_sum,
 };
 
-use super::{HEADS, Head, IGNORED, Model, plain, with_rows};
+use super::{HEADS, Head, IGNORED, Model, peak_of, plain, with_rows};
 use crate::support::{alone, leaf, work};
-
-fn peak_of(body: impl FnOnce()) -> usize {
-    let meter = Meter::start(Device::Cpu);
-    body();
-    meter.peak()
-}
 
 #[test]
 fn the_peak_falls_in_training_and_under_no_grad_from_the_first_step_on() {
@@ -34,7 +28,7 @@ fn the_peak_falls_in_training_and_under_no_grad_from_the_first_step_on() {
 fn a_sum_replays_nothing() {
     let _alone = alone();
     let model = Model::new(Kind::Float, [2, 64]);
-    for (head, tiles) in [(Head::Sum, 4), (Head::Ready, 8)] {
+    for (head, tiles) in [(Head::Sum, 4), (Head::Ready, 6)] {
         with_rows(16, || model.loss(head)).backward();
         let report = last_step();
         let [mlp, head] = &report.sites[..] else {
@@ -56,13 +50,11 @@ fn a_layer_rebuilds_its_tiles_inputs() {
     loss.backward();
 }
 
-/// The rows of the first tile, where each row makes 16 KiB.
+/// The rows of the largest tile, where each row makes 16 KiB.
 fn rows_under(outer: &Policy, config: Policy) -> i64 {
-    let (x, mut rows) = (leaf(&[10_000, 1]), None);
+    let (x, mut rows) = (leaf(&[40_001, 1]), 0);
     let tile = |[x]: [Tensor; 1]| {
-        if !is_recomputing() {
-            rows.get_or_insert(x.size()[0]);
-        }
+        rows = rows.max(x.size()[0]);
         x.repeat([1, 4095]).sum_dim_intlist(1, true, None)
     };
     drop(
@@ -70,7 +62,72 @@ fn rows_under(outer: &Policy, config: Policy) -> i64 {
             .scope(|| checkpoint_with(outer, || tiled(0, [&x], tile)))
             .unwrap(),
     );
-    rows.unwrap()
+    rows
+}
+
+/// The rows of each tile of a call.
+fn tiles_of(dim: i64, x: &Tensor, closure: impl Fn(&Tensor) -> Tensor) -> Vec<i64> {
+    let mut rows = Vec::new();
+    let policy = Policy::new().peak(Peak::Bytes(8 << 20));
+    let tile = |[x]: [Tensor; 1]| {
+        rows.push(x.size()[dim as usize]);
+        closure(&x)
+    };
+    drop(Config::new(policy).scope(|| tiled(dim, [x], tile)).unwrap());
+    rows
+}
+
+#[test]
+fn a_row_costs_what_it_does_at_this_calls_shapes() {
+    let _alone = alone();
+    let attend = |length| {
+        let x = leaf(&[length, 8]);
+        tiles_of(0, &x, |queries| {
+            queries.matmul(&x.tr()).softmax(-1, None).matmul(&x)
+        })
+    };
+    assert_eq!([attend(32), attend(32)], [vec![16, 15, 1], vec![32]]);
+    assert_eq!(attend(2000)[..3], [16, 64, 64]);
+    assert_eq!(attend(2000)[..3], [64, 64, 64]);
+}
+
+#[test]
+fn tokens_count_across_the_batch() {
+    let _alone = alone();
+    let up = leaf(&[4, 64]);
+    let usual_tokens = |[batch, length]: [i64; 2]| {
+        let rows = tiles_of(1, &leaf(&[batch, length, 4]), |x| {
+            x.matmul(&up).sin().matmul(&up.tr())
+        });
+        batch * rows[2]
+    };
+    assert_eq!(
+        [usual_tokens([1, 8192]), usual_tokens([512, 16])],
+        [1024, 1024]
+    );
+}
+
+#[test]
+fn where_tiles_would_not_lower_the_peak_the_closure_runs_whole() {
+    let _alone = alone();
+    let (x, weight) = (leaf(&[300, 1024]), leaf(&[1024, 2048]));
+    let run = || tiles_of(0, &x, |x| x.matmul(&weight).sin());
+    assert_eq!([run(), run()], [vec![16, 284], vec![300]]);
+}
+
+#[test]
+fn the_result_and_the_inputs_gradient_exist_once() {
+    let _alone = alone();
+    let x = leaf(&[4096, 64]);
+    let (bytes, mut y) = (4 * x.numel(), Tensor::new());
+    let forward = peak_of(|| y = with_rows(64, || tiled(0, [&x], |[x]| x.sin())));
+    let backward = peak_of(|| y.sum(None).backward());
+    let summed =
+        peak_of(|| with_rows(64, || tiled_sum(0, [&x], |[x]| x.sin().sum(None))).backward());
+    assert!(
+        forward.max(backward).max(summed) < bytes * 5 / 4,
+        "{forward}, {backward}, {summed}"
+    );
 }
 
 #[test]

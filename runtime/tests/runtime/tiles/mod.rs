@@ -2,10 +2,14 @@
 
 mod accuracy;
 mod habits;
+mod head;
 mod memory;
+mod random;
 mod refusals;
+mod routing;
 
-use tch::{Kind, Reduction, Tensor};
+use tch::{Device, Kind, Reduction, TchError, Tensor};
+use tch_checkpoint::memory::Meter;
 use tch_checkpoint::{Config, Policy, linear_cross_entropy, tiled, tiled_sum};
 
 use crate::support::{FLOAT, WIDTH, alone};
@@ -117,6 +121,39 @@ impl Model {
             .chain([loss.detach()])
             .collect()
     }
+}
+
+const DOUBLE: (Kind, Device) = (Kind::Double, Device::Cpu);
+
+fn leaves<const N: usize>(sizes: [&[i64]; N]) -> [Tensor; N] {
+    tch::manual_seed(1);
+    sizes.map(|sizes| Tensor::randn(sizes, DOUBLE).set_requires_grad(true))
+}
+
+/// Runs backward, and returns the gradients of `leaves`, and then the loss.
+fn gradients(loss: Tensor, leaves: &[&Tensor]) -> Vec<Tensor> {
+    loss.backward();
+    leaves
+        .iter()
+        .map(|leaf| leaf.grad())
+        .chain([loss])
+        .collect()
+}
+
+fn peak_of(body: impl FnOnce()) -> usize {
+    let meter = Meter::start(Device::Cpu);
+    body();
+    meter.peak()
+}
+
+/// The error must name a site in these tests, and have the phrase.
+#[track_caller]
+fn assert_refused(outcome: Result<Tensor, TchError>, phrase: &str) {
+    let message = outcome.unwrap_err().to_string();
+    assert!(
+        message.contains(phrase) && message.contains("runtime/tiles/"),
+        "{message}"
+    );
 }
 
 fn with_rows<T>(rows: usize, body: impl FnOnce() -> T) -> T {

@@ -1,25 +1,16 @@
 //! What cannot be tiled gets an error that names the site.
 
 use tch::nn::{self, ModuleT};
-use tch::{Device, Kind, Reduction, TchError, Tensor};
+use tch::{Device, Kind, Reduction, Tensor};
 use tch_checkpoint::{
     Config, Policy, f_linear_cross_entropy, f_tiled, f_tiled_sum, linear_cross_entropy, tiled,
     tiled_sum,
 };
 
-use super::with_rows;
+use super::{assert_refused, with_rows};
 use crate::support::{FLOAT, alone, fresh_site, leaf, try_backward};
 
 const DEPENDENT: &str = "depend on each other";
-
-#[track_caller]
-fn assert_refused(outcome: Result<Tensor, TchError>, phrase: &str) {
-    let message = outcome.unwrap_err().to_string();
-    assert!(
-        message.contains(phrase) && message.contains(file!()),
-        "{message}"
-    );
-}
 
 #[test]
 fn attention_and_positions_are_caught() {
@@ -32,9 +23,9 @@ fn attention_and_positions_are_caught() {
         };
         assert_refused(
             with_rows(16, || f_tiled(1, [&x], |[x]| Ok(attend(&x) + x))),
-            DEPENDENT,
+            "`bmm` works across the rows; tile only the part",
         );
-        assert_refused(f_tiled(1, [&x], |[x]| Ok(x.cumsum(1, None))), DEPENDENT);
+        assert_refused(f_tiled(1, [&x], |[x]| Ok(x.cumsum(1, None))), "`cumsum`");
         let positions = |x: &Tensor| Tensor::arange(x.size()[1], FLOAT).unsqueeze(1);
         assert_refused(f_tiled(1, [&x], |[x]| Ok(positions(&x) + x)), DEPENDENT);
         // Along the batch, its rows are alone.
@@ -53,7 +44,7 @@ fn batch_norm_is_caught_in_training_and_keeps_its_statistics() {
         leaf(&[40, 8]),
     );
     let run = |train| with_rows(16, || f_tiled(0, [&x], |[x]| Ok(norm.forward_t(&x, train))));
-    assert!(tch::no_grad(|| run(false)).is_ok());
+    assert!(run(false).is_ok());
     assert_refused(run(true), DEPENDENT);
     assert_eq!(norm.running_mean.abs().sum(None).double_value(&[]), 0.0);
 }
@@ -83,12 +74,144 @@ fn a_mean_is_caught_behind_dropout_and_ignored_labels() {
 }
 
 #[test]
-fn a_result_of_zeros_is_tried_again() {
+fn zeros_and_tiny_gains_hide_nothing() {
     let _alone = alone();
-    let x = leaf(&[40, 8]);
-    let run = |gain: f64| f_tiled(0, [&x], |[x]| Ok(x.cumsum(0, None) * gain));
-    assert!(run(0.0).is_ok());
-    assert_refused(run(1.0), DEPENDENT);
+    let (x, table) = (
+        leaf(&[40, 8]),
+        Tensor::zeros([40, 8], FLOAT).set_requires_grad(true),
+    );
+    for gain in [0.0, 1e-5] {
+        let attend = |x: &Tensor| x.matmul(&x.tr()).softmax(-1, None).matmul(x);
+        assert_refused(f_tiled(0, [&x], |[x]| Ok(&x + gain * attend(&x))), "`mm`");
+        assert_refused(
+            f_tiled(0, [&(&x * gain)], |[x]| Ok(x.cumsum(0, None))),
+            "`cumsum`",
+        );
+    }
+    let with_positions = |[x]: [Tensor; 1]| Ok(table.narrow(0, 0, x.size()[0]) + x);
+    assert_refused(f_tiled(0, [&x], with_positions), "table of positions");
+}
+
+#[test]
+fn a_mean_is_caught_in_every_batch_however_it_is_written() {
+    let _alone = alone();
+    let x = leaf(&[34, 8]);
+    let sum = |x: &Tensor, labels: &Tensor| {
+        x.cross_entropy_loss(labels, None::<Tensor>, Reduction::Sum, -100, 0.0)
+    };
+    let count = |labels: &Tensor| labels.ne(-100).sum(None);
+    let means: [&dyn Fn(&Tensor, &Tensor) -> Tensor; 5] = [
+        &|x, labels| x.cross_entropy_for_logits(labels),
+        &|x, labels| sum(x, labels) / count(labels),
+        &|x, labels| sum(x, labels) / count(labels).double_value(&[]),
+        &|x, labels| sum(x, labels) / x.size()[0] as f64,
+        &|x, labels| x.index(&[Some(labels.ne(-100))]).square().mean(None),
+    ];
+    for _ in 0..40 {
+        let is_ignored = Tensor::rand([34], FLOAT).lt(0.85);
+        let labels = Tensor::zeros([34], (Kind::Int64, Device::Cpu)).masked_fill(&is_ignored, -100);
+        for mean in means {
+            let outcome = with_rows(17, || {
+                f_tiled_sum(0, [&x, &labels], |[x, labels]| Ok(mean(&x, &labels)))
+            });
+            assert_refused(outcome, DEPENDENT);
+        }
+    }
+}
+
+#[test]
+fn state_that_would_change_once_for_each_tile() {
+    let _alone = alone();
+    let (x, mut average) = (leaf(&[40, 8]), Tensor::ones([8], FLOAT));
+    let update = |[x]: [Tensor; 1]| {
+        average *= 0.9;
+        average += x.detach().mean_dim(0, false, None) * 0.1;
+        Ok(x)
+    };
+    assert_refused(
+        with_rows(16, || f_tiled(0, [&x], update)),
+        "`mul_` changes a tensor",
+    );
+    assert!(average.equal(&Tensor::ones([8], FLOAT)));
+
+    let mut balance_losses = Vec::new();
+    let route = |[x]: [Tensor; 1]| {
+        let scores = x.softmax(-1, None);
+        balance_losses.push(scores.sum_dim_intlist(0, false, None).square().sum(None));
+        Ok(scores)
+    };
+    assert_refused(
+        with_rows(16, || f_tiled(0, [&x], route)),
+        "`pow` takes a sum",
+    );
+
+    let mut last_tile: Option<Tensor> = None;
+    let carry = |[x]: [Tensor; 1]| {
+        Ok(last_tile
+            .replace(x.sin())
+            .map_or(0.into(), |last| last.sum(None))
+            + x)
+    };
+    assert_refused(with_rows(16, || f_tiled(0, [&x], carry)), "an earlier tile");
+}
+
+#[test]
+fn one_draw_for_each_sample_is_valid_only_along_the_samples() {
+    let _alone = alone();
+    let x = leaf(&[12, 12, 8]);
+    let drop_path = |[x]: [Tensor; 1]| Ok(Tensor::rand([x.size()[0], 1, 1], FLOAT).lt(0.9) * x);
+    for rows in [1, 4] {
+        assert_refused(
+            with_rows(rows, || f_tiled(1, [&x], drop_path)),
+            "stochastic depth",
+        );
+        assert!(with_rows(rows, || f_tiled(0, [&x], drop_path)).is_ok());
+    }
+}
+
+#[test]
+fn a_write_to_the_input_is_refused_and_changes_nothing() {
+    let _alone = alone();
+    for (shape, dim) in [(&[40, 8][..], 0), (&[2, 40, 8], 1)] {
+        let x = leaf(shape).sin();
+        let before = x.copy();
+        assert_refused(
+            with_rows(16, || f_tiled(dim, [&x], |[mut x]| x.f_relu_())),
+            "`relu_` writes to the tile's input",
+        );
+        assert!(x.equal(&before));
+    }
+}
+
+#[test]
+fn a_second_argument_that_is_not_split_is_named() {
+    let _alone = alone();
+    let (x, residual) = (leaf(&[2, 40, 8]), leaf(&[2, 40, 8]));
+    for rows in [16, 100] {
+        assert_refused(
+            with_rows(rows, || f_tiled(-2, [&x], |[x]| x.f_add(&residual))),
+            "a second argument",
+        );
+    }
+}
+
+#[test]
+fn an_operator_with_no_rule_and_a_raw_kernel_are_not_taken_on_trust() {
+    let _alone = alone();
+    let x = leaf(&[40, 3, 3]);
+    assert_refused(
+        f_tiled(0, [&x], |[x]| Ok(x.matrix_exp())),
+        "assume_independent_rows",
+    );
+    assert_refused(
+        f_tiled(0, [&x], |[x]| Ok(x.empty_like() + x)),
+        "no operator has filled",
+    );
+    let from_rust = |[x]: [Tensor; 1]| {
+        let positions = Vec::from_iter(0..x.size()[0]);
+        Ok(Tensor::from_slice(&positions).view([-1, 1, 1]) + x)
+    };
+    assert_refused(f_tiled(0, [&x], from_rust), "table of positions");
 }
 
 #[test]

@@ -19,12 +19,13 @@ const CORE: [&str; 10] = [
     "base", "op", "graph", "report", "storage", "keep", "step", "tape", "engine", "site",
 ];
 /// These use the core, and the core never names them.
-const ADD_ONS: [&str; 6] = [
+const ADD_ONS: [&str; 7] = [
     "loss",
     "offload",
     "ranks",
     "reentrant",
     "sequential",
+    "slices",
     "tiles",
 ];
 /// The list of the add-ons that an option switches on. Only the core's last folder may read it.
