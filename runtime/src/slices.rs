@@ -110,7 +110,7 @@ impl Assembly {
         // A pass that makes a graph cannot write in place, and the whole needs no copy.
         if !is_grad_enabled() && count < self.length {
             if !self.buffer.defined() {
-                self.buffer = empty_rows(&piece, self.dim, self.length)?;
+                self.buffer = pattern_with_rows(&piece, self.dim, self.length)?.f_empty_like()?;
             }
             let mut place = self.buffer.f_narrow(self.dim, first_row, count)?;
             place.f_copy_(&std::mem::take(&mut piece))?;
@@ -135,7 +135,8 @@ impl Assembly {
             return Ok(self.buffer);
         }
         for gap in self.gaps() {
-            let zeros = empty_rows(&self.pieces[0].1, self.dim, gap.end - gap.start)?.f_zero_()?;
+            let zeros = pattern_with_rows(&self.pieces[0].1, self.dim, gap.end - gap.start)?
+                .f_zeros_like()?;
             self.pieces.push((gap, zeros));
         }
         self.pieces.sort_by_key(|(rows, _)| rows.start);
@@ -159,27 +160,25 @@ impl Assembly {
     }
 }
 
-/// An empty tensor like `piece`, but with so many rows.
-pub(crate) fn empty_rows(piece: &Tensor, dim: i64, rows: i64) -> Result<Tensor, TchError> {
+/// A tensor with no elements of its own, like `piece` but with so many rows. See [`pattern_beside`].
+pub(crate) fn pattern_with_rows(piece: &Tensor, dim: i64, rows: i64) -> Result<Tensor, TchError> {
     let mut shape = piece.size();
     shape[dim as usize] = rows;
-    empty_beside(piece, &shape, piece.f_kind()?)
+    pattern_beside(piece, &shape, piece.f_kind()?)
 }
 
-/// An empty, contiguous tensor on the device of `example`, since tch cannot name every device.
-pub(crate) fn empty_beside(
+/// A tensor from which `empty_like` and `zeros_like` make a contiguous one on the device of `example`.
+/// That detour is needed because tch cannot name every device.
+pub(crate) fn pattern_beside(
     example: &Tensor,
     shape: &[i64],
     kind: Kind,
 ) -> Result<Tensor, TchError> {
-    let pattern = unobserved(|| {
+    unobserved(|| {
         let nothing = example.f_as_strided([0], [1], 0)?.f_to_kind(kind)?;
-        nothing
-            .f_empty_like()?
-            .f_resize_([1])?
-            .f_as_strided(shape, vec![0; shape.len()], 0)
-    })?;
-    pattern.f_empty_like()
+        let element = nothing.f_empty_like()?.f_resize_([1])?;
+        element.f_as_strided(shape, vec![0; shape.len()], 0)
+    })
 }
 
 /// An alias of `tensor`, whose gradient passes through `backward` on its way to that of `tensor`.

@@ -7,7 +7,7 @@ use tch_checkpoint_bridge::attach_rerun;
 
 use super::cutter::Cutter;
 use super::gates::Gates;
-use crate::slices::{Node, empty_rows, stand_in};
+use crate::slices::{Node, pattern_with_rows, stand_in};
 
 pub(super) fn join_rows<const N: usize, E: From<TchError>>(
     mut cutter: Cutter<'_, N>,
@@ -27,7 +27,8 @@ pub(super) fn join_rows<const N: usize, E: From<TchError>>(
         let _no_graph = tch::no_grad_guard();
         let dim = cutter.tiling.dim_of(&tile.result);
         if !whole.defined() {
-            whole = empty_rows(&tile.result, dim, cutter.tiling.length)?;
+            // A region around the call can replay zeros, but not the bytes of an empty tensor.
+            whole = pattern_with_rows(&tile.result, dim, cutter.tiling.length)?.f_zeros_like()?;
         }
         let mut place = whole.f_narrow(dim, rows.start, rows.end - rows.start)?;
         cutter.tiling.check_place(&place, &tile.result)?;

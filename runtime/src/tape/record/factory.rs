@@ -118,8 +118,8 @@ fn is_zero(region: &Region, storage: &Storage) -> Result<bool> {
         return Ok(true);
     }
     let is_zero = unobserved(|| -> Result<bool> {
-        let are_zero = storage.byte_view()?.f_eq(0)?;
-        Ok(are_zero.f_all()?.f_int64_value(&[])? != 0)
+        // A comparison would first make a tensor of the same size, for which there may be no room.
+        Ok(storage.byte_view()?.f_max()?.f_int64_value(&[])? == 0)
     })?;
     if !is_zero {
         region.site().checks.note_unseen_write();

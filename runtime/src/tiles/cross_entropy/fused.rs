@@ -8,7 +8,7 @@ use tch_checkpoint_bridge::{
 use super::head::{Head, kind_of_loss};
 use super::totals::{ForEachInput, PARTS, Rows, Totals, kind_of_total};
 use crate::engine::guard::pause;
-use crate::slices::empty_beside;
+use crate::slices::pattern_beside;
 use crate::tiles::sums::{add, kind_of_sum};
 
 /// One call of the loss.
@@ -106,7 +106,7 @@ impl FusedLoss {
     pub(super) fn new_totals(&self, earlier: Tensor) -> Result<Totals, TchError> {
         let _unrecorded = pause();
         let (inputs, tiles) = (&self.inputs, self.tile_count());
-        let empty = |like: &Tensor, kind| empty_beside(like, &like.size(), kind);
+        let empty = |like: &Tensor, kind| pattern_beside(like, &like.size(), kind)?.f_empty_like();
         let mut gradients = ForEachInput::<Tensor>::default();
         if self.is_wanted.hidden {
             gradients.hidden = empty(&inputs.hidden, inputs.hidden.f_kind()?)?;
@@ -205,8 +205,8 @@ impl FusedLoss {
         match (self.reduction, &self.counted_rows, divisor) {
             (Reduction::None, None, _) => Ok(losses),
             (Reduction::None, Some(indices), _) => {
-                let mut all = empty_beside(&losses, &self.labels.size(), losses.f_kind()?)?;
-                all.f_zero_()?.f_index_copy_(0, indices, &losses)
+                let all = pattern_beside(&losses, &self.labels.size(), losses.f_kind()?)?;
+                all.f_zeros_like()?.f_index_copy_(0, indices, &losses)
             }
             (_, _, Some(divisor)) => losses.f_sum(None)?.f_div(&divisor),
             (_, _, None) => losses.f_sum(None),
