@@ -37,6 +37,12 @@ pub struct Run {
     /// libtorch uses only kernels that repeat themselves, so that two runs can be compared.
     #[serde(default)]
     pub is_deterministic: bool,
+    /// The gradients are only dropped, with no clipping and no optimiser.
+    #[serde(default)]
+    pub skips_optimiser: bool,
+    /// The bytes in a second of dry CUDA's link, if that is not to be the usual one.
+    #[serde(default)]
+    pub link: Option<f64>,
 }
 
 /// How a run went.
@@ -46,6 +52,8 @@ pub struct Outcome {
     pub steps: Vec<StepFigures>,
     /// The most that was in use at once, in bytes, with the weights and the optimiser's state.
     pub peak: usize,
+    /// The part of that which was there before the first step.
+    pub model_bytes: usize,
     /// The warnings of each backward pass.
     pub warnings: Vec<String>,
     /// The out-of-memory error that ended it, if one did.
@@ -78,17 +86,20 @@ impl Run {
         if let Some(bytes) = self.capacity {
             dry::set_capacity(bytes);
         }
+        if let Some(bytes_per_second) = self.link {
+            dry::set_link(bytes_per_second);
+        }
         Attention::Flash.choose();
         set_deterministic(self.is_deterministic);
         tch::manual_seed(0);
         let meter = Meter::start(Device::Cuda(0));
         let mut outcome = Outcome::default();
-        outcome.error = out_of_memory_in(|| self.run_steps(&mut outcome)).err();
+        outcome.error = out_of_memory_in(|| self.run_steps(&meter, &mut outcome)).err();
         outcome.peak = meter.peak();
         Ok(outcome)
     }
 
-    fn run_steps(&self, outcome: &mut Outcome) {
+    fn run_steps(&self, meter: &Meter, outcome: &mut Outcome) {
         let sizes = self.steps.iter().flatten().chain(&self.evaluated);
         let mut trainee = self
             .model
@@ -96,6 +107,7 @@ impl Run {
         let optimizer = AdamW::default().build(&trainee.variables, 1e-5);
         let mut optimizer = optimizer.expect("AdamW's defaults are valid");
         finish_step();
+        outcome.model_bytes = meter.held();
         for batches in &self.steps {
             let start = Instant::now();
             let mut last_loss = 0.0;
@@ -108,8 +120,10 @@ impl Run {
                 last_loss = loss.double_value(&[]);
                 outcome.warnings.extend(last_step().warnings);
             }
-            optimizer.clip_grad_norm(1.0);
-            optimizer.step();
+            if !self.skips_optimiser {
+                optimizer.clip_grad_norm(1.0);
+                optimizer.step();
+            }
             if !self.zeroes_late {
                 optimizer.zero_grad();
             }

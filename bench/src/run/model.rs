@@ -28,6 +28,8 @@ pub enum Model {
     },
     /// The same, with all weights trained, a plain loss, and one region around all of it.
     WholeLlama { size: Size, layers: usize },
+    /// The same, with fp32 weights under bf16 autocast, and `linear_cross_entropy`.
+    AutocastLlama { size: Size, layers: usize },
     /// Images, under bf16 autocast.
     Vit { layers: usize },
     /// Latents, under bf16 autocast.
@@ -61,6 +63,17 @@ impl Model {
             Self::WholeLlama { size, layers } => {
                 let llama = Llama::of_size(device, size, layers, Tuning::Full, largest_size);
                 of_llama(llama, Llama::loss_as_one_region)
+            }
+            Self::AutocastLlama { size, layers } => {
+                let llama = Llama::of_size(device, size, layers, Tuning::Full, largest_size);
+                for weight in llama.weights.iter().filter(|weight| weight.requires_grad()) {
+                    weight
+                        .shallow_clone()
+                        .set_data(&weight.detach().to_kind(Kind::Float));
+                }
+                of_llama(llama, move |llama| {
+                    Autocast::BFloat16.scope(device, || llama.tiled_loss(Tiles::Head))
+                })
             }
             Self::Vit { layers } => {
                 let variables = VarStore::new(device);

@@ -11,16 +11,17 @@ use std::sync::Once;
 
 use tch_checkpoint_bridge::{
     self as bridge, Call, Device, Kernel, OutOfMemory, RawTensor, RunningPass, Saved, Schema,
+    current_backward_id,
 };
 
 use super::backward::Backward;
 use super::context::{Activity, activity, thread_census, with_context, witness};
-use super::setup::{self, Setup};
+use super::setup::{self, AfterOperator, Setup};
 use super::shared::SharedTape;
 use super::{out_of_memory, saved, settle};
 use crate::base::mode::switches;
 use crate::keep::Need;
-use crate::keep::peak::make_room;
+use crate::keep::peak::{guards_an_accelerator, make_room};
 use crate::keep::reserve::reserve_for_call;
 use crate::op::{Operator, Role};
 use crate::storage::tracked::TrackedStorage;
@@ -122,6 +123,7 @@ impl Kernel for NumberRead {
         {
             witness.see_read(tensor);
         }
+        end_for_add_ons(tell_add_ons(None, call, activity().is_none())?, call);
         Ok(())
     }
 
@@ -141,6 +143,7 @@ fn route(operator: &'static Operator, call: &mut Call<'_>) -> bridge::Result<()>
     }
     let activity = activity();
     out_of_memory::see_call(operator, call, activity.is_none());
+    let after = tell_add_ons(Some(operator), call, activity.is_none())?;
     let reservation = reserve_for_call(operator, call);
     match activity {
         Some(Activity::Recording(shared)) => record(&shared, operator, call)?,
@@ -157,7 +160,31 @@ fn route(operator: &'static Operator, call: &mut Call<'_>) -> bridge::Result<()>
         call.run_unless_looking_inside();
         reservation.end(operator, call);
     }
+    end_for_add_ons(after, call);
     Ok(())
+}
+
+fn tell_add_ons(
+    operator: Option<&'static Operator>,
+    call: &Call<'_>,
+    has_no_activity: bool,
+) -> bridge::Result<Vec<AfterOperator>> {
+    let mut after = Vec::new();
+    // Only under a `peak` on an accelerator does the runtime hear of every operator.
+    if guards_an_accelerator() {
+        let is_outside = has_no_activity && current_backward_id() < 0;
+        for add_on in setup::get().add_ons {
+            after.extend(add_on.before_operator(operator, call, is_outside)?);
+        }
+    }
+    Ok(after)
+}
+
+fn end_for_add_ons(after: Vec<AfterOperator>, call: &mut Call<'_>) {
+    for tell in after {
+        call.run_unless_looking_inside();
+        tell(call);
+    }
 }
 
 fn record(

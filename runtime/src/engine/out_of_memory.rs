@@ -1,6 +1,8 @@
 //! What happens when an allocation fails: another attempt if that can help, and else an error that says why.
 
-use tch_checkpoint_bridge::{self as bridge, Call, Device, OutOfMemory, current_backward_id};
+use tch_checkpoint_bridge::{
+    self as bridge, Call, Device, OutOfMemory, Storage, current_backward_id,
+};
 use tch_checkpoint_policy::parse_size;
 
 use super::context::thread_census;
@@ -82,6 +84,7 @@ fn describe(failure: &OutOfMemory<'_>, wanted_bytes: usize) -> Option<Shortage> 
             && failure.device.is_some(),
         tried: counts.tried,
         has_fixed_segments: has_fixed_segments(device),
+        can_move_state: !device.is_cpu() && Storage::can_take_bytes(),
     })
 }
 

@@ -2,9 +2,11 @@
 
 use std::sync::{Arc, OnceLock};
 
+use tch_checkpoint_bridge::{self as bridge, Call};
 use tch_checkpoint_policy::Policy;
 
 use crate::base::error::{ConfigError, Result};
+use crate::op::Operator;
 use crate::report::Warning;
 use crate::step::Step;
 use crate::tape::add_on::TapeAddOn;
@@ -37,9 +39,22 @@ pub(crate) trait AddOn: Sync {
         false
     }
 
+    /// Sees any operator that the runtime hears of, before it runs. One that is `outside` is in no region
+    /// and in no backward pass. What it returns is told once the operator has run.
+    fn before_operator(
+        &self,
+        _operator: Option<&'static Operator>,
+        _call: &Call<'_>,
+        _is_outside: bool,
+    ) -> bridge::Result<Option<AfterOperator>> {
+        Ok(None)
+    }
+
     /// Some thread's step has ended.
-    fn end_step(&self) {}
+    fn end_step(&self, _step: &Step) {}
 }
+
+pub(crate) type AfterOperator = Box<dyn FnOnce(&Call<'_>)>;
 
 pub(crate) struct Setup {
     pub(crate) add_ons: &'static [&'static dyn AddOn],

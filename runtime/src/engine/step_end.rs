@@ -40,7 +40,7 @@ pub(super) fn end_step(own: &Arc<Step>, reached: &[Arc<Step>], succeeded: bool) 
         report.warn(&warning);
     }
     for add_on in setup.add_ons {
-        add_on.end_step();
+        add_on.end_step(own);
     }
     if succeeded && switches().report {
         print_now_and_then(&report);

@@ -54,9 +54,9 @@ pub(crate) struct GroupId {
 
 impl GroupId {
     /// A `peak` chooses its own cuts, so its regions make one group and hold no value between them.
-    /// But a value must be held to be offloaded or split, so those options leave the regions apart.
+    /// But a value must be held to be split over ranks, so that option leaves the regions apart.
     pub(crate) fn of_peak(policy: &Policy) -> Option<Self> {
-        if policy.peak.is_none() || policy.offloads() || policy.distributes() {
+        if policy.peak.is_none() || policy.distributes() {
             return None;
         }
         Some(Self {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use tch_checkpoint_policy::Budget;
 
-use super::cache::CacheSet;
+use super::cache_set::CacheSet;
 use super::plan::{Plans, Price};
 use crate::base::lock::LeafLock;
 use crate::storage::account::{ByteCounts, Column};

@@ -1,17 +1,20 @@
-//! The values that a tape keeps, and the sets of caches from which a limit evicts.
+//! The values that a tape keeps, on their device or as a copy elsewhere.
 
-use std::sync::{Arc, Weak};
+use std::cmp::Reverse;
+use std::collections::BTreeSet;
+use std::sync::Arc;
 
-use rustc_hash::FxHashMap;
-use smallvec::SmallVec;
+use rustc_hash::{FxHashMap, FxHashSet};
 use tch_checkpoint_bridge::Storage;
 
+use super::moves::{ESSENTIAL, Moves, Offer};
+use super::order::Worth;
 use super::ranking::{Class, Entry, Ranking};
 use super::window::{Ending, Segment};
-use crate::base::lock::{CACHE, LeafLock, Lock};
+use crate::base::lock::{CACHE, Lock};
 use crate::base::size::size;
 use crate::base::trace::trace;
-use crate::graph::{Graph, ValueId};
+use crate::graph::{Graph, SpanId, ValueId};
 use crate::storage::owned::OwnedStorage;
 
 /// A cache has a lock of its own, because any allocation may evict from it.
@@ -29,6 +32,9 @@ pub(super) enum Maker {
 struct Kept {
     owned: Arc<OwnedStorage>,
     maker: Maker,
+    last_read: ValueId,
+    /// What moving it in place of dropping it would be worth, if it may be moved.
+    worth_of_move: Option<Worth>,
 }
 
 /// The values that one tape keeps under one limit.
@@ -39,6 +45,12 @@ pub(super) struct Cache {
     kept: FxHashMap<ValueId, Kept>,
     bytes: usize,
     replayed_bytes: usize,
+    /// The values that have left `kept` for a copy off the device, if the cache has a place for those.
+    moves: Option<Moves>,
+    /// The ranked values that may be moved. Of those with equal worth, the oldest comes last.
+    movable: BTreeSet<(Worth, Reverse<ValueId>)>,
+    /// The regions whose options let nothing move.
+    pub(super) staying_regions: FxHashSet<SpanId>,
 }
 
 impl Cache {
@@ -52,6 +64,20 @@ impl Cache {
 
     pub(super) fn contains(&self, value: ValueId) -> bool {
         self.kept.contains_key(&value)
+            || self
+                .moves
+                .as_ref()
+                .is_some_and(|moves| moves.contains(value))
+    }
+
+    /// What it has on its device.
+    pub(super) fn bytes(&self) -> usize {
+        self.bytes + self.moves.as_ref().map_or(0, Moves::resident_bytes)
+    }
+
+    /// The part of that which only waits for backward.
+    pub(super) fn idle_bytes(&self) -> usize {
+        self.bytes - self.replayed_bytes + self.moves.as_ref().map_or(0, Moves::idle_bytes)
     }
 
     /// The size of the values that replay has put here.
@@ -71,21 +97,37 @@ impl Cache {
         if maker == Maker::Replay {
             self.replayed_bytes += owned.bytes;
         }
-        if let Some(old) = self.kept.insert(value, Kept { owned, maker }) {
-            self.uncount(&old);
+        let kept = Kept {
+            owned,
+            maker,
+            last_read: value,
+            worth_of_move: None,
+        };
+        if let Some(old) = self.kept.insert(value, kept) {
+            self.uncount(value, &old);
         }
+        // Replay may make a value again beside another, and the copy is then of no further use.
+        self.with_moves(|moves| moves.remove(value));
         self.rank(graph, value, class);
     }
 
     pub(super) fn remove(&mut self, value: ValueId) {
+        self.with_moves(|moves| moves.remove(value));
+        self.remove_kept(value);
+    }
+
+    fn remove_kept(&mut self, value: ValueId) {
         if let Some(kept) = self.kept.remove(&value) {
-            self.uncount(&kept);
+            self.uncount(value, &kept);
             self.ranking.remove(value);
         }
         debug_assert_eq!(self.ranking.len(), self.kept.len());
     }
 
-    fn uncount(&mut self, kept: &Kept) {
+    fn uncount(&mut self, value: ValueId, kept: &Kept) {
+        if let Some(worth) = kept.worth_of_move {
+            self.movable.remove(&(worth, Reverse(value)));
+        }
         self.bytes -= kept.owned.bytes;
         if kept.maker == Maker::Replay {
             self.replayed_bytes -= kept.owned.bytes;
@@ -94,7 +136,7 @@ impl Cache {
 
     /// Moves a value to another class, unless it has been evicted.
     pub(super) fn rank(&mut self, graph: &Graph, value: ValueId, class: Class) {
-        if !self.contains(value) {
+        if !self.kept.contains_key(&value) {
             return;
         }
         let (bytes, last_read) = (graph.values[value].bytes, graph.values[value].last_read);
@@ -107,6 +149,7 @@ impl Cache {
             last_read,
         };
         self.ranking.insert(value, entry);
+        self.rank_for_moving(graph, value, class);
     }
 
     /// Each of a segment's working values becomes part of its cut, becomes spare, or leaves.
@@ -133,7 +176,7 @@ impl Cache {
         }
         if self.ranking.has_too_many_cuts() {
             let victims = self.ranking.give_up_a_cut();
-            self.evict_all(victims.unwrap_or_default());
+            self.evict_all(victims.unwrap_or_default(), false);
         }
     }
 
@@ -153,6 +196,7 @@ impl Cache {
         {
             self.remove(newest);
         }
+        self.with_moves(|moves| moves.remove_from(first));
     }
 
     pub(super) fn drop_replayed(&mut self) {
@@ -173,80 +217,160 @@ impl Cache {
         self.ranking.least_worth().is_some() && self.evict_optional()
     }
 
-    fn evict_optional(&mut self) -> bool {
+    pub(super) fn evict_optional(&mut self) -> bool {
         let is_in_use = |value| self.kept[&value].owned.has_other_owners();
         let Some(victim) = self.ranking.next_optional(is_in_use) else {
             return false;
         };
-        self.evict_all(vec![victim]);
+        self.evict_all(vec![victim], false);
         true
     }
 
     /// Lets go of what it needs least, and says whether there was anything.
-    fn evict(&mut self) -> bool {
+    pub(super) fn evict(&mut self) -> bool {
         let is_in_use = |value| self.kept[&value].owned.has_other_owners();
         let Some(victims) = self.ranking.next_victims(is_in_use) else {
             return false;
         };
-        self.evict_all(victims);
+        self.evict_all(victims, true);
         true
     }
 
-    fn evict_all(&mut self, victims: Vec<ValueId>) {
+    /// Drops each of the values, or moves it if that takes less time than its replay.
+    fn evict_all(&mut self, victims: Vec<ValueId>, are_essential: bool) {
         for value in victims {
-            trace!("evict {value} ({})", size(self.kept[&value].owned.bytes));
-            self.remove(value);
+            let Kept {
+                owned,
+                worth_of_move,
+                ..
+            } = &self.kept[&value];
+            let bytes = owned.bytes;
+            let is_worth_moving =
+                self.moves
+                    .as_ref()
+                    .zip(*worth_of_move)
+                    .is_some_and(|(moves, worth)| {
+                        (are_essential || moves.destination.takes_optional_values())
+                            && moves.is_worth_waiting_for(worth, bytes)
+                    });
+            if !(is_worth_moving && self.move_now(value)) {
+                trace!("evict {value} ({})", size(bytes));
+                self.remove(value);
+            }
         }
     }
 }
 
-/// The caches that share a limit, oldest first. There are several if several graphs are alive, as in
-/// a pipeline.
-#[derive(Default)]
-pub(super) struct CacheSet(LeafLock<Vec<Weak<Lock<Cache, CACHE>>>>);
-
-impl CacheSet {
-    /// A new cache in this set. It leaves the set when its tape drops it.
-    pub(super) fn add_cache(&self) -> SharedCache {
-        let cache = SharedCache::default();
-        let mut caches = self.0.lock();
-        caches.retain(|other| other.strong_count() > 0);
-        caches.push(Arc::downgrade(&cache));
-        cache
+/// The values' way off the device. [`moves`](super::moves) explains it.
+impl Cache {
+    pub(super) fn allow_moves(&mut self, moves: Moves) {
+        self.moves = Some(moves);
     }
 
-    pub(super) fn bytes(&self) -> usize {
-        self.caches().iter().map(|cache| cache.lock().bytes).sum()
+    pub(super) fn with_moves<T>(&mut self, action: impl FnOnce(&mut Moves) -> T) -> Option<T> {
+        self.moves.as_mut().map(action)
     }
 
-    /// Evicts what comes next in the order, and says whether there was anything.
-    pub(super) fn evict(&self) -> bool {
-        self.evict_optional() || self.caches().iter().any(|cache| cache.lock().evict())
+    /// A limit is about to evict an essential value, or an optional one.
+    pub(super) fn note_pressure(&mut self, is_essential: bool) -> &mut Self {
+        if let Some(moves) = &mut self.moves {
+            moves.is_pressed |= is_essential || moves.destination.takes_optional_values();
+        }
+        self
     }
 
-    /// The same, but only among the values that a run with every layer checkpointed would not hold.
-    pub(super) fn evict_optional(&self) -> bool {
-        self.evict_spare()
-            || self
-                .caches()
-                .iter()
-                .any(|cache| cache.lock().evict_optional())
+    pub(super) fn is_pressed(&self) -> bool {
+        self.moves.as_ref().is_some_and(|moves| moves.is_pressed)
     }
 
-    /// Evicts the spare value of least worth, and says whether there was one.
-    pub(super) fn evict_spare(&self) -> bool {
-        let with_worth = |cache: SharedCache| {
-            let worth = cache.lock().ranking.least_worth()?;
-            Some((worth, cache))
+    fn rank_for_moving(&mut self, graph: &Graph, value: ValueId, class: Class) {
+        let (Some(moves), Some(kept)) = (&self.moves, self.kept.get_mut(&value)) else {
+            return;
         };
-        let candidates = self.caches().into_iter().filter_map(with_worth);
-        match candidates.min_by_key(|(worth, _)| *worth) {
-            Some((_, cache)) => cache.lock().evict_spare(),
-            None => false,
+        let made = &graph.values[value];
+        if made.bytes < moves.destination.smallest_bytes()
+            || self.staying_regions.contains(&made.span)
+        {
+            return;
+        }
+        let worth = match class {
+            Class::Cut(_) => ESSENTIAL,
+            Class::Spare(worth) => worth,
+            // Nothing is known yet of what else its replay would take.
+            Class::Working => {
+                let nanoseconds = made.producer.map_or(0, |op| graph.ops[op].nanoseconds);
+                nanoseconds.saturating_mul(1 << 20) / made.bytes as u64
+            }
+        };
+        kept.last_read = made.last_read;
+        if let Some(old) = kept.worth_of_move.replace(worth) {
+            self.movable.remove(&(old, Reverse(value)));
+        }
+        if class != Class::Working {
+            self.movable.insert((worth, Reverse(value)));
         }
     }
 
-    fn caches(&self) -> SmallVec<[SharedCache; 2]> {
-        self.0.lock().iter().filter_map(Weak::upgrade).collect()
+    /// The ranked value of greatest worth whose move would free its memory.
+    fn best_to_move(&self) -> Option<(Worth, ValueId)> {
+        let mut movable = self
+            .movable
+            .iter()
+            .rev()
+            .map(|(worth, value)| (*worth, value.0));
+        movable.find(|(_, value)| is_only_kept(&self.kept[value].owned))
     }
+
+    /// Starts copying the best values, for as long as the link has time for them.
+    pub(super) fn copy_ahead(&mut self) {
+        while let Some(moves) = self.moves.as_ref().filter(|moves| moves.link.wants_work())
+            && let Some((worth, value)) = self.best_to_move()
+            && moves.is_worth_a_hidden_copy(worth)
+            && self.start_copy(value)
+        {}
+    }
+
+    /// Moves the cut that backward needs last, and says whether there was one that could be.
+    pub(super) fn move_a_cut(&mut self) -> bool {
+        match (&self.moves, self.best_to_move()) {
+            (Some(moves), Some((ESSENTIAL, value))) => {
+                moves.is_worth_a_hidden_copy(ESSENTIAL) && self.move_now(value)
+            }
+            _ => false,
+        }
+    }
+
+    fn move_now(&mut self, value: ValueId) -> bool {
+        let has_started = self.start_copy(value);
+        self.with_moves(|moves| moves.let_go_of(value));
+        has_started
+    }
+
+    fn start_copy(&mut self, value: ValueId) -> bool {
+        let Kept {
+            owned,
+            last_read,
+            worth_of_move,
+            ..
+        } = &self.kept[&value];
+        let (Some(moves), Some(worth)) = (&mut self.moves, *worth_of_move) else {
+            return false;
+        };
+        let has_started = is_only_kept(owned)
+            && moves.send(Offer {
+                value,
+                last_read: *last_read,
+                worth,
+                owned,
+            });
+        if has_started {
+            self.remove_kept(value);
+        }
+        has_started
+    }
+}
+
+/// Whether nothing but one cache has the storage. Then nothing can write to it any more.
+fn is_only_kept(owned: &Arc<OwnedStorage>) -> bool {
+    Arc::strong_count(owned) == 1 && !owned.has_other_owners()
 }

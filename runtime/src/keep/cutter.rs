@@ -12,7 +12,10 @@ use std::sync::Arc;
 use tch_checkpoint_bridge::{Device, Storage};
 
 use super::cache::{Maker, SharedCache};
+use super::destination::Destination;
 use super::forward::Forward;
+use super::mover::Mover;
+use super::moves::Moves;
 use super::peak::{PeakLimit, PeakLimitInUse};
 use super::plain_bound::PlainBound;
 use super::ranking::Class;
@@ -46,6 +49,8 @@ pub(super) struct Cutter {
     /// Under a limit, the account of a recent operator, through which the step's bytes are read.
     account: Option<Arc<Account>>,
     replayed_ops: usize,
+    /// There is one if the cache's values may leave the device.
+    mover: Option<Mover>,
 }
 
 impl Cutter {
@@ -62,6 +67,28 @@ impl Cutter {
             plain_bound: PlainBound::default(),
             account: None,
             replayed_ops: 0,
+            mover: None,
+        }
+    }
+
+    /// Lets the cache's values go to `destination`, if it has a limit and no other destination.
+    pub(super) fn allow_moves(
+        &mut self,
+        destination: Arc<dyn Destination>,
+        account: &Arc<Account>,
+    ) {
+        if let (Some(limit), None) = (&self.limit, &self.mover) {
+            self.mover = Some(Mover::new(destination.clone(), limit));
+            self.cache
+                .lock()
+                .allow_moves(Moves::new(destination, account.clone()));
+        }
+    }
+
+    /// Backward has come to the operator that made `position`.
+    pub(super) fn fetch_ahead(&mut self, position: ValueId) {
+        if let (Some(mover), Some(limit)) = (&mut self.mover, &self.limit) {
+            mover.fetch_ahead(&self.cache, limit, position);
         }
     }
 
@@ -110,6 +137,12 @@ impl Cutter {
             cache.insert(graph, value, class, owned, Maker::Forward);
         }
         self.window.push(op, new_bytes);
+        if self.mover.is_some() {
+            let (first_output, nanoseconds) = (graph.first_output(op), graph.ops[op].nanoseconds);
+            self.cache
+                .lock()
+                .with_moves(|moves| moves.link.add_operator(first_output, nanoseconds));
+        }
         if self.limit.is_some() {
             self.plain_bound.add(graph.outputs_of(op));
         }
@@ -144,6 +177,9 @@ impl Cutter {
             && let Some(limit) = &self.limit
         {
             limit.leave_room_for_later();
+        }
+        if let Some(mover) = &self.mover {
+            mover.copy_ahead(&self.cache);
         }
     }
 
@@ -199,6 +235,9 @@ impl Cutter {
         if self.limit.is_none() {
             segment.spare.clear();
         }
+        if let (Some(mover), Ending::Cut(_)) = (&mut self.mover, &segment.ending) {
+            mover.count_cut();
+        }
         self.cache.lock().rank_segment(graph, segment);
         self.plain_bound.forget_ranked(&self.cache);
     }
@@ -239,5 +278,8 @@ impl Cutter {
     pub(super) fn end_backward(&mut self) {
         self.replayed_ops = 0;
         self.cache.lock().drop_replayed();
+        if let (Some(mover), Some(limit)) = (&self.mover, &self.limit) {
+            mover.end_backward(&self.cache, limit);
+        }
     }
 }

@@ -4,21 +4,42 @@ use std::sync::Weak;
 
 use tch_checkpoint_bridge::Device;
 
-use super::cache::CacheSet;
+use super::cache_set::CacheSet;
 use crate::base::lock::LeafLock;
 
-/// Memory of an add-on's that a limit may take back once every cache is empty.
+/// Memory of an add-on's that a limit may take back.
 pub(crate) trait Reclaimable: Send + Sync {
-    /// Frees the memory if that is possible now, and says whether it was. It is called during an
-    /// allocation, so it must not wait for a lock.
-    fn reclaim(&self) -> bool;
+    /// Frees some of the memory if that is possible now. It is called during an allocation, so it must
+    /// neither allocate nor wait for a lock.
+    fn reclaim(&self) -> Reclaimed;
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Reclaimed {
+    Nothing,
+    /// Something could have gone, if there had been room for it off the device.
+    NoRoom,
+    Bytes(usize),
+}
+
+/// What an add-on's memory is, in the order in which it is taken back.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Holding {
+    /// What regions hold. It goes once the cuts have been moved.
+    Held,
+    /// What is there between steps too, and no step uses. It goes next, but only if the device is full.
+    Lasting,
+    /// What has been fetched for backward. It goes once every cache is empty.
+    FetchedAhead,
 }
 
 #[derive(Default)]
 pub(super) struct Evictable {
     pub(super) caches: CacheSet,
-    /// The last of these goes first.
-    reclaimable: LeafLock<Vec<Weak<dyn Reclaimable>>>,
+    /// Of each kind, the last goes first.
+    reclaimable: LeafLock<Vec<(Holding, Weak<dyn Reclaimable>)>>,
+    /// The smallest input with which a step has had to evict essential values, and any values.
+    pub(super) pressed_from: LeafLock<[Option<usize>; 2]>,
 }
 
 static ALL: LeafLock<Vec<(Device, &Evictable)>> = LeafLock::new(Vec::new());
@@ -41,19 +62,36 @@ impl Evictable {
         Some(known)
     }
 
+    /// Evicts something of a step's that then needs no replay, and says whether there was anything.
+    pub(super) fn move_essential(&self) -> bool {
+        self.caches.move_a_cut() || self.reclaim(Holding::Held).is_some()
+    }
+
     /// Evicts what comes next, and says whether there was anything.
-    pub(super) fn evict(&self) -> bool {
-        if self.caches.evict() {
-            return true;
+    pub(super) fn drop_essential(&self) -> bool {
+        self.caches.evict() || self.reclaim(Holding::FetchedAhead).is_some()
+    }
+
+    /// Takes back some memory of this kind, and returns its size.
+    pub(super) fn reclaim(&self, kind: Holding) -> Option<usize> {
+        let all = self.reclaimable.lock().clone();
+        let of_kind = all.iter().rev().filter(|(own, _)| *own == kind);
+        for memory in of_kind.filter_map(|(_, memory)| memory.upgrade()) {
+            loop {
+                match memory.reclaim() {
+                    Reclaimed::Bytes(bytes) => return Some(bytes),
+                    Reclaimed::NoRoom if self.caches.forget_a_moved_spare() => {}
+                    Reclaimed::NoRoom | Reclaimed::Nothing => break,
+                }
+            }
         }
-        let reclaimable = Vec::from_iter(self.reclaimable.lock().iter().filter_map(Weak::upgrade));
-        reclaimable.iter().rev().any(|memory| memory.reclaim())
+        None
     }
 }
 
-/// Lets limits on `device` take this memory back, before any that was offered earlier.
-pub(crate) fn offer_reclaimable(device: Device, memory: Weak<dyn Reclaimable>) {
+/// Lets limits on `device` take this memory back, before any of its kind that was offered earlier.
+pub(crate) fn offer_reclaimable(device: Device, kind: Holding, memory: Weak<dyn Reclaimable>) {
     let mut all = Evictable::on(device).reclaimable.lock();
-    all.retain(|other| other.strong_count() > 0 && !other.ptr_eq(&memory));
-    all.push(memory);
+    all.retain(|(_, other)| other.strong_count() > 0 && !other.ptr_eq(&memory));
+    all.push((kind, memory));
 }

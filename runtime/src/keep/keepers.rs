@@ -12,8 +12,10 @@ use super::budget::BudgetLimit;
 use super::budgeted::{Budgeted, BudgetedRegion};
 use super::cache::SharedCache;
 use super::cutter::{Cutter, LARGE_BYTES};
+use super::destination::Destination;
 use super::forward::Forward;
 use super::gauge::StepInput;
+use super::mover;
 use super::plan::RegionKey;
 use super::step_memory::StepMemory;
 use crate::graph::placement::{Position, Run};
@@ -192,9 +194,25 @@ impl Keepers {
     }
 
     /// The region is about to run an operator on `device`. A `peak` holds there from now on.
-    pub(crate) fn begin_operator(&mut self, region: &mut RegionKeeping, device: Device) {
-        if region.cutter.is_none() {
-            region.cutter = self.find_cutter(region, device);
+    /// `destination` says where its values may go.
+    pub(crate) fn begin_operator(
+        &mut self,
+        region: &mut RegionKeeping,
+        device: Device,
+        destination: impl FnOnce() -> Option<Arc<dyn Destination>>,
+    ) {
+        if region.cutter.is_some() {
+            return;
+        }
+        region.cutter = self.find_cutter(region, device);
+        let Some(cutter) = region.cutter.map(|index| &mut self.cutters[index]) else {
+            return;
+        };
+        match destination() {
+            Some(destination) => cutter.allow_moves(destination, &region.account),
+            None => {
+                cutter.cache.lock().staying_regions.insert(region.span);
+            }
         }
     }
 
@@ -323,6 +341,20 @@ impl Keepers {
                 .lock()
                 .drop_from(after_its_node.max(after_its_value));
         }
+    }
+
+    /// Starts fetching the moved values that backward needs soon after this saved tensor.
+    pub(crate) fn fetch_ahead(&mut self, graph: &Graph, saved: SavedId) {
+        for cutter in &mut self.cutters {
+            cutter.fetch_ahead(graph.made_after[saved]);
+        }
+    }
+
+    /// The value, if it has a copy off the device and that is quicker than its replay.
+    pub(crate) fn moved(&self, value: ValueId) -> Option<Storage> {
+        self.cutters
+            .iter()
+            .find_map(|cutter| mover::fetch(&cutter.cache, value))
     }
 
     /// Offers a value that replay has made for a region that [is cut](Self::is_cut).

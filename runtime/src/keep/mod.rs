@@ -21,7 +21,7 @@
 //!    `peak`, and in a large region with no option, the tape is divided into segments where few bytes
 //!    cross, and after each layer. The values that cross are a *cut*, from which the next segment is
 //!    replayed.
-//! 4. **There is one order.** Both limits evict through [`cache::CacheSet::evict`]. First go the
+//! 4. **There is one order.** Both limits evict through [`cache_set`]. First go the
 //!    *optional* values, which a run with every layer checkpointed would not hold: the spare ones from
 //!    the least worth up, and then a layer's working values in forward. The rest are *essential*. Of
 //!    those, working values and cuts share the memory equally: the oldest working value goes, or the
@@ -32,6 +32,9 @@
 //!    is in such small pieces that an allocation fails with no optional value left.
 //! 6. **Nothing is kept beyond the plain run's memory.** See [`plain_bound`].
 //! 7. **Costs are modelled, and not timed.** So equal runs keep the same values.
+//! 8. **An evicted value is moved instead of dropped if that costs less.** That needs a [`destination`],
+//!    which `offload` gives. [`moves`] explains how the copies hide behind computation. Before an
+//!    essential value is dropped, all else moves that can: cuts, held values, and the optimiser's state.
 //!
 //! A budget's forward is the same from step to step, so a [`plan`] from an earlier step says which
 //! values are worth putting into the cache at all. The plan may be wrong, and eviction then holds
@@ -56,7 +59,8 @@
 //! | Job | Files |
 //! | --- | --- |
 //! | What a tape calls | [`keepers`], which hands each value to [`cutter`] or to [`budgeted`] |
-//! | The cache and its order | [`cache`], [`ranking`], [`window`], [`order`] |
+//! | The cache and its order | [`cache`], [`cache_set`], [`ranking`], [`window`], [`order`] |
+//! | Moving values off the device | [`mover`], [`moves`], [`link`], [`destination`] |
 //! | The limit of `budget` | [`budget`], [`plan`] |
 //! | The limit of `peak` | [`peak`], [`step_memory`], [`evictable`], [`plain_bound`] |
 //! | How much room there is | [`gauge`], [`room`], [`device_bound`], [`margins`], [`resident`], [`allocator`] |
@@ -66,13 +70,18 @@ pub(crate) mod allocator;
 pub(crate) mod budget;
 mod budgeted;
 mod cache;
+mod cache_set;
 mod cutter;
+pub(crate) mod destination;
 mod device_bound;
 pub(crate) mod evictable;
 mod forward;
 mod gauge;
 mod keepers;
+mod link;
 mod margins;
+mod mover;
+mod moves;
 mod order;
 pub(crate) mod peak;
 mod plain_bound;

@@ -13,8 +13,8 @@ use tch_checkpoint_bridge::{self as bridge, Device, Usage};
 use tch_checkpoint_policy::Peak;
 
 use super::allocator::use_expandable_segments;
-use super::cache::CacheSet;
-use super::evictable::Evictable;
+use super::cache_set::CacheSet;
+use super::evictable::{Evictable, Holding};
 use super::gauge::Gauge;
 use super::room::{Need, Room};
 use crate::base::lock::{EVICTION, LeafLock, Lock, debug_assert_may_lock};
@@ -48,6 +48,8 @@ struct Readings {
     highest_with_temporaries: usize,
     /// The most that the step needed on an accelerator beside its caches, since this was last taken.
     uncached_need: usize,
+    /// The same beside the values that only wait for backward, if a tape asks for that.
+    working_set: Option<usize>,
     /// What the step had added when a backward pass ended, in case its graph has another.
     added_after_backward: Option<usize>,
     /// What the latest operator was expected to take.
@@ -107,6 +109,7 @@ impl PeakLimit {
             highest: 0,
             highest_with_temporaries: 0,
             uncached_need: 0,
+            working_set: None,
             added_after_backward: None,
             last_need: Need::default(),
             was_exhausted: false,
@@ -195,6 +198,44 @@ impl PeakLimit {
         std::mem::take(&mut self.state.lock().uncached_need)
     }
 
+    pub(super) fn watch_working_set(&self) {
+        self.state.lock().working_set.get_or_insert(0);
+    }
+
+    pub(super) fn take_working_set(&self) -> usize {
+        self.state.lock().working_set.replace(0).unwrap_or(0)
+    }
+
+    /// What the step can add before optional values are evicted.
+    pub(super) fn room_for_optional(&self) -> usize {
+        self.state.lock().room.without_eviction()
+    }
+
+    /// Whether a step with an input of this size has had to evict essential values, or else any.
+    pub(super) fn expects_pressure(&self, counts_optional: bool) -> bool {
+        let input_bytes = self.state.lock().gauge.input_bytes;
+        let smallest = self.evictable.pressed_from.lock()[usize::from(counts_optional)];
+        smallest.is_some_and(|smallest| smallest <= input_bytes)
+    }
+
+    pub(super) fn note_pressure(&self, counts_optional: bool, is_pressed: bool) {
+        let input_bytes = self.state.lock().gauge.input_bytes;
+        let smallest = &mut self.evictable.pressed_from.lock()[usize::from(counts_optional)];
+        if is_pressed {
+            *smallest = Some(smallest.map_or(input_bytes, |known| known.min(input_bytes)));
+        } else {
+            smallest.take_if(|known| *known <= input_bytes);
+        }
+    }
+
+    /// So many of the bytes that were there when the step began have left the device.
+    pub(super) fn note_lasting_gone(&self, bytes: usize) {
+        let state = &mut *self.state.lock();
+        let bytes = bytes.min(state.gauge.start);
+        state.gauge.start -= bytes;
+        state.room.note_given_by_others(bytes);
+    }
+
     pub(super) fn is_nearly_reserved(&self, usage: Usage, bytes: usize) -> bool {
         self.state.lock().room.is_nearly_reserved(usage, bytes)
     }
@@ -265,15 +306,43 @@ impl PeakLimit {
         if !is_short {
             return false;
         }
-        let has_evicted = self.evictable.evict();
+        if self.evictable.move_essential() || self.move_lasting(need) {
+            return true;
+        }
+        let has_evicted = self.evictable.drop_essential();
         let mut state = self.state.lock();
         state.room.has_lost_essentials |= has_evicted;
         state.was_exhausted |= !has_evicted;
         has_evicted
     }
 
+    /// If the device itself is short, moves lasting memory off it until the usual margin is free.
+    fn move_lasting(&self, need: Need) -> bool {
+        let holds = |test: fn(&Room, usize, Need) -> bool| {
+            let state = self.state.lock();
+            test(&state.room, state.gauge.added(0), need)
+        };
+        if !holds(Room::is_short_of_device) {
+            return false;
+        }
+        let mut has_moved = false;
+        while holds(Room::is_tight)
+            && let Some(bytes) = self.evictable.reclaim(Holding::Lasting)
+        {
+            self.note_lasting_gone(bytes);
+            has_moved = true;
+        }
+        has_moved
+    }
+
     /// Notes the memory in use before this need is met.
     fn observe(&self, need: Need) {
+        if self.state.lock().working_set.is_some() {
+            let idle_bytes = self.caches().idle_bytes();
+            let state = &mut *self.state.lock();
+            let bytes = state.gauge.added(need.most).saturating_sub(idle_bytes);
+            state.working_set = state.working_set.max(Some(bytes));
+        }
         if self.device.is_cpu() {
             let state = &mut *self.state.lock();
             state.note_added(state.gauge.added(need.least));

@@ -8,7 +8,7 @@
 use tch_checkpoint_bridge::Device;
 
 use super::allocator::capacity;
-use super::evictable::Evictable;
+use super::evictable::{Evictable, Holding};
 use super::peak::{in_force, with_limits};
 use crate::base::size::size;
 use crate::base::trace::trace;
@@ -29,11 +29,25 @@ pub(crate) fn free_memory(device: Device, wanted_bytes: usize, attempts: usize) 
             .max(LEAST_OPTIONAL_BYTES)
             .saturating_mul(attempts);
         let has_freed_optional = free(device, optional_bytes, || evictable.caches.evict_optional());
-        let has_freed_essential = !has_freed_optional
-            && free(device, missing_bytes(device, wanted_bytes), || {
-                evictable.evict()
+        let move_lasting = || {
+            let Some(bytes) = evictable.reclaim(Holding::Lasting) else {
+                return false;
+            };
+            for limit in in_force(limits) {
+                limit.note_lasting_gone(bytes);
+            }
+            true
+        };
+        let has_moved = !has_freed_optional
+            && free(device, optional_bytes, || {
+                evictable.move_essential() || move_lasting()
             });
-        if !has_freed_optional && !has_freed_essential {
+        let has_freed_essential = !has_freed_optional
+            && !has_moved
+            && free(device, missing_bytes(device, wanted_bytes), || {
+                evictable.drop_essential()
+            });
+        if !has_freed_optional && !has_moved && !has_freed_essential {
             // Another thread or another process may have freed something meanwhile.
             return attempts == 1;
         }

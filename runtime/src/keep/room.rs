@@ -138,13 +138,27 @@ impl Room {
     /// Whether any value must go. A size or a total is a promise, so it takes the generous guess. A real
     /// device takes the sure one, since a wrong guess there only makes an allocation be tried again.
     pub(super) fn is_short(&self, added: usize, need: Need) -> bool {
-        let on_device = self.on_device.saturating_sub(self.margins.essential);
         let most = added
             .saturating_add(need.most)
             .saturating_add(self.unforeseen);
-        let against_device = if self.is_total { need.most } else { need.least };
-        most > self.by_option.max(self.unavoidable)
-            || added.saturating_add(against_device) > on_device.max(self.unavoidable)
+        most > self.by_option.max(self.unavoidable) || self.is_short_of_device(added, need)
+    }
+
+    pub(super) fn is_short_of_device(&self, added: usize, need: Need) -> bool {
+        let on_device = self.on_device.saturating_sub(self.margins.essential);
+        let coming = if self.is_total { need.most } else { need.least };
+        added.saturating_add(coming) > on_device.max(self.unavoidable)
+    }
+
+    /// What the step can add before any value must go.
+    pub(super) fn without_eviction(&self) -> usize {
+        self.for_optional().min(self.by_option - self.unforeseen)
+    }
+
+    /// The device has this much more for the step than it had.
+    pub(super) fn note_given_by_others(&mut self, bytes: usize) {
+        self.on_device = self.on_device.saturating_add(bytes);
+        self.taken_at_start = self.taken_at_start.saturating_sub(bytes);
     }
 
     /// The device has this much less for the step than it had.

@@ -1,21 +1,25 @@
 //! How the engine sees offload.
 
+use tch_checkpoint_bridge::{self as bridge, Call};
 use tch_checkpoint_policy::{Offload, Policy};
 
 use super::pin_limit::chosen_pin_limit;
 use super::pinned::unpin_idle_memory;
+use super::place::offloads_if_it_must;
 use super::queue::OffloadQueue;
 use super::spill::spill_folder;
-use super::warnings;
+use super::{state, warnings};
 use crate::base::error::ConfigError;
-use crate::engine::setup::AddOn;
+use crate::engine::setup::{AddOn, AfterOperator};
+use crate::op::Operator;
+use crate::step::Step;
 use crate::tape::add_on::TapeAddOn;
 
 pub(crate) struct OffloadAddOn;
 
 impl AddOn for OffloadAddOn {
     fn is_wanted_by(&self, policy: &Policy) -> bool {
-        policy.offloads()
+        policy.offloads() || offloads_if_it_must(policy)
     }
 
     fn join_tape(&self) -> Box<dyn TapeAddOn> {
@@ -33,7 +37,17 @@ impl AddOn for OffloadAddOn {
         }
     }
 
-    fn end_step(&self) {
+    fn before_operator(
+        &self,
+        operator: Option<&'static Operator>,
+        call: &Call<'_>,
+        is_outside: bool,
+    ) -> bridge::Result<Option<AfterOperator>> {
+        state::before_operator(operator, call, is_outside)
+    }
+
+    fn end_step(&self, step: &Step) {
+        state::end_step(&step.census);
         unpin_idle_memory();
     }
 }

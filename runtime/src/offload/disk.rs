@@ -2,7 +2,7 @@
 
 use tch_checkpoint_bridge::{Device, Storage, Stream};
 
-use super::host_buffer::HostBuffer;
+use super::host_buffer::{HostBuffer, Memory};
 use super::replica::{Replica, Sent};
 use super::spill::Spill;
 use super::transfer::{Transfer, side_stream};
@@ -15,12 +15,12 @@ struct OnDisk {
     bytes: usize,
 }
 
-pub(super) fn send(storage: &Storage, stream: Option<Stream>) -> Result<Sent> {
+pub(super) fn send(storage: &Storage, stream: Option<Stream>, memory: Memory) -> Result<Sent> {
     let bytes = storage.bytes();
     let (buffer, transfer, shortage) = match stream {
         None => (HostBuffer::pageable(storage.clone()), None, None),
         Some(stream) => {
-            let (buffer, shortage) = HostBuffer::reserve(stream.device, bytes)?;
+            let (buffer, shortage) = HostBuffer::reserve(stream.device, bytes, memory)?;
             let transfer = buffer.download(storage, stream)?;
             (buffer, Some(transfer), shortage)
         }

@@ -2,7 +2,7 @@
 
 use tch_checkpoint_bridge::{Storage, Stream};
 
-use super::host_buffer::HostBuffer;
+use super::host_buffer::{HostBuffer, Memory};
 use super::replica::{Replica, Sent};
 use super::transfer::Transfer;
 use super::worker::Job;
@@ -13,8 +13,8 @@ struct OnHost {
     stream: Stream,
 }
 
-pub(super) fn send(storage: &Storage, stream: Stream) -> Result<Sent> {
-    let (buffer, shortage) = HostBuffer::reserve(stream.device, storage.bytes())?;
+pub(super) fn send(storage: &Storage, stream: Stream, memory: Memory) -> Result<Sent> {
+    let (buffer, shortage) = HostBuffer::reserve(stream.device, storage.bytes(), memory)?;
     let transfer = buffer.download(storage, stream)?;
     Ok(Sent {
         replica: Box::new(OnHost { buffer, stream }),

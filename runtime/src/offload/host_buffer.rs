@@ -14,6 +14,13 @@ use crate::base::host;
 /// The system kills a process that takes the last of it, where a full device is only an error.
 const SPARE_BYTES: usize = 1 << 30;
 
+/// Which of the host's memory will do.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Memory {
+    Pinned,
+    Any,
+}
+
 pub(super) struct HostBuffer {
     /// The pieces are in order, and the last may be longer than it needs to be.
     pieces: Vec<Piece>,
@@ -30,11 +37,18 @@ struct Part<'a> {
 
 impl HostBuffer {
     /// Room for what leaves `device`, with the reason why it is not pinned, if it is not.
-    pub(super) fn reserve(device: Device, bytes: usize) -> Result<(Self, Option<Shortage>)> {
+    pub(super) fn reserve(
+        device: Device,
+        bytes: usize,
+        memory: Memory,
+    ) -> Result<(Self, Option<Shortage>)> {
         let shortage = match Self::pinned(device, bytes) {
             Ok(buffer) => return Ok((buffer, None)),
             Err(shortage) => shortage,
         };
+        if memory == Memory::Pinned {
+            return Err(Error::other(shortage.to_string()));
+        }
         let free = host::free_bytes(Path::new("/")).unwrap_or(usize::MAX);
         if bytes > free.saturating_sub(SPARE_BYTES) {
             return Err(Error::other(format!(
@@ -70,16 +84,25 @@ impl HostBuffer {
 
     /// Starts filling it from a storage on a device.
     pub(super) fn download(&self, source: &Storage, computing: Stream) -> Result<Transfer> {
-        self.copy(source, computing, |part| {
-            let offset = part.in_storage.start;
-            part.storage.queue_copy_from(offset, source, part.in_range)
-        })
+        self.copy(source, computing, || self.queue_download(source))
+    }
+
+    /// Queues those copies on the current stream, with no regard to any other.
+    pub(super) fn queue_download(&self, source: &Storage) -> bridge::Result<()> {
+        for part in self.parts(0..self.bytes) {
+            part.storage
+                .queue_copy_from(part.in_storage.start, source, part.in_range)?;
+        }
+        Ok(())
     }
 
     /// Starts copying it to a storage on a device.
     pub(super) fn upload(&self, target: &Storage, computing: Stream) -> Result<Transfer> {
-        self.copy(target, computing, |part| {
-            target.queue_copy_from(part.in_range.start, part.storage, part.in_storage)
+        self.copy(target, computing, || {
+            for part in self.parts(0..self.bytes) {
+                target.queue_copy_from(part.in_range.start, part.storage, part.in_storage)?;
+            }
+            Ok(())
         })
     }
 
@@ -105,9 +128,8 @@ impl HostBuffer {
         &self,
         on_device: &Storage,
         computing: Stream,
-        queue_copy: impl FnMut(Part<'_>) -> bridge::Result<()>,
+        queue_copies: impl FnOnce() -> bridge::Result<()>,
     ) -> Result<Transfer> {
-        let queue_copies = || self.parts(0..self.bytes).try_for_each(queue_copy);
         let transfer = Transfer::start(on_device, computing, queue_copies)?;
         // Nothing keeps pageable memory from being freed or reused while a copy is still queued.
         if !self.is_pinned

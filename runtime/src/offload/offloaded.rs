@@ -6,8 +6,9 @@ use std::sync::{Arc, Weak};
 use parking_lot::Mutex;
 use tch_checkpoint_bridge::{Device, Storage, unobserved};
 
+use super::host_buffer::Memory;
 use super::place::Route;
-use super::replica::Replica;
+use super::replica::{Replica, Sent};
 use super::transfer::Transfer;
 use super::warnings;
 use super::worker::Job;
@@ -15,7 +16,8 @@ use crate::base::error::Result;
 use crate::base::size::size;
 use crate::base::trace::trace;
 use crate::keep::Need;
-use crate::keep::evictable::{Reclaimable, offer_reclaimable};
+use crate::keep::destination::Moved;
+use crate::keep::evictable::{Holding, Reclaimable, Reclaimed, offer_reclaimable};
 use crate::keep::peak::{limits_an_accelerator, make_room};
 use crate::storage::account::{Account, Charge, Column};
 use crate::storage::owned::{Elsewhere, OwnedStorage};
@@ -60,7 +62,7 @@ impl Offloaded {
         if owned.elsewhere().is_some() {
             return None;
         }
-        let sent = match unobserved(|| route.send(&owned.get()?)) {
+        let sent = match unobserved(|| route.send(&owned.get()?, Memory::Any)) {
             Ok(sent) => sent,
             Err(cause) => {
                 warnings::of_staying(account, &cause);
@@ -70,6 +72,23 @@ impl Offloaded {
         if let Some(shortage) = sent.shortage {
             warnings::of_pageable_memory(account, shortage);
         }
+        Some(Self::new(owned, sent, account))
+    }
+
+    /// The same during an eviction, which must not allocate. The bytes stay until they are let go.
+    pub(super) fn send_if_pinned(
+        owned: &OwnedStorage,
+        route: Route,
+        account: &Arc<Account>,
+    ) -> Option<Arc<Self>> {
+        let storage = owned.elsewhere().is_none().then(|| owned.get().ok())??;
+        let mut sent = unobserved(|| route.send(&storage, Memory::Pinned)).ok()?;
+        sent.transfer
+            .get_or_insert_with(|| Transfer::finished(storage));
+        Some(Self::new(owned, sent, account))
+    }
+
+    fn new(owned: &OwnedStorage, sent: Sent, account: &Arc<Account>) -> Arc<Self> {
         trace!(
             "offload {} from {}",
             size(owned.bytes),
@@ -93,7 +112,7 @@ impl Offloaded {
             }),
         });
         owned.move_to(offloaded.clone());
-        Some(offloaded)
+        offloaded
     }
 
     /// What stands for a storage, if that is alive and any tape's queue has moved it.
@@ -117,7 +136,11 @@ impl Offloaded {
             self.make_resident(&mut whereabouts);
         }
         if limits_an_accelerator() && !self.device.is_cpu() {
-            offer_reclaimable(self.device, Arc::downgrade(self) as Weak<dyn Reclaimable>);
+            offer_reclaimable(
+                self.device,
+                Holding::FetchedAhead,
+                Arc::downgrade(self) as Weak<dyn Reclaimable>,
+            );
         }
     }
 
@@ -125,11 +148,11 @@ impl Offloaded {
         make_room(self.device, Need::exactly(self.bytes));
         whereabouts.residence = Residence::Resident {
             _charge: self.charge.account.charge(Column::Held, self.bytes),
-            transfer: self.start_fetch(whereabouts),
+            transfer: self.fetch_replica(whereabouts),
         };
     }
 
-    fn start_fetch(&self, whereabouts: &Whereabouts) -> Job<Transfer> {
+    fn fetch_replica(&self, whereabouts: &Whereabouts) -> Job<Transfer> {
         trace!(
             "fetch {} for {}",
             size(self.bytes),
@@ -153,28 +176,51 @@ impl Elsewhere for Offloaded {
             Residence::Resident { transfer, .. } => transfer.wait()?.storage(),
             // The queue does not expect this use, and would not vacate the bytes, so they do not stay.
             Residence::Away | Residence::Evicted => {
-                self.start_fetch(&whereabouts).wait()?.storage()
+                self.fetch_replica(&whereabouts).wait()?.storage()
             }
         }
     }
 }
 
-impl Reclaimable for Offloaded {
-    fn reclaim(&self) -> bool {
-        let Some(mut whereabouts) = self.whereabouts.try_lock() else {
-            return false;
-        };
-        let Residence::Resident { transfer, .. } = &whereabouts.residence else {
-            return false;
-        };
-        if whereabouts.evictions >= MOST_EVICTIONS
-            || !transfer.wait().is_ok_and(Transfer::is_unique)
-        {
-            return false;
+impl Whereabouts {
+    /// Whether the bytes are on their device, and letting go of them would free them.
+    fn can_be_freed(&self) -> bool {
+        // On the CPU, the worker has the storage until it has written it.
+        self.replica.catch_up();
+        match &self.residence {
+            Residence::Resident { transfer, .. } => transfer.wait().is_ok_and(Transfer::is_unique),
+            Residence::Away | Residence::Evicted => false,
         }
+    }
+}
+
+impl Moved for Offloaded {
+    fn start_fetch(&self) {
+        let mut whereabouts = self.whereabouts.lock();
+        if !matches!(whereabouts.residence, Residence::Resident { .. }) {
+            self.make_resident(&mut whereabouts);
+        }
+    }
+
+    fn let_go(&self) -> bool {
+        let Some(mut whereabouts) = self.whereabouts.try_lock().filter(|it| it.can_be_freed())
+        else {
+            return false;
+        };
+        whereabouts.residence = Residence::Away;
+        true
+    }
+}
+
+impl Reclaimable for Offloaded {
+    fn reclaim(&self) -> Reclaimed {
+        let may_go = |it: &Whereabouts| it.evictions < MOST_EVICTIONS && it.can_be_freed();
+        let Some(mut whereabouts) = self.whereabouts.try_lock().filter(|it| may_go(it)) else {
+            return Reclaimed::Nothing;
+        };
         trace!("evict {} that was fetched ahead", size(self.bytes));
         whereabouts.residence = Residence::Evicted;
         whereabouts.evictions += 1;
-        true
+        Reclaimed::Bytes(self.bytes)
     }
 }

@@ -1,8 +1,9 @@
 //! Chooses the place where a storage waits for backward.
 
-use tch_checkpoint_bridge::{Storage, Stream};
-use tch_checkpoint_policy::Offload;
+use tch_checkpoint_bridge::{Device, Storage, Stream};
+use tch_checkpoint_policy::{Offload, Peak, Policy};
 
+use super::host_buffer::Memory;
 use super::replica::Sent;
 use super::{disk, host, warnings};
 use crate::base::error::Result;
@@ -10,7 +11,7 @@ use crate::storage::owned::OwnedStorage;
 use crate::tape::Region;
 
 /// Below this size a copy costs more than its bytes are worth, since each has a fixed cost.
-const SMALLEST_BYTES: usize = 16 << 10;
+pub(super) const SMALLEST_BYTES: usize = 16 << 10;
 
 /// Where a storage is to go, with the stream that computes with it. The CPU has no stream.
 #[derive(Clone, Copy)]
@@ -20,28 +21,37 @@ pub(super) enum Route {
 }
 
 impl Route {
-    /// Where a storage that the region holds is to go, if anywhere.
-    pub(super) fn of(owned: &OwnedStorage, region: &Region) -> Option<Self> {
-        let place = region.policy.offload?;
-        if owned.bytes < SMALLEST_BYTES {
-            return None;
-        }
-        match (place, owned.device.current_stream().ok()?) {
+    /// Where the option sends what is on `device`, if anywhere.
+    pub(super) fn to(place: Offload, device: Device) -> Option<Self> {
+        match (place, device.current_stream().ok()?) {
             (Offload::Host, Some(stream)) => Some(Self::Host(stream)),
-            (Offload::Host, None) => {
-                warnings::of_being_on_the_host(&region.account);
-                None
-            }
             (Offload::Disk, stream) => Some(Self::Disk(stream)),
             _ => None,
         }
     }
 
-    /// Starts copying the storage. If this fails, the storage stays on its device with a warning.
-    pub(super) fn send(self, storage: &Storage) -> Result<Sent> {
+    /// Where a storage that the region holds is to go, if anywhere.
+    pub(super) fn of(owned: &OwnedStorage, region: &Region) -> Option<Self> {
+        let place = region
+            .policy
+            .offload
+            .filter(|_| owned.bytes >= SMALLEST_BYTES)?;
+        if place == Offload::Host && owned.device.is_cpu() {
+            warnings::of_being_on_the_host(&region.account);
+        }
+        Self::to(place, owned.device)
+    }
+
+    /// Starts copying the storage. If this fails, the storage stays on its device.
+    pub(super) fn send(self, storage: &Storage, memory: Memory) -> Result<Sent> {
         match self {
-            Self::Host(stream) => host::send(storage, stream),
-            Self::Disk(stream) => disk::send(storage, stream),
+            Self::Host(stream) => host::send(storage, stream, memory),
+            Self::Disk(stream) => disk::send(storage, stream, memory),
         }
     }
+}
+
+/// Whether a region with this policy moves activations to the host unasked, if the step cannot fit otherwise.
+pub(super) fn offloads_if_it_must(policy: &Policy) -> bool {
+    policy.offload.is_none() && matches!(policy.peak, Some(Peak::Auto | Peak::Total(_)))
 }

@@ -6,12 +6,19 @@
 use std::collections::VecDeque;
 use std::sync::{Arc, Weak};
 
+use tch_checkpoint_bridge::Device;
+use tch_checkpoint_policy::Offload;
+
 use super::departures::{Candidate, Departures};
 use super::offloaded::Offloaded;
-use super::place::Route;
+use super::place::{Route, offloads_if_it_must};
+use super::reserves::Reserves;
+use super::state;
+use super::values::PlaceForValues;
 use crate::base::poll_list::PollList;
 use crate::base::work;
 use crate::graph::{SavedId, Spans};
+use crate::keep::destination::Destination;
 use crate::op::Operator;
 use crate::storage::owned::OwnedStorage;
 use crate::tape::Region;
@@ -37,6 +44,8 @@ pub(super) struct OffloadQueue {
     /// How many of those uses were still ahead of backward at the last prefetch.
     uses_ahead: usize,
     fetched: Vec<Weak<Offloaded>>,
+    /// What regions hold that move nothing unless they must.
+    reserves: Reserves,
 }
 
 struct Use {
@@ -119,7 +128,17 @@ impl TapeAddOn for OffloadQueue {
         }
     }
 
+    fn destination(&self, region: &Region, device: Device) -> Option<Arc<dyn Destination>> {
+        if region.policy.offload == Some(Offload::Host) && region.policy.peak.is_some() {
+            state::watch(device);
+        }
+        PlaceForValues::of(region, device)
+    }
+
     fn hold(&mut self, region: &Region, held: &HeldStorage<'_>) {
+        if offloads_if_it_must(&region.policy) {
+            return self.reserves.add(held.owned, &region.account);
+        }
         let Some(route) = Route::of(held.owned, region) else {
             return;
         };

@@ -54,6 +54,13 @@ impl Spill {
         })
     }
 
+    /// Waits until the disk has the bytes, and not only the system's cache.
+    pub(super) fn sync(&self) -> Result<()> {
+        let SpillFile { file, folder } = &*self.file;
+        file.sync_data()
+            .map_err(|error| cannot_write(folder, &error))
+    }
+
     /// Fills a buffer that is as large as the one that was written.
     pub(super) fn read(&self, target: &mut HostBuffer) -> Result<()> {
         let SpillFile { file, folder } = &*self.file;

@@ -33,6 +33,19 @@ pub(super) fn of_staying(account: &Account, cause: &Error) {
     account.row().note_cannot_offload();
 }
 
+pub(super) fn of_moving_unasked(account: &Account) {
+    let message = "the step does not fit the device with every layer checkpointed, so `peak` moves \
+                   activations to the host's pinned memory; set `offload = \"host\"` to move more and \
+                   save time, or `offload = \"none\"` to forbid this";
+    let warning = Warning::of_process(WarningKind::MovedToHost, message.to_owned());
+    account.row().ledger().warn(&warning);
+}
+
+pub(super) fn of_staying_state(cause: &Error) {
+    let message = format!("some of the optimiser's state stays on its device: {cause}");
+    Warning::of_process(WarningKind::OffloadFailed, message).send();
+}
+
 pub(super) fn of_being_on_the_host(account: &Account) {
     let message = format!(
         "`offload = \"host\"` moves nothing at {}, because the tensors are on the CPU already; use \

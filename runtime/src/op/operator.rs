@@ -38,6 +38,8 @@ pub(crate) struct Operator {
     /// Each element of the result comes from the operands' elements at that place.
     pub(crate) is_pointwise: bool,
     pub(crate) argument_names: Vec<String>,
+    /// The argument that makes attention causal.
+    pub(crate) causal_argument: Option<usize>,
     /// One entry for each argument.
     access: Vec<Access>,
     repeats: RepeatsByDevice,
@@ -95,6 +97,10 @@ impl Operator {
                 && !tables::BLIND_TO_GRADIENTS.contains(&name),
             is_pointwise: schema.is_pointwise,
             argument_names: Vec::from_iter(schema.arguments.iter().map(|it| it.name.clone())),
+            causal_argument: schema
+                .arguments
+                .iter()
+                .position(|it| it.name == "is_causal"),
             access,
             repeats: effects::repeats(name),
             is_opaque,

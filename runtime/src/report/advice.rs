@@ -72,7 +72,9 @@ fn of_site(figures: &Figures, totals: &Totals<'_>) -> Option<Warning> {
     if let Some(problem) = unused_keep(policy, figures) {
         return Some(at_site(figures, WarningKind::KeepUnused, &problem));
     }
-    if policy.offloads() && totals.offloaded_bytes == 0 && !figures.cannot_offload {
+    // Under a `peak`, nothing moves while everything fits.
+    let always_offloads = policy.offloads() && policy.peak.is_none();
+    if always_offloads && totals.offloaded_bytes == 0 && !figures.cannot_offload {
         let problem = "`offload` moved no byte, as all that it holds is under 16 KiB or still has \
                        another owner; drop the tensors that you no longer need, or remove the option";
         return Some(at_site(figures, WarningKind::NothingToOffload, problem));

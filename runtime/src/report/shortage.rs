@@ -21,6 +21,8 @@ const LOGITS_SHARE: usize = 12;
 pub(crate) struct Tried {
     pub(crate) peak: bool,
     pub(crate) offload: bool,
+    /// Both `peak` and `offload = "host"`, with which the optimiser's state moves.
+    pub(crate) host: bool,
     pub(crate) tiles: bool,
 }
 
@@ -45,12 +47,32 @@ pub(crate) struct Shortage {
     pub(crate) tried: Tried,
     /// The device is CUDA's, and its allocator has no expandable segments.
     pub(crate) has_fixed_segments: bool,
+    /// This device and this libtorch let the optimiser's state move to the host.
+    pub(crate) can_move_state: bool,
 }
 
 impl Shortage {
     /// What training needs at any size of batch, as far as it has been allocated.
     fn floor(&self) -> usize {
-        self.lasting.weight_bytes + self.trained_bytes + self.lasting.other_bytes
+        let stays = !(self.tried.host && self.can_move_state);
+        self.lasting.weight_bytes
+            + self.trained_bytes
+            + usize::from(stays) * self.lasting.other_bytes
+    }
+
+    /// The advice to move the optimiser's state, if that would free enough of a device of this size.
+    fn advice_on_state(&self, capacity: usize) -> Option<String> {
+        let staying = self.lasting.weight_bytes + self.trained_bytes;
+        let state = self.lasting.other_bytes;
+        let helps = staying < capacity / 100 * HOPELESS_PERCENT
+            && state >= self.wanted_bytes.max(self.trained_bytes / 2);
+        (helps && self.can_move_state && !self.tried.host && self.trained_bytes > 0).then(|| {
+            let options = if self.tried.peak { "" } else { "`peak = \"auto\"` and " };
+            format!(
+                "set {options}`offload = \"host\"`, which moves the optimiser's state to the host when \
+                 the device is full"
+            )
+        })
     }
 
     /// The same once Adam has made all of its state.
@@ -71,6 +93,16 @@ impl Shortage {
         } else {
             self.floor() >= capacity / 100 * HOPELESS_PERCENT_BETWEEN_STEPS
         };
+        if is_hopeless && let Some(advice) = self.advice_on_state(capacity) {
+            return advice;
+        }
+        if is_hopeless && self.tried.host && self.can_move_state {
+            return format!(
+                "train a smaller model, fewer of its weights (as LoRA does), or in a narrower type. The \
+                 weights and their gradients need {} at any batch size, and never leave the device",
+                size(self.floor())
+            );
+        }
         if is_hopeless {
             return format!(
                 "train a smaller model, fewer of its weights (as LoRA does), or in a narrower type. With \
@@ -91,7 +123,10 @@ impl Shortage {
                 size(self.logits_bytes)
             );
         }
-        self.advice_on_activations(room).to_owned()
+        match self.advice_on_state(capacity) {
+            Some(advice) if self.tried.peak => advice,
+            _ => self.advice_on_activations(room).to_owned(),
+        }
     }
 
     fn advice_on_activations(&self, room: usize) -> &'static str {

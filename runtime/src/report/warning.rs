@@ -50,6 +50,8 @@ pub enum WarningKind {
     PageableOffload,
     /// Some activations found no room off their device, and stay on it.
     OffloadFailed,
+    /// `peak = "auto"` has moved activations to the host, because the step did not fit otherwise.
+    MovedToHost,
     /// A replay differed from forward in its last bits.
     Rounding,
     /// A region's tensor was written through a raw pointer.
@@ -130,7 +132,10 @@ impl Warning {
 
     /// Whether every step's report repeats it. What the runtime has dealt with is said only once.
     pub(super) fn recurs_in_reports(&self) -> bool {
-        !matches!(self.kind, WarningKind::Rounding | WarningKind::UnseenWrite)
+        !matches!(
+            self.kind,
+            WarningKind::Rounding | WarningKind::UnseenWrite | WarningKind::MovedToHost
+        )
     }
 }
 

@@ -3,7 +3,8 @@
 //! tch does not tell the runtime which tensors are weights. So in a site's first step, the census is
 //! *open*: it lists the leaves of autograd's graph, and the tensors with no history that regions read.
 //! It has only weak handles to them. Whatever else was in memory when a step began is *other lasting*
-//! memory, which is mostly the optimiser's state. Nothing here decides what is kept.
+//! memory, which is mostly the optimiser's state. Nothing here decides what is kept. Offload only asks
+//! which tensors are trained, to know what an optimiser works on.
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
@@ -11,7 +12,7 @@ use std::sync::{Arc, Weak};
 use rustc_hash::FxHashMap;
 use tch::Tensor;
 use tch_checkpoint_bridge::{Dense, Device, Edge, RawTensor, WeakTensor};
-use tch_checkpoint_policy::Policy;
+use tch_checkpoint_policy::{Offload, Policy};
 
 use crate::base::host::ProcessSize;
 use crate::base::lock::LeafLock;
@@ -111,6 +112,7 @@ impl Census {
         }
         entries.tried.peak |= policy.peak.is_some();
         entries.tried.offload |= policy.offloads();
+        entries.tried.host |= policy.offload == Some(Offload::Host) && policy.peak.is_some();
         if entries.starts.iter().any(|start| start.device == device) {
             return;
         }
@@ -262,6 +264,15 @@ impl Census {
             is_in_step: entries.is_in_step,
             tried: entries.tried,
         })
+    }
+
+    /// The weights that are alive and need a gradient.
+    pub(crate) fn trained_weights(&self) -> Vec<Tensor> {
+        let all = self.weights();
+        let trained = all
+            .values()
+            .filter(|tensor| tensor.weight().is_some_and(|it| it.is_trained));
+        Vec::from_iter(trained.map(WeakTensor::upgrade).filter(Tensor::defined))
     }
 
     fn weights(&self) -> Arc<FxHashMap<usize, WeakTensor>> {

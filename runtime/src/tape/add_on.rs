@@ -11,11 +11,12 @@
 
 use std::sync::Arc;
 
-use tch_checkpoint_bridge::{Dense, Storage};
+use tch_checkpoint_bridge::{Dense, Device, Storage};
 
 use super::region::Region;
 use crate::base::error::Result;
 use crate::graph::{SavedId, SpanId, Spans};
+use crate::keep::destination::Destination;
 use crate::op::Operator;
 use crate::storage::owned::{Elsewhere, OwnedStorage};
 use crate::storage::tracked::StorageVersion;
@@ -26,6 +27,11 @@ pub(crate) trait TapeAddOn: Send {
 
     /// The region is about to run an operator, whose operands have been offered already.
     fn before_operator(&mut self, _region: &Region, _operator: &Operator) {}
+
+    /// Where a `peak` may move the values that the region makes on `device`, in place of dropping them.
+    fn destination(&self, _region: &Region, _device: Device) -> Option<Arc<dyn Destination>> {
+        None
+    }
 
     /// The region holds a storage. It may be heard of more than once.
     fn hold(&mut self, _region: &Region, _held: &HeldStorage<'_>) {}

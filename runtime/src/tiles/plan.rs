@@ -90,16 +90,37 @@ impl Plan {
     /// The rows of the next tile. An empty input has one tile.
     pub(super) fn next_tile(&mut self) -> Option<Range<i64>> {
         let (start, left) = (self.next_row, self.length - self.next_row);
-        let rows = match (&self.tiles[..], self.rows) {
-            ([_, ..], _) if left == 0 => return None,
-            (_, None) => self.fewest_rows.max(FEWEST_FOLLOWED_ROWS),
-            ([], Some(rows)) if rows < left && left % rows == 0 => rows + 1,
-            (&[first], Some(rows)) if rows.min(left) == first && left % first == 0 => first - 1,
-            (_, Some(rows)) => rows,
-        };
-        self.tiles.push(rows.min(left));
-        self.next_row += rows.min(left);
+        if left == 0 && !self.tiles.is_empty() {
+            return None;
+        }
+        let usual = self
+            .rows
+            .unwrap_or(self.fewest_rows.max(FEWEST_FOLLOWED_ROWS))
+            .min(left);
+        let mut candidates = [0, 1, -1, -2, 2]
+            .into_iter()
+            .map(|change| (usual + change).min(left));
+        let rows = candidates
+            .find(|rows| self.suits(*rows, usual, left - rows))
+            .unwrap_or(usual);
+        self.tiles.push(rows);
+        self.next_row += rows;
         Some(start..self.next_row)
+    }
+
+    /// Whether the next tile may have so many `rows`, after which there are `rest` for `usual` tiles.
+    fn suits(&self, rows: i64, usual: i64, rest: i64) -> bool {
+        // Code such as `squeeze` treats a single row differently, so none is left over if that can be helped.
+        if rows < 1 || (usual > FEWEST_FOLLOWED_ROWS && (rest == 1 || rows == 1)) {
+            return false;
+        }
+        let last_differs = rest % usual != 0;
+        match self.tiles[..] {
+            [] if rest == 0 || self.rows.is_none() => true,
+            [] => rows != usual || last_differs,
+            [first] => rows != first || last_differs,
+            _ => true,
+        }
     }
 
     /// The tile that has just run has shown this cost. The first one sets the rows of the others.

@@ -69,6 +69,11 @@ impl Tiling {
         let are_equal = sizes.iter().all(|size| *size == sizes[0]);
         let (true, Some(&Some(length))) = (are_equal, sizes.first()) else {
             let shapes = Vec::from_iter(inputs.iter().map(|input| shape(input)));
+            if sizes.contains(&None) {
+                let problem =
+                    format!("an input has no dimension {dim}, as their shapes are {shapes:?}");
+                return Err(misshapen(site, problem));
+            }
             return Err(misshapen(
                 site,
                 format!(
@@ -145,9 +150,14 @@ impl Tiling {
             return Ok(());
         }
         let (shape, dim) = (shape(result), self.dim);
+        let remedy = if dim < 0 {
+            "count `dim` from the start if the result has another rank"
+        } else {
+            "keep that dimension"
+        };
         let problem = format!(
             "{rows} rows gave a result of shape {shape:?}, which has not as many along dimension \
-             {dim}; keep that dimension, or add the results up with `tiled_sum`"
+             {dim}; {remedy}, or add the results up with `tiled_sum`"
         );
         Err(misshapen(self.site, problem))
     }

@@ -25,6 +25,7 @@ void reset();
 void ignore(Wait wait);
 void round_differently(rust::Str name, double error);
 void fail_allocation(size_t number);
+void set_capacity(size_t bytes);
 Log take_log();
 std::unique_ptr<Made> send(const at::Tensor &tensor, int8_t device);
 

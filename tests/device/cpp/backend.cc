@@ -27,6 +27,8 @@ const std::shared_ptr<Block> &block_of(const c10::DataPtr &pointer) {
 
 struct DeviceAllocator final : c10::DeviceAllocator {
   static inline std::array<c10::CachingAllocator::Stat, device_count> usage;
+  static constexpr size_t plenty = size_t{1} << 40;
+  static inline size_t capacity = plenty;
 
   static void release(void *context) {
     const std::unique_ptr<std::shared_ptr<Block>> owner(
@@ -39,7 +41,8 @@ struct DeviceAllocator final : c10::DeviceAllocator {
 
   c10::DataPtr allocate(size_t bytes) override {
     const Locked machine;
-    const bool fails = bytes > 0 && ++machine->log.allocations == machine->failing_allocation;
+    const bool is_chosen = bytes > 0 && ++machine->log.allocations == machine->failing_allocation;
+    const bool fails = is_chosen || usage[current_device].current + bytes > capacity;
     TORCH_CHECK_WITH(OutOfMemoryError, !fails, "simulated out of memory. Tried to allocate ", bytes,
                      " bytes.");
     const auto stream = current_stream(current_device);
@@ -60,12 +63,13 @@ struct DeviceAllocator final : c10::DeviceAllocator {
     const Locked machine;
     c10::CachingDeviceAllocator::DeviceStats stats;
     stats.allocated_bytes[0] = usage.at(device);
+    stats.reserved_bytes[0] = usage.at(device);
     return stats;
   }
 
-  std::pair<size_t, size_t> getMemoryInfo(DeviceIndex) override {
-    constexpr size_t plenty = size_t{1} << 40;
-    return {plenty, plenty};
+  std::pair<size_t, size_t> getMemoryInfo(DeviceIndex device) override {
+    const Locked machine;
+    return {capacity - usage.at(device).current, capacity};
   }
 
   void resetPeakStats(DeviceIndex device) override {
@@ -228,6 +232,11 @@ struct Hooks final : at::PrivateUse1HooksInterface {
 
 void fail_allocation(size_t number) { Locked()->failing_allocation = number; }
 
+void set_capacity(size_t bytes) {
+  const Locked machine;
+  DeviceAllocator::capacity = bytes;
+}
+
 void register_kernels();
 
 void reset() {
@@ -243,6 +252,7 @@ void reset() {
   machine->ignored.reset();
   machine->uneven = {};
   machine->failing_allocation = 0;
+  DeviceAllocator::capacity = DeviceAllocator::plenty;
   for (DeviceIndex device = 0; device < device_count; ++device) {
     default_generator(device).set_current_seed(device + 1);
     for (int id = 0; id < streams_per_device; ++id) {

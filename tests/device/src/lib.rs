@@ -9,7 +9,7 @@ use tch_checkpoint_bridge::{Device, RawTensor};
 
 pub use ffi::{
     Kernel, Log, Wait, fail_allocation, ignore, install_foreign_engine, register_secret_writer,
-    reset, round_differently, take_log,
+    reset, round_differently, set_capacity, take_log,
 };
 
 // The visibility of generated items is cxx's.
@@ -75,6 +75,8 @@ mod ffi {
         fn round_differently(name: &str, error: f64);
         /// Until the next reset, the allocation fails that brings the log's count to this number.
         fn fail_allocation(number: usize);
+        /// Until the next reset, each device has only this many bytes.
+        fn set_capacity(bytes: usize);
         /// The log since it was last taken.
         fn take_log() -> Log;
         fn send(tensor: &RawTensor, device: i8) -> Result<UniquePtr<Made>>;

@@ -48,6 +48,13 @@ pub fn set_capacity(bytes: usize) {
     set(bytes);
 }
 
+/// Sets the speed of the link to the host, in each direction.
+pub fn set_link(bytes_per_second: f64) {
+    // SAFETY: the library exports it with this signature.
+    let set: extern "C" fn(f64) = unsafe { transmute(need(c"dry_cuda_set_link")) };
+    set(bytes_per_second);
+}
+
 fn need(function: &CStr) -> *mut c_void {
     let address = find(function);
     assert!(!address.is_null(), "run this under `cargo xtask dry`");

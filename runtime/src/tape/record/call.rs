@@ -69,7 +69,10 @@ pub(crate) fn record_call(
             .step
             .see_device(device, input, &open.region.policy);
     }
-    tape.keepers.begin_operator(&mut open.keeping, device);
+    let mut add_ons = tape.add_ons.iter();
+    let destination = || add_ons.find_map(|add_on| add_on.destination(&open.region, device));
+    tape.keepers
+        .begin_operator(&mut open.keeping, device, destination);
     if is_held {
         return skip(recorder, tape, operator, call);
     }
@@ -222,6 +225,9 @@ fn run_and_record(
     read_operands(recorder, tape, call, writes, &mut recorded, operands)?;
     protect_holders(recorder, tape, operator, call, writes)?;
 
+    let is_causal = operator
+        .causal_argument
+        .is_some_and(|index| call.number_argument(index).is_ok_and(|flag| flag != 0.0));
     let Some(randomness) = Randomness::run(operator.draws, device, call)? else {
         return Ok(Outcome::Skipped);
     };
@@ -247,6 +253,7 @@ fn run_and_record(
         device,
         operands,
         writes,
+        is_causal,
     };
     add_operator(recorder, tape, recorded, &finished)?;
     // A patch leaves the new version held too, and a full check must watch that.

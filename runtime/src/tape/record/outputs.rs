@@ -23,6 +23,8 @@ pub(super) struct FinishedCall<'a, 'b> {
     pub(super) device: Device,
     pub(super) operands: &'a [ValueId],
     pub(super) writes: &'a [Write],
+    /// It is attention in which a query skips the later keys, which halves the work.
+    pub(super) is_causal: bool,
 }
 
 /// A storage that a call has written or made. The writes come first among a call's outputs.
@@ -52,6 +54,7 @@ pub(super) fn add_operator(
     let mut nanoseconds = 0;
     if open.keeping.ranks_values() {
         nanoseconds = operator.nanoseconds(device, &recorded.layouts, sizes().sum());
+        nanoseconds /= if finished.is_causal { 2 } else { 1 };
     }
     let op = tape
         .graph

@@ -98,6 +98,7 @@ impl Replayer {
         };
         tape.drop_unneeded();
         if !unpacking.is_inside_region {
+            tape.keepers.fetch_ahead(&tape.graph, id);
             self.report_memory(tape, span, yielded.as_ref());
         }
         Ok(yielded)
@@ -217,6 +218,9 @@ fn find_in_memory(
     let Source::Replay(replayable) = &sources[value] else {
         return None;
     };
+    if let Some(storage) = keepers.moved(value) {
+        return Some(storage);
+    }
     if let Some(version) = &replayable.version
         && let Some(storage) = version.storage()
         && storage.bytes() == graph.values[value].bytes

@@ -61,7 +61,9 @@ impl State {
         let first_result = call.results().find_map(RawTensor::dense);
         let is_integral = first_result.is_some_and(|result| result.layout().is_integral());
         if !self.checks() {
-            self.tile.recipe.add(step, &[], is_integral);
+            self.tile
+                .recipe
+                .add(step, &[], is_integral, self.storages.rows);
             return only(Place::Unfollowed);
         }
         if step.call.operator.name.contains("::") {
@@ -89,19 +91,9 @@ impl State {
         let place = infer(step, self.storages.rows, aligned)
             .unwrap_or_else(|reason| Place::Mixed(step.cause(reason)));
         if !matches!(place, Place::Mixed(_)) {
-            self.tile.recipe.add(step, aligned, is_integral);
-        }
-        let is_scaled_by_a_number = step.call.flag("other")
-            || step
-                .read()
-                .any(|(_, it)| it.shared().is_some_and(|it| it.is_number));
-        if self.tile.has_read_a_sum
-            && matches!(step.call.name, "mul" | "div")
-            && is_scaled_by_a_number
-        {
             self.tile
-                .scaled_after_reading
-                .get_or_insert(step.call.operator.name);
+                .recipe
+                .add(step, aligned, is_integral, self.storages.rows);
         }
         let has_positions = step.read().any(|(_, operand)| operand.has_positions);
         Some(vec![RoutedResult {

@@ -53,6 +53,7 @@ impl Content {
             _ if layout.bytes() == 0 => Some(self.clone()),
             (_, Place::Shared(shared)) => {
                 let shared = Shared {
+                    copy_of: None,
                     is_number: false,
                     is_zero: false,
                     is_uniform: false,

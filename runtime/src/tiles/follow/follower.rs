@@ -167,15 +167,37 @@ impl Witness for Follower {
     }
 
     fn see_read(&self, tensor: &RawTensor) {
-        let State { storages, tile, .. } = &mut *self.state.lock();
+        let state = &mut *self.state.lock();
         let Some(dense) = tensor.dense() else { return };
-        let content = storages.known_entry(tensor).map(|entry| &entry.content);
-        tile.has_read_a_sum |= matches!(content, Some(Content::Whole(Place::Sum)));
-        let is_shared = matches!(
-            content,
-            None | Some(Content::Unread(_) | Content::Whole(Place::Shared(_)))
-        );
-        tile.recipe.has_read |= !is_shared || storages.is_input(dense);
+        let is_input = state.storages.is_input(dense);
+        let entry = state
+            .storages
+            .known_entry(tensor)
+            .map(|entry| (entry.content.clone(), entry.is_new));
+        match entry {
+            Some((Content::Whole(Place::Shared(shared)), true)) if shared.draw.is_some() => {
+                state.refuse(Cause {
+                    operator: "",
+                    reason: Reason::Draws,
+                });
+            }
+            Some((
+                Content::Whole(
+                    Place::Sum
+                    | Place::Mixed(Cause {
+                        reason: Reason::NotLinear,
+                        ..
+                    }),
+                ),
+                _,
+            )) => {
+                state.tile.has_read_a_sum = true;
+            }
+            None | Some((Content::Unread(_) | Content::Whole(Place::Shared(_)), _)) => {
+                state.tile.recipe.has_read |= is_input
+            }
+            Some(_) => state.tile.recipe.has_read = true,
+        }
     }
 
     fn see_saved(&self, tensor: &RawTensor) {

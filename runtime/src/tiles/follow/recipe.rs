@@ -3,6 +3,7 @@
 //! A recipe is a set and not a sequence, because libtorch picks its kernels by the sizes.
 
 use rustc_hash::FxHashMap;
+use tch_checkpoint_bridge::Layout;
 
 use super::infer::Aligned;
 use super::place::{Order, Place};
@@ -20,6 +21,8 @@ pub(super) struct Recipe {
     numbers: Ingredients,
     /// Those that went into other results, such as an expert's own number.
     whole_numbers: Ingredients,
+    /// The operators that work on each element, but for those that libtorch adds by itself.
+    operators: Ingredients,
     tensors: Ingredients,
     /// Which parts of the shared tensors were used.
     parts: Ingredients,
@@ -33,7 +36,7 @@ pub(super) struct Recipe {
 }
 
 impl Recipe {
-    pub(super) fn add(&mut self, step: &Step, aligned: &[Aligned], is_integral: bool) {
+    pub(super) fn add(&mut self, step: &Step, aligned: &[Aligned], is_integral: bool, rows: i64) {
         let name = step.call.operator.name;
         let numbers = if is_integral {
             &mut self.whole_numbers
@@ -42,6 +45,9 @@ impl Recipe {
         };
         for number in numbers_of(step) {
             numbers.entry(number).or_insert(name);
+        }
+        if step.call.operator.is_pointwise && !matches!(step.call.name, "add" | "clone") {
+            self.operators.insert(hash(step.call.name), name);
         }
         // Which weights meet a list depends on which experts the tile has tokens for.
         let is_routed = |place: &_| {
@@ -63,16 +69,29 @@ impl Recipe {
             if !shared.is_number {
                 self.tensors.entry(shared.origin).or_insert(name);
             }
-            let mut draw = shared.draw;
-            if let Some(aligned) = aligned.iter().find(|aligned| aligned.operand == index) {
-                draw = aligned.common_draw;
-            } else if let Some(layout) = &operand.layout
-                && !(shared.is_number && layout.is_one_element())
+            let aligned = aligned.iter().find(|aligned| aligned.operand == index);
+            let is_one_number = |layout: &&Layout| shared.is_number && layout.is_one_element();
+            if let Some(layout) = operand
+                .layout
+                .as_ref()
+                .filter(|layout| !is_one_number(layout))
             {
-                self.parts
-                    .entry(shared.origin_of_view(layout))
-                    .or_insert(name);
+                if aligned.is_none() {
+                    self.parts
+                        .entry(shared.origin_of_view(layout))
+                        .or_insert(name);
+                }
+                // A buffer along the rows must be as wide in each tile.
+                if shared.is_number && (aligned.is_some() || !self.is_followed) {
+                    let row_bytes = layout.bytes() / rows.max(1) as usize;
+                    if row_bytes > layout.item_size() {
+                        self.parts
+                            .entry(hash((shared.origin, row_bytes)))
+                            .or_insert(name);
+                    }
+                }
             }
+            let draw = aligned.map_or(shared.draw, |aligned| aligned.common_draw);
             self.draws.extend(draw.map(|draw| (draw, name)));
         }
     }
@@ -101,31 +120,25 @@ impl Recipe {
 
     fn first_difference(&self, later: &Self) -> Option<&'static str> {
         let either_way = |own, other| missing(own, other).or(missing(other, own));
-        let of_tensors = |both_ways: bool| {
-            let pairs = [(&self.tensors, &later.tensors), (&self.parts, &later.parts)];
-            pairs.into_iter().find_map(|(own, other)| {
-                if both_ways {
-                    either_way(own, other)
-                } else {
-                    missing(own, other)
-                }
-            })
-        };
-        if !(self.has_read || self.has_routed || later.has_read || later.has_routed) {
-            let of_numbers = either_way(&self.numbers, &later.numbers);
-            let of_whole_numbers = either_way(&self.whole_numbers, &later.whole_numbers);
-            return of_numbers
-                .or(of_whole_numbers)
-                .or(of_tensors(later.is_followed));
+        let pairs = [(&self.tensors, &later.tensors), (&self.parts, &later.parts)];
+        let of_tensors = pairs.into_iter().find_map(|(own, other)| {
+            if later.is_followed {
+                either_way(own, other)
+            } else {
+                missing(own, other)
+            }
+        });
+        if self.has_routed || later.has_routed {
+            // An expert with no tokens leaves numbers out, but one that stands in another's place is a count.
+            let replaced =
+                missing(&self.numbers, &later.numbers).and(missing(&later.numbers, &self.numbers));
+            return of_tensors.or(replaced);
         }
-        // A branch may leave numbers out, but one that stands in another's place is a count.
-        let replaced =
-            missing(&self.numbers, &later.numbers).and(missing(&later.numbers, &self.numbers));
-        // Experts that get lists leave the rest of the closure as it is. Any other branch may skip weights.
-        if self.has_routed && (later.has_routed || !later.is_followed) {
-            return replaced.or(of_tensors(later.is_followed));
-        }
-        replaced
+        let may_have_branched = self.has_read || later.has_read;
+        of_tensors
+            .or(either_way(&self.numbers, &later.numbers))
+            .or(either_way(&self.whole_numbers, &later.whole_numbers))
+            .or(either_way(&self.operators, &later.operators).filter(|_| may_have_branched))
     }
 }
 

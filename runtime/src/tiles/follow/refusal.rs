@@ -10,6 +10,7 @@ pub(crate) enum Join {
 /// The operator at which the rows stopped being independent.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Cause {
+    /// It is empty if the closure's own Rust code is the cause.
     pub(super) operator: &'static str,
     pub(super) reason: Reason,
 }
@@ -21,6 +22,8 @@ pub(super) enum Reason {
     SomeRows,
     Drops,
     NotLinear,
+    ReadsSum,
+    ChosenByRust,
     EarlierTile,
     ChangesState,
     ChangesInput,
@@ -39,7 +42,10 @@ const SUM_INSIDE: &str =
 
 impl Cause {
     pub(crate) fn message(self, join: Join, dim: i64) -> String {
-        let operator = self.operator;
+        let operator = match self.operator {
+            "" => "the closure".to_owned(),
+            name => format!("`{name}`"),
+        };
         let only_a_part = match join {
             Join::Rows => "tile only the part before or after it, or along another dimension",
             Join::Sum => SUM_INSIDE,
@@ -60,6 +66,14 @@ impl Cause {
                 "takes a sum over one tile's rows for the sum over all",
                 "return that sum from `tiled_sum`, and divide or add to the total outside it",
             ),
+            Reason::ReadsSum => (
+                "reads a sum over one tile's rows into Rust, where it could stand for the sum over all",
+                "work that sum out before the tiles, or read the total after them",
+            ),
+            Reason::ChosenByRust => (
+                "uses some rows more often than others, by indices from Rust code, as experts with a capacity do",
+                "choose the rows outside the tiles",
+            ),
             Reason::EarlierTile => ("reads what an earlier tile has made", only_a_part),
             Reason::ChangesState => (
                 "changes a tensor from outside the closure, once for each tile",
@@ -67,12 +81,12 @@ impl Cause {
             ),
             Reason::ChangesInput => {
                 return format!(
-                    "`{operator}` writes to the tile's input, which cannot change the whole; use the \
+                    "{operator} writes to the tile's input, which cannot change the whole; use the \
                      operator's form that returns a new tensor"
                 );
             }
             Reason::Varies => (
-                "gets a number or a tensor that differs from tile to tile, such as the count of the rows",
+                "gets a number or a tensor that differs from tile to tile, such as the count of the rows, or runs in only some tiles",
                 "work that out before the tiles, or divide the total outside them",
             ),
             Reason::Draws => (
@@ -101,7 +115,7 @@ impl Cause {
             }
         };
         format!(
-            "the rows along dimension {dim} may depend on each other, because `{operator}` {problem}; \
+            "the rows along dimension {dim} may depend on each other, because {operator} {problem}; \
              {advice}. If you know that tiles give the same result, call \
              `tch_checkpoint::assume_independent_rows()` first in the closure or the layer"
         )

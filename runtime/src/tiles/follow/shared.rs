@@ -20,6 +20,8 @@ pub(super) struct Shared {
     pub(super) origin: u64,
     /// The same, with the sizes of what it was made from.
     pub(super) sized_origin: u64,
+    /// If it is a copy, the origin of the view that was copied, and its own number of elements.
+    pub(super) copy_of: Option<(u64, i64)>,
     pub(super) draw: Draw,
     /// It is one number, as often as its shape asks.
     pub(super) is_number: bool,
@@ -96,7 +98,10 @@ impl Shared {
             .filter(|(_, stride)| **stride != 0)
             .map(|(size, _)| size)
             .product();
-        hash((self.sized_origin, layout.offset(), elements))
+        match self.copy_of {
+            Some((original, all)) if all == elements => original,
+            _ => hash((self.sized_origin, layout.offset(), elements)),
+        }
     }
 
     /// It has outlived its tile. It may be a weight that was built on first use, whose entries will differ.

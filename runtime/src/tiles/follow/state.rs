@@ -26,10 +26,8 @@ pub(super) struct Tile {
     /// The closure goes on to its end all the same, since an error from an operator would be a panic.
     pub(super) refusal: Option<Cause>,
     pub(super) is_vouched_for: bool,
-    /// Rust code has read a sum over the rows.
+    /// Rust code has read a sum over the rows, from which it could decide anything.
     pub(super) has_read_a_sum: bool,
-    /// The operator that multiplied or divided by a number after that, which may have been that sum.
-    pub(super) scaled_after_reading: Option<&'static str>,
 }
 
 impl State {
@@ -72,7 +70,7 @@ impl State {
         let (layout, count) = (dense.layout(), self.storages.rows);
         let dim = dim.rem_euclid(layout.sizes().len().max(1) as i64) as usize;
         let rows = Order::Rows { inner: 1, count };
-        let is_right = match (self.storages.place_of(dense, "the closure's result"), join) {
+        let is_right = match (self.storages.place_of(dense, ""), join) {
             (Place::Mixed(cause), _) => return Err(cause),
             _ if layout.bytes() == 0 => true,
             (Place::Along(own, order), Join::Rows) => {
@@ -94,13 +92,13 @@ impl State {
             return wrong_form;
         }
         if !self.storages.were_visited_equally() {
-            return refuse("an index from Rust code", Reason::Drops);
+            return refuse("", Reason::ChosenByRust);
         }
-        match self.tile.scaled_after_reading {
-            // Experts read how many tokens each has, and only to slice them.
-            Some(operator) if !self.tile.recipe.has_routed => refuse(operator, Reason::NotLinear),
-            _ => Ok(()),
+        // Experts read how many tokens each has, and only to slice them.
+        if self.tile.has_read_a_sum && !self.tile.recipe.has_routed {
+            return refuse("", Reason::ReadsSum);
         }
+        Ok(())
     }
 
     pub(super) fn check_recipe(&mut self) -> Result<(), Cause> {

@@ -123,6 +123,7 @@ impl Step {
                 return Shared {
                     origin,
                     sized_origin,
+                    copy_of: part.map(|(original, sizes)| (original, sizes.iter().product())),
                     ..Shared::default()
                 };
             }

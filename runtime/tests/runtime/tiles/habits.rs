@@ -185,7 +185,7 @@ fn tiles_go_inside_and_around_a_reentrant_layer() {
 #[test]
 fn the_closure_runs_on_the_real_tiles_and_on_nothing_else() {
     let _alone = alone();
-    for (length, expected) in [(40, &[16, 16, 8][..]), (48, &[17, 16, 15]), (17, &[16, 1])] {
+    for (length, expected) in [(40, &[16, 16, 8][..]), (48, &[17, 16, 15]), (33, &[16, 17])] {
         let [x] = leaves([&[length, 8]]);
         let (mut seen, mut rows) = (Tensor::zeros([], DOUBLE), Vec::new());
         drop(with_rows(16, || {
@@ -283,6 +283,22 @@ fn tensors_of_the_tiles_size_whose_rows_are_alike() {
         });
         gradients(y.sin().sum(None), &[&x, &w, &start])
     });
+}
+
+#[test]
+fn libtorch_may_pick_other_kernels_for_a_tile_of_another_size() {
+    for rows in 1..=3 {
+        assert_like_plain(rows, || {
+            let [x, experts] = leaves([&[1, 13, 8], &[4, 8, 8]]);
+            let classes = x.argmax(-1, false);
+            let y = tiled(1, [&x, &classes], |[x, classes]| {
+                assert_eq!(x.isfinite().all().int64_value(&[]), 1);
+                Tensor::einsum("bnd,edf->bnef", &[&x, &experts], None::<i64>)
+                    * classes.one_hot(8).unsqueeze(2)
+            });
+            gradients(y.sin().sum(None), &[&x, &experts])
+        });
+    }
 }
 
 #[test]

@@ -52,7 +52,7 @@ fn a_layer_rebuilds_its_tiles_inputs() {
 
 /// The rows of the largest tile, where each row makes 16 KiB.
 fn rows_under(outer: &Policy, config: Policy) -> i64 {
-    let (x, mut rows) = (leaf(&[40_001, 1]), 0);
+    let (x, mut rows) = (leaf(&[40_010, 1]), 0);
     let tile = |[x]: [Tensor; 1]| {
         rows = rows.max(x.size()[0]);
         x.repeat([1, 4095]).sum_dim_intlist(1, true, None)
@@ -86,7 +86,7 @@ fn a_row_costs_what_it_does_at_this_calls_shapes() {
             queries.matmul(&x.tr()).softmax(-1, None).matmul(&x)
         })
     };
-    assert_eq!([attend(32), attend(32)], [vec![16, 15, 1], vec![32]]);
+    assert_eq!([attend(32), attend(32)], [vec![16, 14, 2], vec![32]]);
     assert_eq!(attend(2000)[..3], [16, 64, 64]);
     assert_eq!(attend(2000)[..3], [64, 64, 64]);
 }

@@ -170,6 +170,43 @@ fn one_draw_for_each_sample_is_valid_only_along_the_samples() {
 }
 
 #[test]
+fn a_branch_in_rust_that_the_whole_could_take_otherwise() {
+    let _alone = alone();
+    let x = Tensor::ones([40, 8], FLOAT);
+    drop(x.get(30).fill_(100.0));
+    let is_true = |flag: Tensor| flag.int64_value(&[]) != 0;
+    let branches: [&dyn Fn(&Tensor) -> bool; 4] = [
+        &|x| is_true(x.gt(50.0).any()),
+        &|x| x.gt(0.0).sum(None).int64_value(&[]) > 200,
+        &|x| is_true(x.gt(0.0).sum(None).gt(200)),
+        &|_| Tensor::rand([1], FLOAT).double_value(&[0]) < 0.5,
+    ];
+    for rows in [1, 2, 16] {
+        for branch in branches {
+            let layer = |[x]: [Tensor; 1]| Ok(if branch(&x) { x.sin() } else { x.cos() });
+            assert_refused(with_rows(rows, || f_tiled(0, [&x], layer)), DEPENDENT);
+        }
+    }
+}
+
+#[test]
+fn counts_that_libtorch_takes_over_all_the_indices() {
+    let _alone = alone();
+    let (table, ids) = (
+        leaf(&[40, 8]),
+        Tensor::arange(40, (Kind::Int64, Device::Cpu)),
+    );
+    let scaled = |[ids]: [Tensor; 1]| Tensor::f_embedding(&table, &ids, -1, true, false);
+    assert_refused(f_tiled(0, [&ids], scaled), "`embedding`");
+    let with_as_many_classes_as_seen =
+        |[ids]: [Tensor; 1]| ids.one_hot(-1).f_mean_dim(-1, false, Kind::Float);
+    assert_refused(
+        with_rows(16, || f_tiled(0, [&ids], with_as_many_classes_as_seen)),
+        DEPENDENT,
+    );
+}
+
+#[test]
 fn a_write_to_the_input_is_refused_and_changes_nothing() {
     let _alone = alone();
     for (shape, dim) in [(&[40, 8][..], 0), (&[2, 40, 8], 1)] {
@@ -222,8 +259,8 @@ fn sizes_that_do_not_match() {
         f_tiled(0, [&x, &y], |[x, y]| Ok(x + y)),
         "[[40, 8], [39, 8]]",
     );
-    assert_refused(f_tiled(2, [&x], |[x]| Ok(x)), "along dimension 2");
-    assert_refused(f_tiled(-3, [&x], |[x]| Ok(x)), "along dimension -3");
+    assert_refused(f_tiled(2, [&x], |[x]| Ok(x)), "no dimension 2");
+    assert_refused(f_tiled(-3, [&x], |[x]| Ok(x)), "no dimension -3");
     assert_refused(f_tiled(0, [&Tensor::new()], |[x]| Ok(x)), "[[]]");
     assert_refused(f_tiled(0, [], |[]| Ok(leaf(&[1]))), "must have one size");
     assert_refused(

@@ -167,9 +167,6 @@ fn a_loss_over_the_rows_that_a_mask_selects() {
         let labels = x.detach().select(2, 0).gt(0.8).to_kind(Kind::Int64) - 1;
         let total = tiled_sum(1, [&x, &labels], |[x, labels]| {
             let counts = [Some(labels.ge(0))];
-            if labels.ge(0).sum(None).int64_value(&[]) == 0 {
-                return Tensor::from(0.0);
-            }
             let log_probabilities = x.index(&counts).matmul(&head).log_softmax(-1, None);
             let rows = Tensor::arange(log_probabilities.size()[0], (Kind::Int64, x.device()));
             log_probabilities

@@ -136,5 +136,7 @@ fn random_run(random: &mut Rng) -> Run {
         evaluated: random.bool().then_some(evaluated),
         zeroes_late: random.bool(),
         is_deterministic: false,
+        skips_optimiser: false,
+        link: None,
     }
 }

@@ -32,6 +32,8 @@ pub(crate) fn steady(model: Model, capacity: usize, size: i64, steps: usize) -> 
         evaluated: None,
         zeroes_late: false,
         is_deterministic: false,
+        skips_optimiser: false,
+        link: None,
     }
 }
 

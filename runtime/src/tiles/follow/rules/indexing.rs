@@ -130,7 +130,12 @@ fn broadcast_rank(call: &Arguments, indices: &[Index]) -> usize {
 pub(super) fn pattern(call: &Arguments) -> Option<Pattern> {
     if call.name == "embedding" {
         let rank = call.rank(1);
-        return Some(call.pattern(vec![vec![None, Some(rank)], all(rank)], all(rank + 1)));
+        let mut pattern = call.pattern(vec![vec![None, Some(rank)], all(rank)], all(rank + 1));
+        // Backward then counts each index among all the rows.
+        if call.flag("scale_grad_by_freq") {
+            pattern.operands[1].fill(None);
+        }
+        return Some(pattern);
     }
     let lookup = Lookup::of(call)?;
     let rank = call.rank(0);

@@ -23,3 +23,8 @@ extern "C" fn dry_cuda_trace(seed: u64) {
 extern "C" fn dry_cuda_set_capacity(bytes: usize) {
     machine().memory.capacity = bytes;
 }
+
+#[unsafe(no_mangle)]
+extern "C" fn dry_cuda_set_link(bytes_per_second: f64) {
+    machine().link_bytes_per_second = Some(bytes_per_second);
+}

@@ -55,6 +55,7 @@ pub(crate) struct Machine {
     pub(crate) clock: Clock,
     pub(crate) memory: Memory,
     pub(crate) has_context: [bool; DEVICES],
+    pub(crate) link_bytes_per_second: Option<f64>,
     pub(crate) traced_seed: Option<u64>,
     /// The end and the size of each copy from a device to the host that may be under way.
     in_flight: [Vec<(f64, usize)>; DEVICES],
@@ -120,7 +121,7 @@ impl Machine {
             Some(draws) => self.memory.draws.insert(target, draws),
             None => self.memory.draws.remove(&target),
         };
-        let seconds = bytes as f64 / LINK_BYTES_PER_SECOND;
+        let seconds = bytes as f64 / self.link_bytes_per_second.unwrap_or(LINK_BYTES_PER_SECOND);
         match (device_of(source), device_of(target)) {
             (Some(from), Some(to)) if from == to => self.touch(stream, 2 * bytes),
             (Some(_), Some(_)) => {
