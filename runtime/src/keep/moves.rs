@@ -72,6 +72,8 @@ struct Entry {
     /// When its latest copy ends.
     copied_at: u64,
     evictions_in_use: u8,
+    /// It was evicted while it waited for its use, so there is no room to fetch it ahead.
+    was_taken_back: bool,
 }
 
 pub(super) struct Moves {
@@ -171,6 +173,7 @@ impl Moves {
                 stage,
                 copied_at,
                 evictions_in_use: 0,
+                was_taken_back: false,
             },
         );
         true
@@ -274,6 +277,7 @@ impl Moves {
             size(entry.owned.bytes)
         );
         entry.evictions_in_use += u8::from(entry.stage == Stage::InUse);
+        entry.was_taken_back |= entry.stage != Stage::Leaving;
         self.link.wait_until(entry.copied_at);
         self.set_stage(value, Stage::Away);
     }
@@ -291,7 +295,7 @@ impl Moves {
             let &(last_read, value) = self.stages[Stage::Away as usize].last()?;
             let time_left = self.link.time_until(last_read);
             let bytes = self.entries[&value].owned.bytes;
-            if time_left > within {
+            if time_left > within || self.entries[&value].was_taken_back {
                 return None;
             }
             if self.is_better_replayed(value, time_left) {

@@ -9,6 +9,7 @@ use super::hash;
 use super::sums::{Grid, WHOLE_BYTES};
 use super::tolerance::{Likeness, Tolerance};
 use crate::base::error::Result;
+use crate::base::lock::LeafLock;
 use crate::storage::retry::retrying;
 
 #[derive(Clone)]
@@ -51,7 +52,7 @@ impl Fingerprint {
                 digest: Digest::Whole(read_all(storage)?.into()),
             });
         }
-        Self::new(storage, tolerance, download)
+        Self::new(storage, tolerance, download_now)
     }
 
     /// Takes a fingerprint on the current stream. An accelerator sends it once it gets that far.
@@ -67,7 +68,7 @@ impl Fingerprint {
     fn new(
         storage: &Storage,
         tolerance: Tolerance,
-        to_host: fn(&Storage) -> Result<Storage>,
+        to_host: fn(&Storage, Stream) -> Result<(Storage, Event)>,
     ) -> Result<Self> {
         let fold = || Grid::new(storage.bytes(), tolerance).fold(storage);
         let digest = match (storage.device().current_stream()?, tolerance) {
@@ -78,8 +79,8 @@ impl Fingerprint {
                 delivery: None,
             })),
             (Some(stream), _) => {
-                let host = unobserved(|| to_host(&retrying(stream.device, true, fold)?))?;
-                let arrival = stream.record()?;
+                let (host, arrival) =
+                    unobserved(|| to_host(&retrying(stream.device, true, fold)?, stream))?;
                 let delivery = Some(Delivery { stream, arrival });
                 Digest::Sums(Arc::new(Sums { host, delivery }))
             }
@@ -209,11 +210,37 @@ fn download(storage: &Storage) -> Result<Storage> {
     Ok(host)
 }
 
-/// Only pinned memory can be filled without a wait. If none is left, a wait is better than no check.
-fn queue_download(storage: &Storage) -> Result<Storage> {
-    let Ok(host) = Storage::allocate_pinned(storage.device(), storage.bytes()) else {
-        return download(storage);
+fn download_now(sums: &Storage, computing: Stream) -> Result<(Storage, Event)> {
+    Ok((download(sums)?, computing.record()?))
+}
+
+/// A device makes one copy to the host at a time. So the sums go on a stream of their own, or else the
+/// computation would wait behind whatever is being offloaded.
+fn queue_download(sums: &Storage, computing: Stream) -> Result<(Storage, Event)> {
+    // Only pinned memory can be filled without a wait. If none is left, a wait is better than no check.
+    let Ok(host) = Storage::allocate_pinned(sums.device(), sums.bytes()) else {
+        return download_now(sums, computing);
     };
-    host.queue_copy_from(0, storage, 0..storage.bytes())?;
-    Ok(host)
+    // A small storage is its own sums, and may be written before they have left.
+    let sums = if sums.is_unique() {
+        sums.clone()
+    } else {
+        sums.duplicate()?
+    };
+    let beside = stream_for_sums(computing.device)?;
+    beside.wait_for(computing)?;
+    beside.scope(|| host.queue_copy_from(0, &sums, 0..sums.bytes()))??;
+    sums.used_on(beside)?;
+    Ok((host, beside.record()?))
+}
+
+fn stream_for_sums(device: Device) -> Result<Stream> {
+    static STREAMS: LeafLock<Vec<Stream>> = LeafLock::new(Vec::new());
+    let mut streams = STREAMS.lock();
+    if let Some(known) = streams.iter().find(|known| known.device == device) {
+        return Ok(*known);
+    }
+    let new = device.spare_stream()?;
+    streams.push(new);
+    Ok(new)
 }
