@@ -2,7 +2,7 @@
 
 use cxx::UniquePtr;
 
-use crate::{Device, Result, Stream, ffi};
+use crate::{Device, Error, Result, Stream, ffi};
 
 impl Device {
     /// The host.
@@ -23,6 +23,11 @@ impl Device {
         self.kind == Self::from(tch::Device::Cuda(0)).kind
     }
 
+    /// Whether it is Apple's GPU, whose backend has no pool of streams.
+    pub fn is_mps(self) -> bool {
+        self.kind == Self::from(tch::Device::Mps).kind
+    }
+
     /// The stream on which this thread queues work for the device. The CPU has none.
     pub fn current_stream(self) -> Result<Option<Stream>> {
         let stream = (!self.is_cpu()).then(|| ffi::current_stream(self));
@@ -31,6 +36,10 @@ impl Device {
 
     /// A stream from the backend's pool, on which work runs beside the computation.
     pub fn spare_stream(self) -> Result<Stream> {
+        if self.is_mps() {
+            let message = "offload does not work on MPS, which has no second stream for the copies";
+            return Err(Error(message.to_owned()));
+        }
         Ok(ffi::spare_stream(self)?)
     }
 
@@ -147,4 +156,10 @@ pub fn benchmarks_convolutions() -> bool {
 /// Loads a shared library from libtorch's folder, and says whether there is one of that name.
 pub fn load_library_beside_libtorch(name: &str) -> Result<bool> {
     Ok(ffi::load_library_beside_libtorch(name)?)
+}
+
+#[test]
+fn mps_says_that_it_cannot_offload() {
+    let error = Device::from(tch::Device::Mps).spare_stream().err().unwrap();
+    assert!(error.0.starts_with("offload does not work on MPS"));
 }

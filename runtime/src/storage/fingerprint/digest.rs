@@ -217,6 +217,10 @@ fn download_now(sums: &Storage, computing: Stream) -> Result<(Storage, Event)> {
 /// A device makes one copy to the host at a time. So the sums go on a stream of their own, or else the
 /// computation would wait behind whatever is being offloaded.
 fn queue_download(sums: &Storage, computing: Stream) -> Result<(Storage, Event)> {
+    // MPS has no second stream, so the host waits there.
+    if computing.device.is_mps() {
+        return download_now(sums, computing);
+    }
     // Only pinned memory can be filled without a wait. If none is left, a wait is better than no check.
     let Ok(host) = Storage::allocate_pinned(sums.device(), sums.bytes()) else {
         return download_now(sums, computing);
