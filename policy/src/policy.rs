@@ -6,10 +6,16 @@ use crate::error::PolicyError;
 use crate::option::{CONFLICTS, PolicyOption};
 use crate::values::{Budget, Group, Keep, Offload, Peak, lacks_unit, parse_count, without_total};
 
-/// Which layers become regions, and what a region keeps or offloads.
+/// Which layers are checkpointed, and what their regions keep or offload.
 ///
-/// An option that is not set falls back on the source below it, and at last on the default: every
-/// layer, nothing kept, nothing offloaded.
+/// Each method sets the option of the same name in `#[checkpoint]`, so `Policy::new().every(2)` means
+/// what `#[checkpoint(every = 2)]` does. Give a policy to `checkpoint_with`, a `Config` or a `Rule`.
+///
+/// An option that is not set keeps the value from a weaker source, such as the attribute under a
+/// configuration. If no source sets any, every layer is checkpointed, and nothing is kept or offloaded.
+///
+/// `group` cannot go with `every`, nor `budget` with `every` or `first`, nor `peak` with `budget` or
+/// `group`. The methods accept any value, and [`check`](Self::check) finds the mistakes.
 #[derive(Clone, Debug, Default, PartialEq)]
 #[non_exhaustive]
 #[must_use]
@@ -52,7 +58,8 @@ impl Policy {
         self
     }
 
-    /// Also frees the boundaries inside each run of layers.
+    /// Also frees the layers' inputs inside each run of layers, and holds only the first input of the run.
+    /// Most layers are then replayed twice.
     pub fn group(mut self, group: Group) -> Self {
         self.group = Some(group);
         self
@@ -65,6 +72,10 @@ impl Policy {
     }
 
     /// Moves what a region holds off the device until backward.
+    ///
+    /// Under a [`peak`](Self::peak), the runtime keeps, replays or moves each value, and moves a region's
+    /// inputs only when memory is short. With [`Offload::Host`] it then also moves the optimiser's state,
+    /// if the step needs the room. Weights and gradients never move.
     pub fn offload(mut self, offload: Offload) -> Self {
         self.offload = Some(offload);
         self
@@ -76,7 +87,9 @@ impl Policy {
         self
     }
 
-    /// Bounds what forward and backward add to the memory in use, and leaves the rest to the runtime.
+    /// Bounds the memory of a training step. The runtime keeps what fits, and replays the rest.
+    ///
+    /// If the step cannot fit the limit, it runs in as little memory as it can, and a warning says so.
     pub fn peak(mut self, peak: Peak) -> Self {
         self.peak = Some(peak);
         self

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-/// How many consecutive layers share one held boundary.
+/// How many consecutive layers make a group, of which only the first layer's input is held.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Group {
@@ -19,7 +19,7 @@ pub enum Keep {
     /// Replay everything.
     #[default]
     None,
-    /// Keep the products with a weight matrix (`mm` and `addmm`).
+    /// Keep the products with a weight matrix (`mm`, `addmm`, and their grouped, scaled and quantised forms).
     Matmul,
     /// Keep attention kernels, convolutions, top-k and every second of those products.
     AlternateMatmul,
@@ -53,14 +53,18 @@ pub enum Budget {
 }
 
 /// A bound on the memory that training takes.
+///
+/// If a step cannot fit an accelerator under `Auto` or `Total`, the runtime moves activations to the
+/// host, and warns once. Set [`Offload::None`] to forbid that.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Peak {
-    /// Forward and backward add at most this many bytes to the memory in use.
+    /// Forward and backward add at most this many bytes to the memory in use. It is written `"6GiB"`.
     Bytes(u64),
-    /// All that the device can give the process.
+    /// The step fits into all that the device can give the process. It is written `"auto"`.
     Auto,
-    /// As `Auto`, on a device of this many bytes. On the CPU, the process's resident size.
+    /// As `Auto`, on a device of this many bytes. On the CPU it bounds the process's resident size. It
+    /// is written `"20GiB total"`.
     Total(u64),
 }
 

@@ -7,6 +7,8 @@ use super::context::{Activity, BegunActivity, EndedPart, Interceptor, with_conte
 use crate::tape::record;
 
 /// Ends a region when it is dropped, which covers `?`, `return` and panics.
+///
+/// [`whole!`](crate::whole) makes one. A region belongs to its thread, so a guard cannot be sent to another.
 #[derive(Debug, Default)]
 #[must_use = "the region ends when the guard is dropped"]
 pub struct Guard {
@@ -44,6 +46,7 @@ pub(crate) fn pause() -> Guard {
 
 impl Guard {
     /// Ends the region, and passes its result on.
+    #[doc(hidden)]
     pub fn end<T>(self, result: T) -> T {
         result
     }

@@ -22,8 +22,8 @@ use std::any::{type_name, type_name_of_val};
 
 pub use self::argument::own;
 pub use self::shared::{Shared, share};
-pub use self::tensors::Tensors;
-use self::tensors::{Output, put_together, take_apart};
+pub use self::tensors::{Output, Tensors};
+use self::tensors::{put_together, take_apart};
 use crate::site::{Site, Turn};
 
 /// Calls `forward` without a graph, and calls it again during backward.

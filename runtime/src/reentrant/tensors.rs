@@ -114,16 +114,21 @@ pub(super) fn put_together<T: Tensors>(frame: &Frame<T>, tensors: Vec<Tensor>) -
     })
 }
 
-/// What a reentrant call may return. An error need not be copied, since it has no gradient.
+/// What a [reentrant](crate::reentrant()) call may return: a [`Tensors`](trait@Tensors), or a `Result` of
+/// one. The error may have any type, since it has no gradient.
+///
+/// To return a type of your own, derive `Tensors` for it.
 #[diagnostic::on_unimplemented(
     message = "the reentrant scheme cannot find the tensors in the result `{Self}`",
     note = "put `#[derive(tch_checkpoint::Tensors)]` on the type that the layer returns"
 )]
 pub trait Output {
     /// The tensors in the result.
+    #[doc(hidden)]
     fn tensors(&self) -> Vec<Tensor>;
 
     /// The result, with these tensors in place of its own.
+    #[doc(hidden)]
     fn with_tensors(self, tensors: Vec<Tensor>) -> Self;
 }
 

@@ -34,7 +34,7 @@ impl Site {
     }
 }
 
-/// The turns of one run of a loop.
+/// Gives out the turns of one run of a loop. [`counter!`](crate::counter) makes one.
 #[derive(Clone, Debug)]
 pub struct Counter {
     site: Site,
@@ -50,7 +50,7 @@ impl Counter {
     }
 }
 
-/// An iterator over layers, each with its turn.
+/// An iterator over layers, each with its [`Turn`]. [`layers!`](crate::layers) makes one.
 #[derive(Clone, Debug)]
 pub struct Layers<I> {
     counter: Counter,

@@ -7,6 +7,7 @@ pub(crate) mod adding;
 pub(crate) mod config;
 pub(crate) mod inherit;
 mod loops;
+pub(crate) mod macros;
 mod place;
 mod policy;
 pub(crate) mod survey;

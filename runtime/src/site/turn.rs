@@ -27,7 +27,13 @@ static SETUP: Setup = Setup {
     configuration_warnings: config::unmatched_rules,
 };
 
-/// One layer's turn at a site.
+/// One layer's place in a loop, from which the policy decides whether that layer is checkpointed.
+///
+/// [`layers!`](crate::layers) and [`counter!`](crate::counter) give out turns. Pass each to
+/// [`recompute!`](crate::recompute), [`round!`](crate::round), [`add_layers!`](crate::add_layers),
+/// [`rerun!`](crate::rerun) or a method of [`SequentialExt`](crate::SequentialExt). A turn carries its
+/// loop's options. The policy is looked up when the layer runs, so a turn that was stored when the model
+/// was built follows a later [`Config`](crate::Config).
 #[derive(Clone, Copy, Debug)]
 pub struct Turn {
     site: Site,
@@ -85,6 +91,7 @@ impl Turn {
     }
 
     /// Names the layer's type, for rules to match.
+    #[doc(hidden)]
     pub fn of_type(self, type_name: &'static str) -> Self {
         Self {
             layer_type: Some(type_name),
@@ -93,12 +100,14 @@ impl Turn {
     }
 
     /// Names the type of a layer whose expression must not be evaluated, so `layer` is always `None`.
+    #[doc(hidden)]
     pub fn of_layer<T: ?Sized>(self, _layer: Option<&T>) -> Self {
         self.of_type(std::any::type_name::<T>())
     }
 
     /// The turn of the calls in this one's round, which are regions only where a rule for their
     /// layer's type gives them another policy.
+    #[doc(hidden)]
     pub fn inside(self) -> Self {
         Self {
             extent: Extent::Inside,
@@ -107,6 +116,7 @@ impl Turn {
     }
 
     /// Makes one turn of each `steps` rounds of its loop.
+    #[doc(hidden)]
     pub fn in_steps_of(self, steps: usize) -> Self {
         let Counting::InLoop(round) = self.counting else {
             return self;
@@ -146,6 +156,7 @@ impl Turn {
     }
 
     /// Begins a region, if the policy picks this turn.
+    #[doc(hidden)]
     pub fn begin(self) -> Guard {
         if !is_grad_enabled() {
             return Guard::default();
