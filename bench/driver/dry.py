@@ -10,6 +10,7 @@ from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 
+import dry_offload
 import dry_runs
 from bench import policy
 from cases import Shape, stack
@@ -47,7 +48,9 @@ def parse_arguments() -> argparse.Namespace:
     add("--run-worker", type=Path, required=True, help="the one for whole runs, likewise")
     add("--output", type=Path, required=True, help="the folder for the results")
     add("--device", choices=["dry"], help=argparse.SUPPRESS)
-    names = sorted({case.name for case in CASES} | {case.name for case in dry_runs.CASES})
+    names = sorted(
+        {case.name for cases in (CASES, dry_runs.CASES, dry_offload.CASES) for case in cases}
+    )
     add("--model", action="append", choices=names, help="only this one")
     add("--ours-only", action="store_true", help="leave PyTorch out")
     add("--no-search", action="store_true", help="leave out the whole runs")
@@ -139,11 +142,12 @@ def main() -> None:
     sections = [f"Dry CUDA, libtorch {version('torch')}. No kernel ran, and times are modelled.\n"]
     steps: list[Message] = []
     whole_runs: list[Message] = []
+    offloaded: list[Message] = []
 
     def write() -> str:
         """Runs after each model, so that a later failure loses nothing."""
         text = "\n".join(sections + ([dry_runs.section(whole_runs)] if whole_runs else []))
-        results = {"cases": steps, "runs": whole_runs}
+        results = {"cases": steps, "runs": whole_runs, "offload": offloaded}
         (arguments.output / "dry.md").write_text(text)
         (arguments.output / "dry.json").write_text(json.dumps(results, indent=1))
         return text
@@ -154,9 +158,15 @@ def main() -> None:
             sections.append(section(case, rows))
             steps.append({"name": case.name, "shape": case.shape, "rows": rows})
             write()
-    for run in [] if arguments.no_search or arguments.policy else dry_runs.CASES:
+    skips_runs, with_pytorch = arguments.no_search or arguments.policy, not arguments.ours_only
+    for offload in [] if skips_runs else dry_offload.CASES:
+        if offload.name in (arguments.model or [offload.name]):
+            offloaded.append(dry_offload.measure(offload, arguments.run_worker, with_pytorch))
+            sections.append(dry_offload.section(offload, offloaded[-1]))
+            write()
+    for run in [] if skips_runs else dry_runs.CASES:
         if run.name in (arguments.model or [run.name]):
-            whole_runs.append(dry_runs.measure(run, arguments.run_worker, not arguments.ours_only))
+            whole_runs.append(dry_runs.measure(run, arguments.run_worker, with_pytorch))
             write()
     print(write(), end="")
     print(f"Wrote dry.md and dry.json to {arguments.output}", file=sys.stderr)

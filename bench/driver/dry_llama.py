@@ -13,16 +13,19 @@ VOCABULARY, RANK, SHARED_HEADS = 128_256, 16, 8
 # The width, the width inside the feed-forward network, and the width of a head.
 SIZES = {"1b": (2048, 8192, 64), "8b": (4096, 14_336, 128)}
 
+# Makes one of the pretrained weights, of the given shape.
+Pretrained = Callable[..., Tensor]
 
-def tensor(*shape: int, is_trained: bool) -> Tensor:
-    weight = torch.empty(shape, dtype=torch.bfloat16).normal_(0.0, 0.02)
+
+def tensor(*shape: int, is_trained: bool, dtype: torch.dtype = torch.bfloat16) -> Tensor:
+    weight = torch.empty(shape, dtype=dtype).normal_(0.0, 0.02)
     return weight.requires_grad_(is_trained)
 
 
-def linear(inputs: int, outputs: int, is_full: bool) -> Layer:
-    weight = tensor(outputs, inputs, is_trained=is_full)
+def linear(inputs: int, outputs: int, pretrained: Pretrained) -> Layer:
+    weight = pretrained(outputs, inputs)
     product = functional.linear
-    if is_full:
+    if weight.requires_grad:
         return partial(product, weight=weight)
     narrow, widen = tensor(RANK, inputs, is_trained=True), tensor(outputs, RANK, is_trained=True)
     return lambda states: product(states, weight) + product(product(states, narrow), widen) * 2.0
@@ -35,14 +38,14 @@ def rms_norm(hidden: Tensor, weight: Tensor) -> Tensor:
 
 
 class Block:
-    def __init__(self, is_full: bool, size: str, cos_sin: list[Tensor]) -> None:
+    def __init__(self, pretrained: Pretrained, size: str, cos_sin: list[Tensor]) -> None:
         width, inner, self.head_width = SIZES[size]
         shared_width = SHARED_HEADS * self.head_width
-        self.norms = [tensor(width, is_trained=is_full) for _ in range(2)]
+        self.norms = [pretrained(width) for _ in range(2)]
         widths = (width, shared_width, shared_width, width, inner, inner)
-        linears = (linear(width, outputs, is_full) for outputs in widths)
+        linears = (linear(width, outputs, pretrained) for outputs in widths)
         self.query, self.key, self.value, self.output, self.gate, self.up = linears
-        self.down = linear(inner, width, is_full)
+        self.down = linear(inner, width, pretrained)
         self.cos, self.sin = cos_sin
 
     def __call__(self, hidden: Tensor) -> Tensor:
@@ -71,19 +74,22 @@ class Block:
 
 
 class Llama:
-    def __init__(self, tuning: str, length: int, size: str = "8b", layers: int = 32) -> None:
-        is_full, (width, _, head_width) = tuning == "full", SIZES[size]
+    def __init__(
+        self, tuning: str, length: int, size: str, layers: int, dtype: torch.dtype
+    ) -> None:
+        width, _, head_width = SIZES[size]
+        pretrained = partial(tensor, is_trained=tuning == "full", dtype=dtype)
         cos_sin = [tensor(length, head_width, is_trained=False) for _ in range(2)]
         self.ids = torch.randint(VOCABULARY, (1, length))
-        self.blocks = [Block(is_full, size, cos_sin) for _ in range(layers)]
-        self.embeddings = tensor(VOCABULARY, width, is_trained=is_full)
-        self.last_norm = tensor(width, is_trained=is_full)
+        self.blocks = [Block(pretrained, size, cos_sin) for _ in range(layers)]
+        self.embeddings = pretrained(VOCABULARY, width)
+        self.last_norm = pretrained(width)
         is_tied = size == "1b"
-        self.head = self.embeddings if is_tied else tensor(VOCABULARY, width, is_trained=is_full)
+        self.head = self.embeddings if is_tied else pretrained(VOCABULARY, width)
 
-    def loss(self, wrap: Callable[[Layer], Layer], is_chunked: bool) -> Tensor:
+    def loss(self, wraps: list[Callable[[Layer], Layer]], is_chunked: bool) -> Tensor:
         hidden = functional.embedding(self.ids, self.embeddings)
-        for block in self.blocks:
+        for wrap, block in zip(wraps, self.blocks, strict=True):
             hidden = wrap(block)(hidden)
         hidden, labels = rms_norm(hidden, self.last_norm).flatten(0, 1), self.ids.view(-1)
         if is_chunked:

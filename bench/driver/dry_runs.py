@@ -33,12 +33,10 @@ class Case:
     unit: int
     # Where the searches start, for PyTorch and for us. A poor guess only takes longer.
     guesses: tuple[int, int]
-    offloads: bool = False
 
 
 VIT: Shape = {"architecture": "vit", "layers": 24}
 UNET: Shape = {"architecture": "unet"}
-ALL_TILED = runs.llama("8b", "full", "summed_head_mlp_and_norm")
 CASES = [
     Case("llama-1b", runs.llama("1b", "full"), 12, 512, (18 * 1024, 26 * 1024)),
     Case("llama-1b", runs.llama("1b", "full"), 24, 1024, (76 * 1024, 160 * 1024)),
@@ -51,17 +49,17 @@ CASES = [
     Case("vit-l", VIT, H100_GIB, 32, (2688, 10_336)),
     Case("unet", UNET, 24, 1, (62, 128)),
     Case("unet", UNET, H100_GIB, 4, (320, 788)),
-    Case("llama-8b-offloaded", ALL_TILED, H100_GIB, 8192, (80 * 1024, 152 * 1024), offloads=True),
 ]
 
 
-def sides(case: Case, worker: Path, with_pytorch: bool) -> dict[str, Train]:
-    options = {"peak": "auto"} | ({"offload": "host"} if case.offloads else {})
+def sides(worker: Path, with_pytorch: bool) -> dict[str, Train]:
+    # Neither side uses the host's memory here. `dry_offload.py` has the runs that do.
+    options = {"peak": "auto", "offload": "none"}
     found: dict[str, Train] = {}
     if with_pytorch:
         import run_peer
 
-        settings = ["every layer", "chunked loss", *(["save_on_cpu"] if case.offloads else [])]
+        settings = ["every layer", "chunked loss"]
         found["PyTorch"] = partial(run_peer.train, settings)
         found["PyTorch, expandable"] = partial(run_peer.train, [*settings, "expandable segments"])
     found["auto"] = lambda run: runs.train(worker, run | {"options": options})
@@ -92,7 +90,7 @@ def largest_fitting(case: Case, train: Train, guess: int) -> int:
 
 def measure(case: Case, worker: Path, with_pytorch: bool) -> Message:
     largest: dict[str, int] = {}
-    trainers = sides(case, worker, with_pytorch)
+    trainers = sides(worker, with_pytorch)
     for side, train in trainers.items():
         largest[side] = largest_fitting(case, train, case.guesses[side == "auto"])
         print(f"{case.name} on {case.card_gib} GiB, {side}: {largest[side]:,}", file=sys.stderr)

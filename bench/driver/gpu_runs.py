@@ -5,10 +5,14 @@ import random
 import statistics
 import subprocess
 import sys
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import dry_cuda
 import runs
+from cases import Shape
 from worker import Message
 
 GIB = 1 << 30
@@ -18,6 +22,42 @@ STEPS, LONGEST = 8, 16_384
 # Llama-8B's weights, gradients and optimiser take 60 GiB, and this many tokens 7 more.
 TIMED_TOKENS, TIMED_STEPS, WARM_UP_STEPS = 4096, 10, 4
 LEAST_TIMED_GIB = 72
+# The optimiser's state appears in the first step, and the third step shows that it came back right.
+OFFLOADED_STEPS = 3
+
+
+@dataclass(frozen=True)
+class Offloaded:
+    """A case of `dry_offload.py`, scaled down. Each has AdamW, so that its weights change."""
+
+    name: str
+    model: Shape
+    tokens: int
+    # This is the `peak`, or else the card under `peak = "auto"`.
+    memory_gib: int
+    # The run that gives the expected weights, and the card that it needs.
+    reference: str
+    reference_gib: int
+
+
+def short_llama(layers: int, tiles: str | None = "head") -> Shape:
+    """Llama-8B's layers, which keep the full model's ratio of copies to compute."""
+    return runs.llama("8b", "full", tiles) | {"layers": layers}
+
+
+# A plain run has no tiles and so adds up in another order. It is no reference for a run with tiles.
+REFERENCES = {"plain": None, "nothing replayed": {"keep": "all"}, "every layer": {}}
+# From 8 GiB up, a `peak` leaves the tiles at the reference's size.
+UNDER_A_PEAK = [
+    Offloaded("8K tokens, 8 layers", short_llama(8, None), 8192, 14, "plain", 44),
+    Offloaded("32K tokens, 6 layers", short_llama(6), 32_768, 14, "nothing replayed", 60),
+    Offloaded("128K tokens, 3 layers", short_llama(3), 131_072, 36, "every layer", 60),
+]
+ALL_TILED = short_llama(8, "summed_head_mlp_and_norm")
+ON_A_FULL_CARD = [
+    Offloaded("64K tokens, 8 layers, tiled", ALL_TILED, 65_536, 24, "every layer", 40),
+    Offloaded("1.5B in fp32, 8K tokens", runs.AUTOCAST_LLAMA, 8192, 24, "nothing replayed", 48),
+]
 
 
 def card_bytes() -> int:
@@ -33,13 +73,31 @@ def row(name: str, outcome: Message, warm_up: int, result: str) -> str:
     return f"| {name} | {outcome['peak'] / GIB:.1f} | {seconds:.3f} | {result} |"
 
 
+def fraction_for(gibibytes: int) -> str:
+    return f"per_process_memory_fraction:{min(1, gibibytes * GIB / card_bytes()):.4f}"
+
+
+def compare(name: str, outcome: Message, expected: Message, remark: str = "") -> bool:
+    """Prints the row of a run that must give the expected run's losses and weights."""
+    losses = [[step["loss"] for step in one["steps"]] for one in (outcome, expected)]
+    is_identical = losses[0] == losses[1] and outcome["weights"] == expected["weights"]
+    if not is_identical:
+        result = f"FAILED: the weights or the losses differ, and the losses are {losses[0]}"
+    elif dry_cuda.is_present():
+        result = "no values"
+    else:
+        result = "the reference" if outcome is expected else "identical weights and losses"
+    print(row(name, outcome, 1, result + remark), flush=True)
+    return is_identical and not outcome["error"]
+
+
 def auto_on_a_small_card(worker: Path) -> bool:
-    """Llama-1B with changing lengths and accumulation must give the same losses."""
+    """Llama-1B with changing lengths and accumulation must give the same weights."""
     lengths = random.Random(0)
     steps = [[lengths.randint(LONGEST // 8, LONGEST) for _ in range(2)] for _ in range(STEPS)]
     run = runs.steady(runs.llama("1b", "full"), 0, 0, None)
     run |= {"steps": steps, "evaluated": LONGEST // 2, "is_deterministic": True}
-    fraction = f"per_process_memory_fraction:{min(1, SMALL_CARD_GIB * GIB / card_bytes()):.4f}"
+    fraction = fraction_for(SMALL_CARD_GIB)
     auto = run | {"options": {"peak": "auto"}}
     # The exactness part compares every layer with the plain run, which may not fit this card.
     variants = {
@@ -50,12 +108,32 @@ def auto_on_a_small_card(worker: Path) -> bool:
     expected, passed = None, True
     for name, (variant, settings) in variants.items():
         outcome = runs.train(worker, variant, {"PYTORCH_ALLOC_CONF": settings} if settings else {})
-        losses = [step["loss"] for step in outcome["steps"]]
-        expected = expected or losses
-        result = "identical losses" if losses == expected else f"FAILED: the losses are {losses}"
-        passed = passed and losses == expected and not outcome["error"]
-        print(row(name, outcome, 1, "no values" if dry_cuda.is_present() else result), flush=True)
+        expected = expected or outcome
+        passed = compare(name, outcome, expected) and passed
     return passed
+
+
+def offload_case(case: Offloaded, is_card_full: bool, worker: Path) -> bool:
+    if card_bytes() < case.reference_gib * GIB:
+        print(f"| {case.name} | | | left out, as it needs {case.reference_gib} GiB |")
+        return True
+    run = runs.steady(case.model, case.tokens, OFFLOADED_STEPS, None) | {"is_deterministic": True}
+    expected = runs.train(worker, run | {"options": REFERENCES[case.reference]})
+    passed = compare(f"{case.name}: {case.reference}", expected, expected)
+
+    peak = "auto" if is_card_full else f"{case.memory_gib}GiB"
+    card = {"PYTORCH_ALLOC_CONF": fraction_for(case.memory_gib)} if is_card_full else {}
+    outcome = runs.train(worker, run | {"options": {"peak": peak, "offload": "host"}}, card)
+    remark = f"; {outcome['offloaded_bytes'] / GIB:.1f} GiB of activations moved"
+    # A `peak` that is not met only warns.
+    remark += "".join(f"; FAILED: {warning}" for warning in dict.fromkeys(outcome["warnings"]))
+    name = f"the same, with offload {'on' if is_card_full else 'under'} {case.memory_gib} GiB"
+    return compare(name, outcome, expected, remark) and passed and not outcome["warnings"]
+
+
+def offload(cases: list[Offloaded], is_card_full: bool, worker: Path) -> bool:
+    results = [offload_case(case, is_card_full, worker) for case in cases]
+    return all(results)
 
 
 def time_llama(worker: Path) -> bool:
@@ -77,7 +155,12 @@ def time_llama(worker: Path) -> bool:
 
 
 def main() -> int:
-    parts = {"auto": auto_on_a_small_card, "llama": time_llama}
+    parts: dict[str, Callable[[Path], bool]] = {
+        "auto": auto_on_a_small_card,
+        "offload": partial(offload, UNDER_A_PEAK, False),
+        "optimiser": partial(offload, ON_A_FULL_CARD, True),
+        "llama": time_llama,
+    }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("part", choices=parts)
     parser.add_argument("--worker", type=Path, required=True)

@@ -24,15 +24,15 @@ def train_here(settings: list[str], run: Message) -> Message:
         dry_cuda.set_capacity(run["capacity"])
     if "expandable segments" in settings:
         torch._C._accelerator_setAllocatorSettings("expandable_segments:True")
-    steps: list[Message] = []
+    outcome: Message = {"steps": [], "error": None}
     try:
-        run_steps(settings, run, steps)
+        run_steps(settings, run, outcome)
     except torch.OutOfMemoryError as error:
-        return {"steps": steps, "error": str(error)}
-    return {"steps": steps, "error": None, "peak": torch.cuda.max_memory_allocated()}
+        outcome["error"] = str(error)
+    return outcome | {"peak": torch.cuda.max_memory_allocated()}
 
 
-def run_steps(settings: list[str], run: Message, steps: list[Message]) -> None:
+def run_steps(settings: list[str], run: Message, outcome: Message) -> None:
     [size] = run["steps"][0]
     with torch.device("cuda"):
         forward = build(settings, run["model"] | {"length": size, "batch": size})
@@ -41,13 +41,20 @@ def run_steps(settings: list[str], run: Message, steps: list[Message]) -> None:
     weights = [tensor for tensor in tensors if tensor.requires_grad]
     # The fused form is the one that takes the least memory.
     optimizer = torch.optim.AdamW(weights, 1e-5, fused=True)
+    outcome["model_bytes"] = torch.cuda.memory_allocated()
+    finish_step()
     for _ in run["steps"]:
-        torch.cuda.synchronize()
         start = time.perf_counter()
         with sdpa_kernel(SDPBackend.FLASH_ATTENTION):
             forward().backward()
-        torch.nn.utils.clip_grad_norm_(weights, 1.0)
-        optimizer.step()
+        if not run.get("skips_optimiser"):
+            torch.nn.utils.clip_grad_norm_(weights, 1.0)
+            optimizer.step()
         optimizer.zero_grad()
-        torch.cuda.synchronize()
-        steps.append({"seconds": time.perf_counter() - start})
+        log = finish_step()
+        outcome["steps"].append({"seconds": time.perf_counter() - start, "log": log})
+
+
+def finish_step() -> Message:
+    torch.cuda.synchronize()
+    return dry_cuda.take_log() if dry_cuda.is_present() else {}

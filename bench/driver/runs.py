@@ -9,6 +9,9 @@ from pathlib import Path
 from cases import Shape
 from worker import Message
 
+# 1.54 billion weights in fp32, which with their gradients and AdamW's state nearly fill 24 GiB.
+AUTOCAST_LLAMA: Shape = {"architecture": "autocast_llama", "size": "1b", "layers": 21}
+
 
 def llama(size: str, tuning: str, tiles: str | None = "head") -> Shape:
     layers = {"1b": 16, "8b": 32}[size]

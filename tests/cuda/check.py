@@ -1,7 +1,4 @@
-"""Checks tch-checkpoint on one device, in parts of under 8 minutes, and writes results.md.
-
-Other options go to the benchmark: --model NAME, --rounds N.
-"""
+"""Checks tch-checkpoint on one device, in parts of under 8 minutes, and writes results.md."""
 
 import argparse
 import ctypes
@@ -18,11 +15,13 @@ TORCH_RELEASE = "2.11"
 PARTS = {
     "exactness": "Exactness, offload and a full card",
     "auto": "Whole runs under auto",
+    "offload": "Whole runs under a peak, with activations on the host",
+    "optimiser": "Whole runs with the optimiser's state on the host",
     "llama": "Llama-8B's step beside PyTorch's",
     "benchmark": "The benchmark",
     "compile": "The benchmark's transformer beside torch.compile",
 }
-NEEDING_A_GPU = ("auto", "llama")
+NEEDING_A_GPU = ("auto", "offload", "optimiser", "llama")
 MOST_SECONDS = 470
 # A GPU's steps take milliseconds, so this many rounds take less time than starting the workers.
 ROUNDS = 20
@@ -40,18 +39,19 @@ def libtorch_folder() -> Path:
     return Path(str(torch.locate_file("torch/lib")))
 
 
-def command_of(part: str, device: str, output: Path, options: list[str]) -> list[str]:
+def command_of(part: str, arguments: argparse.Namespace) -> list[str]:
+    device, output = arguments.device, arguments.output
     if part == "exactness":
         return [str(BUNDLE / "exactness"), "--device", device]
     if part in NEEDING_A_GPU:
         script = str(BUNDLE / "driver/gpu_runs.py")
         return [sys.executable, script, part, "--worker", str(BUNDLE / "whole-run")]
     command = [sys.executable, str(BUNDLE / "driver/bench.py"), "--worker", str(BUNDLE / "bench")]
-    command += ["--output", str(output / part), "--device", device, f"--rounds={ROUNDS}"]
+    command += ["--output", str(output / part), "--device", device, f"--rounds={arguments.rounds}"]
+    models = [f"--model={name}" for name in arguments.model or []]
     if part == "benchmark":
-        return [*command, "--no-compile", *options]
-    names_a_model = any(option.startswith("--model") for option in options)
-    return [*command, *([] if names_a_model else ["--model=transformer"]), *options]
+        return [*command, "--no-compile", *models]
+    return [*command, *(models or ["--model=transformer"])]
 
 
 def run_part(part: str, command: list[str], device: str, results: Path) -> bool:
@@ -88,7 +88,9 @@ def main() -> int:
     parser.add_argument("--part", action="append", choices=PARTS, help="only this one")
     parser.add_argument("--device", default="cuda", help="cuda (default), cuda:N or cpu")
     parser.add_argument("--output", type=Path, default=Path("results"), help="default: results")
-    arguments, options = parser.parse_known_args()
+    parser.add_argument("--model", action="append", help="only this one of the benchmark's")
+    parser.add_argument("--rounds", type=int, default=ROUNDS, help=f"the benchmark's ({ROUNDS})")
+    arguments = parser.parse_args()
     device, output = arguments.device, arguments.output
     folders = [str(libtorch_folder()), os.environ.get("LD_LIBRARY_PATH", "")]
     os.environ["LD_LIBRARY_PATH"] = os.pathsep.join(filter(None, folders))
@@ -101,7 +103,7 @@ def main() -> int:
     passed = True
     for part in arguments.part or usual:
         print(f"Running the part `{part}`", flush=True)
-        command = command_of(part, device, output, options)
+        command = command_of(part, arguments)
         passed = run_part(part, command, device, output / f"{part}.md") and passed
         # The parts of earlier calls stay in the results.
         files = [output / f"{name}.md" for name in PARTS]

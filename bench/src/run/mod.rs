@@ -4,13 +4,14 @@
 mod model;
 
 use std::collections::BTreeMap;
+use std::hash::{DefaultHasher, Hash, Hasher};
 use std::panic::{self, AssertUnwindSafe};
 use std::time::Instant;
 
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 use tch::nn::{AdamW, OptimizerConfig};
-use tch::{Cuda, Device};
+use tch::{Cuda, Device, Kind, Tensor};
 use tch_checkpoint::memory::Meter;
 use tch_checkpoint::{Config, Policy, last_step};
 use tch_checkpoint_cuda_check::switches::{Attention, set_deterministic};
@@ -54,6 +55,10 @@ pub struct Outcome {
     pub peak: usize,
     /// The part of that which was there before the first step.
     pub model_bytes: usize,
+    /// The most activations that one backward pass reported as offloaded, in bytes.
+    pub offloaded_bytes: usize,
+    /// A digest of the weights after the last step, if the run is deterministic.
+    pub weights: Option<u64>,
     /// The warnings of each backward pass.
     pub warnings: Vec<String>,
     /// The out-of-memory error that ended it, if one did.
@@ -118,7 +123,10 @@ impl Run {
                 }
                 loss.backward();
                 last_loss = loss.double_value(&[]);
-                outcome.warnings.extend(last_step().warnings);
+                let report = last_step();
+                let offloaded = report.sites.iter().map(|site| site.offloaded_bytes).sum();
+                outcome.offloaded_bytes = outcome.offloaded_bytes.max(offloaded);
+                outcome.warnings.extend(report.warnings);
             }
             if !self.skips_optimiser {
                 optimizer.clip_grad_norm(1.0);
@@ -138,6 +146,9 @@ impl Run {
                 log,
             });
         }
+        if self.is_deterministic {
+            outcome.weights = Some(digest(&trainee.variables.trainable_variables()));
+        }
     }
 }
 
@@ -149,6 +160,23 @@ impl Outcome {
             .map(|step| step.log.operations.total())
             .sum()
     }
+}
+
+/// Depends on each bit of the weights, and on its place. It needs little of the device's memory.
+fn digest(weights: &[Tensor]) -> u64 {
+    // A chunk's sum of 16-bit words times their places fits 64 bits.
+    const CHUNK: i64 = 1 << 22;
+    let mut hasher = DefaultHasher::new();
+    for weight in weights {
+        let words = weight.detach().reshape(-1).view_dtype(Kind::Int16);
+        for chunk in words.split(CHUNK, 0) {
+            let options = (Kind::Int64, chunk.device());
+            let places = Tensor::arange_start(1, chunk.size()[0] + 1, options);
+            let sum = (places * chunk).sum(Kind::Int64);
+            sum.int64_value(&[]).hash(&mut hasher);
+        }
+    }
+    hasher.finish()
 }
 
 fn finish_step() -> Log {
