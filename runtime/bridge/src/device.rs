@@ -2,7 +2,7 @@
 
 use cxx::UniquePtr;
 
-use crate::{Device, Error, Result, Stream, ffi};
+use crate::{Device, Result, Stream, ffi};
 
 impl Device {
     /// The host.
@@ -36,10 +36,6 @@ impl Device {
 
     /// A stream from the backend's pool, on which work runs beside the computation.
     pub fn spare_stream(self) -> Result<Stream> {
-        if self.is_mps() {
-            let message = "offload does not work on MPS, which has no second stream for the copies";
-            return Err(Error(message.to_owned()));
-        }
         Ok(ffi::spare_stream(self)?)
     }
 
@@ -156,10 +152,4 @@ pub fn benchmarks_convolutions() -> bool {
 /// Loads a shared library from libtorch's folder, and says whether there is one of that name.
 pub fn load_library_beside_libtorch(name: &str) -> Result<bool> {
     Ok(ffi::load_library_beside_libtorch(name)?)
-}
-
-#[test]
-fn mps_says_that_it_cannot_offload() {
-    let error = Device::from(tch::Device::Mps).spare_stream().err().unwrap();
-    assert!(error.0.starts_with("offload does not work on MPS"));
 }

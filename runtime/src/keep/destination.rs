@@ -13,10 +13,7 @@ pub(crate) trait Destination: Send + Sync {
     /// The size below which a copy is not worth its fixed cost.
     fn smallest_bytes(&self) -> usize;
 
-    /// Times a copy, unless that has been done in this process. It may allocate.
-    fn measure(&self);
-
-    /// The time of a copy in one direction. Until that is measured, it is a cautious guess.
+    /// The time of a copy in one direction. Until a value has been sent, it is a cautious guess.
     fn nanoseconds_per_mebibyte(&self) -> Worth;
 
     /// Starts copying a storage that has no other owner, unless there is no room. The bytes stay on their

@@ -9,6 +9,7 @@ use super::pinned::{self, Piece, Shortage};
 use super::transfer::Transfer;
 use crate::base::error::{Error, Result};
 use crate::base::host;
+use crate::storage::fingerprint::note_busy_link;
 
 /// Offload leaves this much of the host's memory, which is enough for a step's own small objects.
 /// The system kills a process that takes the last of it, where a full device is only an error.
@@ -84,7 +85,11 @@ impl HostBuffer {
 
     /// Starts filling it from a storage on a device.
     pub(super) fn download(&self, source: &Storage, computing: Stream) -> Result<Transfer> {
-        self.copy(source, computing, || self.queue_download(source))
+        let transfer = self.copy(source, computing, || self.queue_download(source))?;
+        if let Some(end) = transfer.end() {
+            note_busy_link(computing.device, end)?;
+        }
+        Ok(transfer)
     }
 
     /// Queues those copies on the current stream, with no regard to any other.

@@ -11,9 +11,12 @@ use super::spill::Spill;
 use super::transfer::side_stream;
 use crate::base::error::{Error, Result};
 use crate::base::trace::trace;
+use crate::storage::owned::OwnedStorage;
 
 /// A copy of this size takes at least 0.3 ms, beside which its fixed cost is small.
 const SAMPLE_BYTES: usize = 16 << 20;
+/// Below this size, a copy's fixed cost of about 10 µs would be more than a tenth of a fast link's time.
+const SMALLEST_SAMPLE_BYTES: usize = 4 << 20;
 /// Until it is measured, a link is taken to be PCIe 3, the slowest that is common, and a disk a SATA one.
 const ASSUMED_LINK_BYTES_PER_SECOND: f64 = 10e9;
 const ASSUMED_DISK_BYTES_PER_SECOND: f64 = 0.5e9;
@@ -41,38 +44,37 @@ pub(super) fn bytes_per_second(route: Route) -> f64 {
     measured(route).unwrap_or(key_of(route).1)
 }
 
-/// A measurement that fails is not repeated, and leaves the assumed rate.
-pub(super) fn measure(route: Route) {
+/// Measures the route, unless that has been done. A link is timed with the bytes of `value`, which is about to
+/// take it, since a device that is full has no room for a sample. A measurement that fails is not repeated,
+/// and leaves the assumed rate.
+pub(super) fn measure(route: Route, value: &OwnedStorage) {
     if measured(route).is_some() {
         return;
     }
-    let seconds = unobserved(|| match route {
-        Route::Host(stream) => time_link(stream),
-        Route::Disk(_) => time_disk(),
-    });
-    let (key, assumed) = key_of(route);
-    let rate = match seconds {
-        Ok(seconds) if seconds > 0.0 => SAMPLE_BYTES as f64 / seconds,
-        _ => assumed,
+    let rate = match route {
+        Route::Host(_) if value.bytes < SMALLEST_SAMPLE_BYTES => return,
+        Route::Host(stream) => unobserved(|| link_rate(stream, &value.get()?)),
+        Route::Disk(_) => disk_rate(),
     };
+    let (key, assumed) = key_of(route);
+    let rate = rate.ok().filter(|rate| rate.is_finite()).unwrap_or(assumed);
     trace!("copies take {:.1} GB/s", rate / 1e9);
     MEASURED.lock().push((key, rate));
 }
 
 /// The device times the copy itself, since the host would also count the kernels that are still queued.
-fn time_link(computing: Stream) -> Result<f64> {
-    let device = computing.device;
-    let sample = Storage::allocate(device, SAMPLE_BYTES)?;
-    let buffer = HostBuffer::pinned(device, SAMPLE_BYTES)
-        .map_err(|shortage| Error::other(shortage.to_string()))?;
-    // The first copy sets the link up, and orders it after the sample's last owner.
-    let _first = buffer.download(&sample, computing)?;
-    Ok(side_stream(device)?.time(|| buffer.queue_download(&sample))?)
+fn link_rate(computing: Stream, sample: &Storage) -> Result<f64> {
+    let (device, bytes) = (computing.device, sample.bytes().min(SAMPLE_BYTES));
+    let buffer =
+        HostBuffer::pinned(device, bytes).map_err(|shortage| Error::other(shortage.to_string()))?;
+    // The first copy sets the link up, and waits for the kernel that fills the sample.
+    let _first = buffer.download(sample, computing)?;
+    let seconds = side_stream(device)?.time(|| buffer.queue_download(sample))?;
+    Ok(bytes as f64 / seconds)
 }
 
-fn time_disk() -> Result<f64> {
-    let sample = Storage::allocate(Device::CPU, SAMPLE_BYTES)?;
+fn disk_rate() -> Result<f64> {
     let start = Instant::now();
-    Spill::write(&HostBuffer::pageable(sample))?.sync()?;
-    Ok(start.elapsed().as_secs_f64())
+    Spill::write_sample(SAMPLE_BYTES)?.sync()?;
+    Ok(SAMPLE_BYTES as f64 / start.elapsed().as_secs_f64())
 }

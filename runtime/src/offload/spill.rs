@@ -39,10 +39,19 @@ struct SpillFile {
 
 impl Spill {
     pub(super) fn write(source: &HostBuffer) -> Result<Self> {
-        let length = (source.bytes() as u64).next_multiple_of(BLOCK_BYTES);
+        Self::write_chunks(source.bytes(), |offset, chunk| source.read(offset, chunk))
+    }
+
+    /// Writes so many bytes of no meaning, with which to time the disk.
+    pub(super) fn write_sample(bytes: usize) -> Result<Self> {
+        Self::write_chunks(bytes, |_, _| Ok(()))
+    }
+
+    fn write_chunks(bytes: usize, fill: impl Fn(usize, &mut [u8]) -> Result<()>) -> Result<Self> {
+        let length = (bytes as u64).next_multiple_of(BLOCK_BYTES);
         let (file, start) = reserve(length)?;
-        let checksum = in_chunks(source.bytes(), |offset, chunk| {
-            source.read(offset, chunk)?;
+        let checksum = in_chunks(bytes, |offset, chunk| {
+            fill(offset, chunk)?;
             let written = file.file.write_all_at(chunk, start + offset as u64);
             written.map_err(|error| cannot_write(&file.folder, &error))
         })?;

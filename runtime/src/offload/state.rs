@@ -43,7 +43,7 @@ use crate::storage::writes::{dense_operands, written};
 
 const AWAY: &str = "tch-checkpoint has moved this tensor to the host, as part of the optimiser's state under \
                     `offload = \"host\"`. An operator on the training thread brings it back, so copy it \
-                    there before another thread or a raw pointer uses it";
+                    on that thread before you save it, take its pointer, or give it to another thread";
 
 /// Adam with AMSGrad has three tensors for each weight, and uses them in turn. So the three that were used
 /// last go only if nothing else can.

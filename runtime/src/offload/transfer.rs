@@ -7,7 +7,7 @@ use parking_lot::Mutex;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 use tch_checkpoint_bridge::{Device, Event, Storage, Stream};
 
-use crate::base::error::Result;
+use crate::base::error::{Error, Result};
 
 /// A storage on its device, with the copy that may still be reading or filling it.
 ///
@@ -94,8 +94,19 @@ fn other_current_stream(known: Stream) -> Result<Option<Stream>> {
 pub(super) fn side_stream(device: Device) -> Result<Stream> {
     static STREAMS: Mutex<FxHashMap<Device, Stream>> =
         Mutex::new(FxHashMap::with_hasher(FxBuildHasher));
+    if device.is_mps() {
+        return Err(Error::other(
+            "offload does not work on MPS, which has no second stream".to_owned(),
+        ));
+    }
     Ok(match STREAMS.lock().entry(device) {
         Entry::Occupied(known) => *known.get(),
         Entry::Vacant(vacant) => *vacant.insert(device.spare_stream()?),
     })
+}
+
+#[test]
+fn mps_says_that_it_cannot_offload() {
+    let error = side_stream(tch::Device::Mps.into()).err().unwrap();
+    assert!(error.to_string().contains("does not work on MPS"));
 }

@@ -44,15 +44,12 @@ impl Destination for PlaceForValues {
         SMALLEST_BYTES
     }
 
-    fn measure(&self) {
-        rate::measure(self.route);
-    }
-
     fn nanoseconds_per_mebibyte(&self) -> u64 {
         (1e9 * f64::from(1 << 20) / rate::bytes_per_second(self.route)) as u64
     }
 
     fn send(&self, owned: &OwnedStorage, account: &Arc<Account>) -> Option<Arc<dyn Moved>> {
+        rate::measure(self.route, owned);
         let offloaded = Offloaded::send_if_pinned(owned, self.route, account)?;
         if !self.is_asked_for {
             warnings::of_moving_unasked(account);

@@ -7,6 +7,7 @@ use tch_checkpoint_bridge::attach_rerun;
 
 use super::cutter::Cutter;
 use super::gates::Gates;
+use crate::base::site::check::filling_in_private;
 use crate::slices::{Node, pattern_with_rows, stand_in};
 
 pub(super) fn join_rows<const N: usize, E: From<TchError>>(
@@ -32,7 +33,11 @@ pub(super) fn join_rows<const N: usize, E: From<TchError>>(
         }
         let mut place = whole.f_narrow(dim, rows.start, rows.end - rows.start)?;
         cutter.tiling.check_place(&place, &tile.result)?;
-        place.f_copy_(&tile.result)?;
+        if rows.end < cutter.tiling.length {
+            filling_in_private(|| place.f_copy_(&tile.result))?;
+        } else {
+            place.f_copy_(&tile.result)?;
+        }
         ranges.push(rows);
     }
     if stand_ins.iter().any(Tensor::defined) {

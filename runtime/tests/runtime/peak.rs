@@ -138,6 +138,31 @@ fn it_goes_with_keep_and_offload() {
 }
 
 #[test]
+fn the_disk_takes_values_only_when_memory_is_short_and_then_saves_replays() {
+    let _alone = alone();
+    let train = |policy| {
+        let site = fresh_site(policy);
+        step(ROWS, |x, w| {
+            each_layer(site, x, w).sum(Kind::Float).backward()
+        })
+    };
+    let offloaded = |run: &Run| run.report.sites[0].offloaded_bytes;
+    let (_, ample) = train(bounded(10 * LIMIT).offload(Offload::Disk));
+    assert_eq!(offloaded(&ample), 0);
+
+    // The layers' inputs alone do not fit into this.
+    let limit = 16 * HIDDEN;
+    let (staying, moving) = (
+        train(bounded(limit)),
+        train(bounded(limit).offload(Offload::Disk)),
+    );
+    assert_within(&staying, limit);
+    assert_within(&moving, limit);
+    assert!(offloaded(&moving.1) >= 8 * HIDDEN);
+    assert!(moving.1.replays_of("mm") < staying.1.replays_of("mm"));
+}
+
+#[test]
 fn one_that_cannot_be_met_runs_with_little_and_says_how_much() {
     let _alone = alone();
     for model in MODELS {

@@ -78,6 +78,22 @@ pub fn without_routine_checks<T>(body: impl FnOnce() -> T) -> T {
     body()
 }
 
+thread_local! {
+    static IS_FILLING: Cell<bool> = const { Cell::new(false) };
+}
+
+/// Runs operators that fill a part of a buffer which no user's code has seen yet, so that a full check takes
+/// no checksum of it. Reading the whole buffer after each part would take a time in the square of its length.
+pub(crate) fn filling_in_private<T>(body: impl FnOnce() -> T) -> T {
+    let before = IS_FILLING.replace(true);
+    scopeguard::defer!(IS_FILLING.set(before));
+    body()
+}
+
+pub(crate) fn is_filling_in_private() -> bool {
+    IS_FILLING.get()
+}
+
 impl CheckHistory {
     pub(crate) fn next_check(&self) -> Check {
         match self.0.lock().trust {

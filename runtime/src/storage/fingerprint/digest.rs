@@ -5,11 +5,11 @@ use std::sync::Arc;
 
 use tch_checkpoint_bridge::{Device, Event, Storage, Stream, unobserved};
 
+use super::download::{download, download_now, queue_download};
 use super::hash;
 use super::sums::{Grid, WHOLE_BYTES};
 use super::tolerance::{Likeness, Tolerance};
 use crate::base::error::Result;
-use crate::base::lock::LeafLock;
 use crate::storage::retry::retrying;
 
 #[derive(Clone)]
@@ -202,49 +202,4 @@ fn read_all(storage: &Storage) -> Result<Vec<u8>> {
     let mut bytes = vec![0; storage.bytes()];
     storage.read(0, &mut bytes)?;
     Ok(bytes)
-}
-
-fn download(storage: &Storage) -> Result<Storage> {
-    let host = Storage::allocate(Device::CPU, storage.bytes())?;
-    host.byte_view()?.f_copy_(&storage.byte_view()?)?;
-    Ok(host)
-}
-
-fn download_now(sums: &Storage, computing: Stream) -> Result<(Storage, Event)> {
-    Ok((download(sums)?, computing.record()?))
-}
-
-/// A device makes one copy to the host at a time. So the sums go on a stream of their own, or else the
-/// computation would wait behind whatever is being offloaded.
-fn queue_download(sums: &Storage, computing: Stream) -> Result<(Storage, Event)> {
-    // MPS has no second stream, so the host waits there.
-    if computing.device.is_mps() {
-        return download_now(sums, computing);
-    }
-    // Only pinned memory can be filled without a wait. If none is left, a wait is better than no check.
-    let Ok(host) = Storage::allocate_pinned(sums.device(), sums.bytes()) else {
-        return download_now(sums, computing);
-    };
-    // A small storage is its own sums, and may be written before they have left.
-    let sums = if sums.is_unique() {
-        sums.clone()
-    } else {
-        sums.duplicate()?
-    };
-    let beside = stream_for_sums(computing.device)?;
-    beside.wait_for(computing)?;
-    beside.scope(|| host.queue_copy_from(0, &sums, 0..sums.bytes()))??;
-    sums.used_on(beside)?;
-    Ok((host, beside.record()?))
-}
-
-fn stream_for_sums(device: Device) -> Result<Stream> {
-    static STREAMS: LeafLock<Vec<Stream>> = LeafLock::new(Vec::new());
-    let mut streams = STREAMS.lock();
-    if let Some(known) = streams.iter().find(|known| known.device == device) {
-        return Ok(*known);
-    }
-    let new = device.spare_stream()?;
-    streams.push(new);
-    Ok(new)
 }

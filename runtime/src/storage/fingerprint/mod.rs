@@ -13,11 +13,13 @@
 //! no memory. [`Verdicts`] compares two of them once a device has sent both.
 
 mod digest;
+mod download;
 mod hash;
 mod sums;
 mod tolerance;
 mod verdicts;
 
 pub(crate) use self::digest::Fingerprint;
+pub(crate) use self::download::note_busy_link;
 pub(crate) use self::tolerance::{Likeness, Tolerance};
 pub(crate) use self::verdicts::{Blame, Verdicts};

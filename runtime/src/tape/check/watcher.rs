@@ -11,7 +11,7 @@ use super::coverage::Path;
 use super::expected::{Expected, FullCheck};
 use crate::base::error::Result;
 use crate::base::poll_list::PollList;
-use crate::base::site::check::Check;
+use crate::base::site::check::{Check, is_filling_in_private};
 use crate::graph::ValueId;
 use crate::keep::Need;
 use crate::keep::peak::make_room;
@@ -87,6 +87,9 @@ impl Watcher {
         region: &Region,
         made: LiveValue<'_>,
     ) -> Result<()> {
+        if is_filling_in_private() {
+            return Ok(());
+        }
         let Some(exact) = self.checksum(region, made.storage, &made.version.tracked)? else {
             return Ok(());
         };

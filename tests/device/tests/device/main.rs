@@ -6,4 +6,5 @@ mod offload;
 mod out_of_memory;
 mod replay;
 mod rounding;
+mod state;
 mod support;

@@ -4,6 +4,7 @@ mod checksum;
 mod counts;
 mod full_card;
 mod gan;
+mod host_memory;
 mod llama;
 mod loss;
 mod offload;

@@ -37,11 +37,16 @@ pub(crate) fn steady(model: Model, capacity: usize, size: i64, steps: usize) -> 
     }
 }
 
-pub(crate) fn under_peak(peak: &str, run: &Run) -> Run {
+pub(crate) fn with_options(options: &[(&str, &str)], run: &Run) -> Run {
+    let owned = |(name, value): &(&str, &str)| ((*name).to_owned(), (*value).to_owned());
     Run {
-        options: Some([("peak".to_owned(), peak.to_owned())].into()),
+        options: Some(options.iter().map(owned).collect()),
         ..run.clone()
     }
+}
+
+pub(crate) fn under_peak(peak: &str, run: &Run) -> Run {
+    with_options(&[("peak", peak)], run)
 }
 
 /// The same run with nothing checkpointed, on a device that holds it.

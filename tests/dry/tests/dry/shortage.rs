@@ -50,7 +50,12 @@ fn the_optimisers_state_is_counted() {
 fn a_floor_that_does_not_fit_is_named_in_the_optimisers_step() {
     let run = steady(one_billion(Some(Tiles::Head)), 8 * GIB, 1024, 1);
     let parts = ["2.3 GiB of weights", "2.3 GiB of gradients"];
-    assert_says(&under_peak("auto", &run), &parts, "need at least 9.2 GiB");
+    let advice = "which moves the optimiser's state";
+    assert_says(&under_peak("auto", &run), &parts, advice);
+
+    // The weights and their gradients, which never move, nearly fill this card.
+    let run = steady(one_billion(Some(Tiles::Head)), 5 * GIB + 200 * MIB, 16, 1);
+    assert_says(&under_peak("auto", &run), &[], "need at least 9.2 GiB");
 }
 
 #[test]

@@ -22,10 +22,10 @@ fn check_auto(run: &Run) {
         auto.operations()
     );
     assert_eq!(auto.warnings, [""; 0]);
-    assert_eq!(
-        fit(&under_peak("auto", run), &[FIXED_SEGMENTS]).warnings,
-        [""; 0]
-    );
+    // With fixed segments, every layer may not fit, and the runtime then says that it uses the host.
+    fit(&under_peak("auto", run), &[FIXED_SEGMENTS]);
+    let without_host = with_options(&[("peak", "auto"), ("offload", "none")], run);
+    assert_eq!(fit(&without_host, &[FIXED_SEGMENTS]).warnings, [""; 0]);
 }
 
 #[test]
