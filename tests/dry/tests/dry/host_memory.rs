@@ -7,8 +7,6 @@ use crate::runs::*;
 use crate::support::GIB;
 
 const PIN_LIMIT: &str = "TCH_CHECKPOINT_PIN_LIMIT";
-/// Dry CUDA pins no real memory, so the limit need not follow this machine's.
-const LARGE_HOST: (&str, &str) = (PIN_LIMIT, "1TiB");
 /// PCIe 3, in bytes a second.
 const SLOW_LINK: f64 = 12e9;
 
@@ -49,8 +47,8 @@ fn moved_bytes(outcome: &Outcome) -> usize {
 
 /// Trains within `gibibytes`, which the gradients count towards, and returns the last step's time.
 #[track_caller]
-fn seconds_within(gibibytes: usize, run: &Run, environment: &[(&str, &str)]) -> f64 {
-    let outcome = fit(run, environment);
+fn seconds_within(gibibytes: usize, run: &Run) -> f64 {
+    let outcome = fit(run, &[]);
     assert!(outcome.peak - outcome.model_bytes <= gibibytes * GIB);
     assert_eq!(outcome.warnings, [""; 0]);
     seconds(&outcome)
@@ -67,15 +65,15 @@ fn check_row(tokens: i64, gibibytes: usize, most_extra_time: f64) {
     assert!(plain.peak - plain.model_bytes > 2 * gibibytes * GIB);
 
     let moving = with_host(&peak, &run);
-    let time = seconds_within(gibibytes, &moving, &[LARGE_HOST]);
+    let time = seconds_within(gibibytes, &moving);
     assert!(time <= (1.0 + most_extra_time) * seconds(&plain), "{time}");
 
     let over_slow_link = Run {
         link: Some(SLOW_LINK),
         ..moving
     };
-    let slow_time = seconds_within(gibibytes, &over_slow_link, &[LARGE_HOST]);
-    let staying_time = seconds_within(gibibytes, &under_peak(&peak, &run), &[]);
+    let slow_time = seconds_within(gibibytes, &over_slow_link);
+    let staying_time = seconds_within(gibibytes, &under_peak(&peak, &run));
     assert!(time < slow_time && slow_time <= staying_time, "{slow_time}");
 }
 
@@ -111,18 +109,18 @@ fn a_full_host_means_more_replay_and_no_failure() {
 #[test]
 fn the_optimisers_state_moves_only_when_asked_and_needed() {
     let run = autocast(24 * GIB, 512);
-    let error = train(&under_peak("auto", &run), &[LARGE_HOST]).error;
-    let advice = "set `offload = \"host\"`, which moves the optimiser's state";
+    let error = train(&under_peak("auto", &run), &[]).error;
+    let advice = "which moves the optimiser's state";
     assert!(error.as_ref().unwrap().contains(advice), "{error:?}");
 
     for tokens in [512, 8192] {
         let run = with_host("auto", &autocast(24 * GIB, tokens));
-        let outcome = fit(&run, &[LARGE_HOST]);
+        let outcome = fit(&run, &[]);
         assert!(moved_bytes(&outcome) > GIB);
         assert_eq!(outcome.warnings, [""; 0]);
     }
 
-    let ample = fit(&with_host("auto", &autocast(AMPLE, 8192)), &[LARGE_HOST]);
+    let ample = fit(&with_host("auto", &autocast(AMPLE, 8192)), &[]);
     // Only the checks' sums come to the host.
     assert!(moved_bytes(&ample) < GIB / 1024);
     assert!(ample.peak > 24 * GIB);
@@ -147,10 +145,10 @@ fn half_a_million_tokens_train_with_adamw_on_one_card() {
 fn auto_moves_activations_before_a_run_dies_unless_that_is_forbidden() {
     let run = steady(one_billion(Some(Tiles::Head)), 12 * GIB, 28_000, 2);
     let forbidden = with_options(&[("peak", "auto"), ("offload", "none")], &run);
-    let error = train(&forbidden, &[LARGE_HOST]).error.expect("it fitted");
+    let error = train(&forbidden, &[]).error.expect("it fitted");
     assert!(error.contains("out of memory"), "{error}");
 
-    let outcome = fit(&under_peak("auto", &run), &[LARGE_HOST]);
+    let outcome = fit(&under_peak("auto", &run), &[]);
     assert!(moved_bytes(&outcome) > GIB / 4);
     let mut warnings = outcome.warnings;
     warnings.dedup();

@@ -62,7 +62,8 @@ pub(crate) fn plain(run: &Run) -> Run {
 pub(crate) fn train(run: &Run, environment: &[(&str, &str)]) -> Outcome {
     let request = serde_json::to_string(run).unwrap();
     let mut worker = BUILT.program("whole-run").unwrap();
-    use_dry_cuda(worker.arg(&request).envs(environment.iter().copied()));
+    use_dry_cuda(worker.arg(&request));
+    worker.envs(environment.iter().copied());
     let output = worker.output().unwrap();
     let errors = String::from_utf8_lossy(&output.stderr);
     assert!(output.status.success(), "{request}\n{errors}");
