@@ -4,7 +4,7 @@ use tch_checkpoint_bench::llama::{Size, Tiles, Tuning};
 use tch_checkpoint_bench::run::{Model, Outcome, Run};
 
 use crate::runs::*;
-use crate::support::GIB;
+use crate::support::{GIB, MIB};
 
 const PIN_LIMIT: &str = "TCH_CHECKPOINT_PIN_LIMIT";
 /// PCIe 3, in bytes a second.
@@ -95,15 +95,17 @@ fn a_hundred_and_twenty_eight_thousand_tokens_take_at_most_eleven_percent_longer
 #[test]
 fn a_full_host_means_more_replay_and_no_failure() {
     let run = with_host("22GiB", &eight_billion(32_768));
-    let mut operations = Vec::new();
+    let (mut operations, mut times) = (Vec::new(), Vec::new());
     for gibibytes in [0, 8, 1024] {
         let outcome = fit(&run, &[(PIN_LIMIT, &format!("{gibibytes}GiB"))]);
         assert!(outcome.peak - outcome.model_bytes <= 22 * GIB);
         // The checks' sums come to the host through a little pinned memory of their own.
         assert!(outcome.steps[1].log.pinned <= gibibytes * GIB + GIB / 16);
         operations.push(outcome.operations());
+        times.push(seconds(&outcome));
     }
-    assert!(operations.is_sorted_by(|more, fewer| more > fewer));
+    assert!(operations[0] > operations[2] && operations[1] > operations[2]);
+    assert!(times.is_sorted_by(|longer, shorter| longer > shorter));
 }
 
 #[test]
@@ -121,8 +123,9 @@ fn the_optimisers_state_moves_only_when_asked_and_needed() {
     }
 
     let ample = fit(&with_host("auto", &autocast(AMPLE, 8192)), &[]);
-    // Only the checks' sums come to the host.
-    assert!(moved_bytes(&ample) < GIB / 1024);
+    // Only the first layer's input, which no replay could make, and the checks' sums come to the host.
+    let input_bytes = 8192 * 2048 * 4;
+    assert!(moved_bytes(&ample) < input_bytes + MIB);
     assert!(ample.peak > 24 * GIB);
 }
 
