@@ -8,6 +8,7 @@ import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from importlib.metadata import version
 from pathlib import Path
 
 import dry_cuda
@@ -24,6 +25,8 @@ TIMED_TOKENS, TIMED_STEPS, WARM_UP_STEPS = 4096, 10, 4
 LEAST_TIMED_GIB = 72
 # The optimiser's state appears in the first step, and the third step shows that it came back right.
 OFFLOADED_STEPS = 3
+# With an older libtorch, the optimiser's state stays on the device.
+OLDEST_MOVING_STATE = (2, 12)
 
 
 @dataclass(frozen=True)
@@ -136,6 +139,14 @@ def offload(cases: list[Offloaded], is_card_full: bool, worker: Path) -> bool:
     return all(results)
 
 
+def move_the_optimisers_state(worker: Path) -> bool:
+    if tuple(map(int, version("torch").split(".")[:2])) < OLDEST_MOVING_STATE:
+        oldest = ".".join(map(str, OLDEST_MOVING_STATE))
+        print(f"| The optimiser's state | | | left out, as it needs libtorch {oldest} |")
+        return True
+    return offload(ON_A_FULL_CARD, True, worker)
+
+
 def time_llama(worker: Path) -> bool:
     """Llama-8B's step with AdamW and the plain loss, beside PyTorch's."""
     if card_bytes() < LEAST_TIMED_GIB * GIB:
@@ -158,7 +169,7 @@ def main() -> int:
     parts: dict[str, Callable[[Path], bool]] = {
         "auto": auto_on_a_small_card,
         "offload": partial(offload, UNDER_A_PEAK, False),
-        "optimiser": partial(offload, ON_A_FULL_CARD, True),
+        "optimiser": move_the_optimisers_state,
         "llama": time_llama,
     }
     parser = argparse.ArgumentParser(description=__doc__)
