@@ -7,6 +7,7 @@ use tch_checkpoint_policy::parse_size;
 
 use super::context::thread_census;
 use crate::keep::allocator::{capacity, has_fixed_segments};
+use crate::keep::evictable::is_host_full;
 use crate::keep::recovery::free_memory;
 use crate::op::Operator;
 use crate::report::{ADVICE_LEAD, Shortage};
@@ -85,6 +86,7 @@ fn describe(failure: &OutOfMemory<'_>, wanted_bytes: usize) -> Option<Shortage> 
         tried: counts.tried,
         has_fixed_segments: has_fixed_segments(device),
         can_move_state: !device.is_cpu() && Storage::can_take_bytes(),
+        is_host_full: is_host_full(device),
     })
 }
 

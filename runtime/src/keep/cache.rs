@@ -321,11 +321,13 @@ impl Cache {
         movable.find(|(_, value)| is_only_kept(&self.kept[value].owned))
     }
 
-    /// Starts copying the best values, for as long as the link has time for them.
-    pub(super) fn copy_ahead(&mut self) {
+    /// Starts copying the best values, for as long as the link has time for them. Forward has made
+    /// so many `layers`.
+    pub(super) fn copy_ahead(&mut self, layers: u64) {
         while let Some(moves) = self.moves.as_ref().filter(|moves| moves.link.wants_work())
             && let Some((worth, value)) = self.best_to_move()
             && moves.is_worth_a_hidden_copy(worth)
+            && moves.can_hide(self.kept[&value].owned.bytes, layers)
             && self.start_copy(value)
         {}
     }

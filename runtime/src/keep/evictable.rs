@@ -1,6 +1,7 @@
 //! All that can be evicted from one device. Any step may evict from any step's cache.
 
 use std::sync::Weak;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use tch_checkpoint_bridge::Device;
 
@@ -40,6 +41,8 @@ pub(super) struct Evictable {
     reclaimable: LeafLock<Vec<(Holding, Weak<dyn Reclaimable>)>>,
     /// The smallest input with which a step has had to evict essential values, and any values.
     pub(super) pressed_from: LeafLock<[Option<usize>; 2]>,
+    /// The last attempt to move lasting memory found no room off the device.
+    is_host_full: AtomicBool,
 }
 
 static ALL: LeafLock<Vec<(Device, &Evictable)>> = LeafLock::new(Vec::new());
@@ -78,7 +81,12 @@ impl Evictable {
         let of_kind = all.iter().rev().filter(|(own, _)| *own == kind);
         for memory in of_kind.filter_map(|(_, memory)| memory.upgrade()) {
             loop {
-                match memory.reclaim() {
+                let outcome = memory.reclaim();
+                if kind == Holding::Lasting {
+                    self.is_host_full
+                        .store(outcome == Reclaimed::NoRoom, Relaxed);
+                }
+                match outcome {
                     Reclaimed::Bytes(bytes) => return Some(bytes),
                     Reclaimed::NoRoom if self.caches.forget_a_moved_spare() => {}
                     Reclaimed::NoRoom | Reclaimed::Nothing => break,
@@ -87,6 +95,11 @@ impl Evictable {
         }
         None
     }
+}
+
+/// Whether the optimiser's state has to stay on `device` because no more memory can be pinned.
+pub(crate) fn is_host_full(device: Device) -> bool {
+    Evictable::find(device).is_some_and(|evictable| evictable.is_host_full.load(Relaxed))
 }
 
 /// Lets limits on `device` take this memory back, before any of its kind that was offered earlier.

@@ -33,7 +33,7 @@ impl Link {
         self.longest_operator = self.longest_operator.max(nanoseconds);
     }
 
-    fn forward_time(&self) -> u64 {
+    pub(super) fn forward_time(&self) -> u64 {
         self.timeline.last().map_or(0, |(_, time)| *time)
     }
 

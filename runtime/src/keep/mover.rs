@@ -46,7 +46,7 @@ impl Mover {
     /// Gives the link the best values that have no copy, for as long as it has time for them.
     pub(super) fn copy_ahead(&self, cache: &SharedCache) {
         if self.expects_pressure || cache.lock().is_pressed() {
-            cache.lock().copy_ahead();
+            cache.lock().copy_ahead(self.layers);
         }
     }
 

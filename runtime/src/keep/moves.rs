@@ -131,6 +131,14 @@ impl Moves {
         is_wanted && self.may_find_room(worth)
     }
 
+    /// Whether a copy of this size ends within the time of one of forward's `layers`. The next layer needs
+    /// the value's room, and would otherwise wait for the copy. Where only essential values move, that wait
+    /// cannot be avoided, and an early start shortens it.
+    pub(super) fn can_hide(&self, bytes: usize, layers: u64) -> bool {
+        let layer_time = self.link.forward_time() / layers.max(1);
+        self.copy_time(bytes) <= layer_time || !self.destination.takes_optional_values()
+    }
+
     /// Whether to move a value although the operators have to wait for both of its copies.
     pub(super) fn is_worth_waiting_for(&self, worth: Worth, bytes: usize) -> bool {
         let waiting = self.link.backlog() + 2 * self.copy_time(bytes);

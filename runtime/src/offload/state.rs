@@ -4,8 +4,8 @@
 //!
 //! tch's optimiser does not show its tensors. But under a `peak` the runtime hears of its operators, which
 //! run outside any region and with no grad mode. A storage is taken for state if such an operator makes it
-//! as `zeros_like` or `clone` of a weight or a gradient, or updates it in place from one. It stops being
-//! state for good once a forward or a backward uses it. Weights and gradients themselves never move,
+//! as `zeros_like` or `clone` of a weight or a gradient, updates it in place from one, or computes it
+//! element by element from other state. It stops being state for good once a forward or a backward uses it. Weights and gradients themselves never move,
 //! because collectives keep raw pointers to them.
 //!
 //! # Moving it
@@ -42,12 +42,12 @@ use crate::step::census::Census;
 use crate::storage::writes::{dense_operands, written};
 
 const AWAY: &str = "tch-checkpoint has moved this tensor to the host, as part of the optimiser's state under \
-                    `offload = \"host\"`. An operator on the training thread brings it back, so copy it \
-                    on that thread before you save it, take its pointer, or give it to another thread";
+                    `offload = \"host\"`. An operator on the training thread brings it back, so call \
+                    `to_device(Device::Cpu)` on that thread before you save it, take its pointer, or give it to another thread";
 
-/// Adam with AMSGrad has three tensors for each weight, and uses them in turn. So the three that were used
-/// last go only if nothing else can.
-const TENSORS_OF_A_WEIGHT: usize = 3;
+/// Adam with AMSGrad has three tensors for each weight, and uses them in turn with its temporaries. So as
+/// many as that, of those that were used last, go only if nothing else can.
+const TENSORS_OF_A_WEIGHT: usize = 3 + TEMPORARIES;
 /// Adam's step has two temporaries of a weight's size at a time.
 const TEMPORARIES: usize = 2;
 /// The optimiser's step also leaves this share of the device to fragmentation. With half as much, dry CUDA
@@ -165,6 +165,7 @@ pub(super) fn before_operator(
     }
     let is_optimising = is_outside && !is_grad_enabled();
     let (mut shares, mut source) = (Vec::new(), None);
+    let mut reads_state = false;
     for tensor in dense_operands(call) {
         let Some(state) = state_of(tensor.device()) else {
             continue;
@@ -172,10 +173,11 @@ pub(super) fn before_operator(
         let used = state
             .prepare(tensor, is_outside)
             .map_err(|error| error.at("the optimiser's state"))?;
-        shares.extend(used);
-        if is_optimising && state.storages.lock().is_from_a_weight(tensor) {
+        if is_optimising && (used.is_some() || state.storages.lock().is_from_a_weight(tensor)) {
+            reads_state |= used.is_some();
             source = Some((state, tensor.layout()));
         }
+        shares.extend(used);
     }
     let (Some(operator), Some((state, layout))) = (operator, source) else {
         return Ok((!shares.is_empty())
@@ -185,6 +187,7 @@ pub(super) fn before_operator(
     if makes_state {
         state.leave_room(layout.bytes());
     }
+    let makes_state = makes_state || (reads_state && operator.is_pointwise);
     Ok(Some(Box::new(move |call| {
         let storages = &mut state.storages.lock();
         let is_alike = |tensor: &Dense<'_>| {

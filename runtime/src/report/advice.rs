@@ -159,9 +159,10 @@ fn of_unmet_peak(outcome: &PeakOutcome, report: Option<&PeakReport>) -> Option<W
     let (option, place) = (outcome.option, &outcome.site.place);
     let (allowed, taken) = (size(outcome.allowed_bytes), size(least));
     if !outcome.was_exhausted {
+        let excess = size(least - outcome.allowed_bytes);
         let message = format!(
             "`peak = \"{option}\"` at {place} lets a step add {allowed}, and a kernel's workspace took \
-             this one to as much as {taken}; later steps leave room for that workspace"
+             this one up to {excess} beyond that; later steps leave room for that workspace"
         );
         return Some(Warning::of_site(
             outcome.site,

@@ -49,6 +49,8 @@ pub(crate) struct Shortage {
     pub(crate) has_fixed_segments: bool,
     /// This device and this libtorch let the optimiser's state move to the host.
     pub(crate) can_move_state: bool,
+    /// Some of that state stays on the device, because no more memory can be pinned.
+    pub(crate) is_host_full: bool,
 }
 
 impl Shortage {
@@ -85,6 +87,11 @@ impl Shortage {
     }
 
     fn advice(&self) -> String {
+        if self.is_host_full {
+            return "raise TCH_CHECKPOINT_PIN_LIMIT or free some of the host's memory, since too little \
+                    can be pinned for the optimiser's state"
+                .to_owned();
+        }
         let capacity = self
             .capacity
             .unwrap_or(self.bytes_in_use.saturating_add(self.wanted_bytes));

@@ -275,6 +275,22 @@ impl Case {
     }
 }
 
+/// The call's one tile of two rows happens to drop as many tokens of each.
+#[test]
+fn a_capacity_in_rust_is_refused_in_tiles_of_one_row() {
+    let _alone = alone();
+    let case = Case {
+        layers: vec![(0, 0.5)],
+        mixing: Some((MIXING.len() - 1, 0.0, 0)),
+        weight_scale: 1e-5,
+        shape: [3, 25],
+        rows: 1,
+        is_a_sum: false,
+        seed: 8_029_776_879_808_862_918,
+    };
+    case.check(&[Kind::Float]).unwrap();
+}
+
 #[test]
 fn a_random_closure_is_refused_exactly_if_it_mixes_rows() {
     let _alone = alone();

@@ -100,7 +100,8 @@ fn a_mean_is_caught_in_every_batch_however_it_is_written() {
         x.cross_entropy_loss(labels, None::<Tensor>, Reduction::Sum, -100, 0.0)
     };
     let count = |labels: &Tensor| labels.ne(-100).sum(None);
-    let means: [&dyn Fn(&Tensor, &Tensor) -> Tensor; 5] = [
+    type Mean<'a> = &'a dyn Fn(&Tensor, &Tensor) -> Tensor;
+    let means: [Mean<'_>; 5] = [
         &|x, labels| x.cross_entropy_for_logits(labels),
         &|x, labels| sum(x, labels) / count(labels),
         &|x, labels| sum(x, labels) / count(labels).double_value(&[]),

@@ -139,8 +139,8 @@ fn train_by_hand(prepare: impl FnOnce()) -> Vec<Tensor> {
             if velocities.len() == index {
                 velocities.push(weight.zeros_like());
             }
-            velocities[index] *= 0.9;
-            velocities[index] += weight.grad();
+            // Each step makes a new tensor, where libtorch's optimisers write in place.
+            velocities[index] = &velocities[index] * 0.9 + weight.grad();
             *weight -= &velocities[index] * 0.001;
             weight.zero_grad();
         }

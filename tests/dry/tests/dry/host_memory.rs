@@ -122,6 +122,10 @@ fn the_optimisers_state_moves_only_when_asked_and_needed() {
         assert_eq!(outcome.warnings, [""; 0]);
     }
 
+    let small_host = [(PIN_LIMIT, "100MiB")];
+    let error = train(&with_host("auto", &run), &small_host).error.unwrap();
+    assert!(error.contains(&format!("raise {PIN_LIMIT}")), "{error}");
+
     let ample = fit(&with_host("auto", &autocast(AMPLE, 8192)), &[]);
     // Only the first layer's input, which no replay could make, and the checks' sums come to the host.
     let input_bytes = 8192 * 2048 * 4;
