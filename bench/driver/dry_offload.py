@@ -77,7 +77,7 @@ CASES = [
         has_optimiser=True,
         search=(2 * K, 72 * K),
         steps=2,
-        variants=(Variant("host", pin_limit_gib=170),),
+        variants=(Variant("host", pin_limit_gib=169),),
     ),
     Case("offload-1.5b", runs.AUTOCAST_LLAMA, 8 * K, 24, has_optimiser=True, search=(256, 256)),
 ]

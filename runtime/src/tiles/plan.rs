@@ -21,7 +21,7 @@ use crate::engine::context::is_intercepted;
 const DIVISORS: [i64; 3] = [1, 2, 4];
 /// Tiles must be expected to save this share of the peak, which covers the error of the estimates.
 const LEAST_SAVING_SHARE: usize = 8;
-/// The rows of a tile with one row cannot be followed, so the first tile has at least two.
+/// The rows of a tile with one row cannot be followed, so the first tile and every other one have at least two.
 const FEWEST_FOLLOWED_ROWS: i64 = 2;
 
 pub(super) struct Plan {
@@ -93,10 +93,14 @@ impl Plan {
         if left == 0 && !self.tiles.is_empty() {
             return None;
         }
-        let usual = self
+        let mut usual = self
             .rows
-            .unwrap_or(self.fewest_rows.max(FEWEST_FOLLOWED_ROWS))
-            .min(left);
+            .unwrap_or(self.fewest_rows.max(FEWEST_FOLLOWED_ROWS));
+        // What experts do depends on the values, so one followed tile is too few to judge them by.
+        if self.tiles.last() == Some(&1) {
+            usual = usual.max(FEWEST_FOLLOWED_ROWS);
+        }
+        let usual = usual.min(left);
         let mut candidates = [0, 1, -1, -2, 2]
             .into_iter()
             .map(|change| (usual + change).min(left));

@@ -30,5 +30,6 @@ fn main() {
     println!("{peak} of {plain_peak} bytes");
     assert!(gradients.allclose(&expected, 1e-10, 1e-10, false));
     assert!(10 * peak < 8 * plain_peak);
-    assert_eq!(tch_checkpoint::last_step().sites[0].regions, 6);
+    // The first tile has one row more, so the 16 rows are cut into 4, 3, 3, 3 and 3.
+    assert_eq!(tch_checkpoint::last_step().sites[0].regions, 5);
 }

@@ -6,7 +6,7 @@ use super::content::Content;
 use super::infer::{Aligned, infer};
 use super::place::Place;
 use super::refusal::Reason;
-use super::routing::{RoutedResult, indices_from_rust, route};
+use super::routing::{RoutedResult, route};
 use super::state::State;
 use super::step::Step;
 use crate::op::Role;
@@ -79,7 +79,6 @@ impl State {
             }
         }
         let results = Vec::from_iter(call.results().map(RawTensor::to_tensor));
-        self.tile.indices_from_rust += indices_from_rust(step);
         match route(step, &results) {
             Some(Ok(routed)) => {
                 self.tile.recipe.has_routed = true;

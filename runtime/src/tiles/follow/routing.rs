@@ -11,7 +11,7 @@
 //! | --- | --- |
 //! | The true elements of a mask that has the rows | Where an index before the rows' own changes |
 //! | All entries, sorted by whole numbers such as their experts' | Where that number changes |
-//! | Indices from Rust code | Anywhere, but all rows must be used equally often |
+//! | Indices from Rust code | Anywhere, but the tile must use all its rows equally often |
 
 use tch::{Device, Kind, TchError, Tensor};
 use tch_checkpoint_bridge::unobserved;
@@ -45,19 +45,6 @@ pub(super) fn route(step: &Step, results: &[Tensor]) -> Option<Outcome<Routed>> 
         "_grouped_mm" => Some(grouped_product(step)),
         _ => look_up(step, &Lookup::of(&step.call)?),
     }
-}
-
-/// How many indices from Rust code a call looks up.
-pub(super) fn indices_from_rust(step: &Step) -> usize {
-    let Some(lookup) = Lookup::of(&step.call) else {
-        return 0;
-    };
-    let indices = lookup.indices.iter();
-    indices
-        .filter_map(|index| step.operand(index.operand))
-        .filter(|index| index.shared().is_some_and(|shared| shared.is_from_rust))
-        .map(|index| index.tensor.numel())
-        .sum()
 }
 
 impl Routed {

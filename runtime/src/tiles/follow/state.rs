@@ -15,8 +15,6 @@ pub(super) struct State {
     pub(super) tile: Tile,
     /// The recipe with which the next tile's is compared.
     pub(super) first_recipe: Option<Recipe>,
-    /// How many indices from Rust code the first tile of one row looked up.
-    pub(super) indices_of_one_row: Option<usize>,
     /// How many operators have run. Each one's number names any random draw that it makes.
     pub(super) calls: u64,
 }
@@ -30,7 +28,6 @@ pub(super) struct Tile {
     pub(super) is_vouched_for: bool,
     /// Rust code has read a sum over the rows, from which it could decide anything.
     pub(super) has_read_a_sum: bool,
-    pub(super) indices_from_rust: usize,
 }
 
 impl State {
@@ -94,10 +91,7 @@ impl State {
         {
             return wrong_form;
         }
-        // A tile of one row has no other row to compare its own with, so it is compared with its like.
-        let indices = self.tile.indices_from_rust;
-        let differs = count == 1 && *self.indices_of_one_row.get_or_insert(indices) != indices;
-        if differs || !self.storages.were_visited_equally() {
+        if !self.storages.were_visited_equally() {
             return refuse("", Reason::ChosenByRust);
         }
         // Experts read how many tokens each has, and only to slice them.

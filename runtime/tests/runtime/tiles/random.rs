@@ -275,7 +275,7 @@ impl Case {
     }
 }
 
-/// The call's one tile of two rows happens to drop as many tokens of each.
+/// The call's first tile happens to drop as many tokens of each.
 #[test]
 fn a_capacity_in_rust_is_refused_in_tiles_of_one_row() {
     let _alone = alone();
