@@ -160,6 +160,11 @@ impl Assembly {
     }
 }
 
+/// The size of a tensor's elements, which may be only a part of its storage.
+pub(crate) fn bytes_of(tensor: &Tensor) -> Result<usize, TchError> {
+    Ok(tensor.numel() * tensor.f_kind()?.elt_size_in_bytes())
+}
+
 /// A tensor with no elements of its own, like `piece` but with so many rows. See [`pattern_beside`].
 pub(crate) fn pattern_with_rows(piece: &Tensor, dim: i64, rows: i64) -> Result<Tensor, TchError> {
     let mut shape = piece.size();

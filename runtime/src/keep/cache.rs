@@ -33,7 +33,7 @@ struct Kept {
     owned: Arc<OwnedStorage>,
     maker: Maker,
     last_read: ValueId,
-    /// What moving it in place of dropping it would be worth, if it may be moved.
+    /// The replay time for each mebibyte that moving it would save. It is `None` if the value may not move.
     worth_of_move: Option<Worth>,
 }
 
@@ -321,8 +321,8 @@ impl Cache {
         movable.find(|(_, value)| is_only_kept(&self.kept[value].owned))
     }
 
-    /// Starts copying the best values, for as long as the link has time for them. Forward has made
-    /// so many `layers`.
+    /// Starts copying the best values, for as long as the link has time for them. `layers` is how many
+    /// layers forward has run so far.
     pub(super) fn copy_ahead(&mut self, layers: u64) {
         while let Some(moves) = self.moves.as_ref().filter(|moves| moves.link.wants_work())
             && let Some((worth, value)) = self.best_to_move()

@@ -48,7 +48,8 @@ struct Readings {
     highest_with_temporaries: usize,
     /// The most that the step needed on an accelerator beside its caches, since this was last taken.
     uncached_need: usize,
-    /// The same beside the values that only wait for backward, if a tape asks for that.
+    /// The most that the step needed beside the values that wait for backward, since this was last taken.
+    /// It is tracked only for tapes that move values.
     working_set: Option<usize>,
     /// What the step had added when a backward pass ended, in case its graph has another.
     added_after_backward: Option<usize>,
@@ -211,7 +212,8 @@ impl PeakLimit {
         self.state.lock().room.without_eviction()
     }
 
-    /// Whether a step with an input of this size has had to evict essential values, or else any.
+    /// Whether an earlier step with an input no larger than this one's had to evict. Optional values
+    /// count only with `counts_optional`.
     pub(super) fn expects_pressure(&self, counts_optional: bool) -> bool {
         let input_bytes = self.state.lock().gauge.input_bytes;
         let smallest = self.evictable.pressed_from.lock()[usize::from(counts_optional)];
@@ -228,7 +230,7 @@ impl PeakLimit {
         }
     }
 
-    /// So many of the bytes that were there when the step began have left the device.
+    /// Lasting memory of this size has moved to the host, so the step has that much more room.
     pub(super) fn note_lasting_gone(&self, bytes: usize) {
         let state = &mut *self.state.lock();
         let bytes = bytes.min(state.gauge.start);

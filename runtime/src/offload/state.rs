@@ -5,8 +5,8 @@
 //! tch's optimiser does not show its tensors. But under a `peak` the runtime hears of its operators, which
 //! run outside any region and with no grad mode. A storage is taken for state if such an operator makes it
 //! as `zeros_like` or `clone` of a weight or a gradient, updates it in place from one, or computes it
-//! element by element from other state. It stops being state for good once a forward or a backward uses it. Weights and gradients themselves never move,
-//! because collectives keep raw pointers to them.
+//! element by element from other state. It stops being state for good once a forward or a backward uses it.
+//! Weights and gradients themselves never move, because collectives keep raw pointers to them.
 //!
 //! # Moving it
 //!

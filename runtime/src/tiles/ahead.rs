@@ -7,6 +7,7 @@ use tch_checkpoint_bridge::{self as bridge, Rerun, attach_rerun, is_grad_enabled
 use super::sums::scale;
 use super::tiling::InStep;
 use crate::base::error::{Error, Result};
+use crate::slices::bytes_of;
 use crate::step::LiveGraph;
 use crate::storage::account::{Account, Charge, Column};
 
@@ -37,7 +38,7 @@ pub(super) fn attach(
     let mut bytes = 0;
     for total in &totals {
         if total.defined() && !total.is_sparse() {
-            bytes += total.numel() * total.f_kind()?.elt_size_in_bytes();
+            bytes += bytes_of(total)?;
         }
     }
     in_step.site.row().note_holding_by_choice();

@@ -11,7 +11,7 @@ use super::follow::{Follower, Join, RowMap};
 use super::gates::Exits;
 use super::plan::Plan;
 use super::tiling::Tiling;
-use crate::slices::{Slices, with_backward};
+use crate::slices::{Slices, bytes_of, with_backward};
 
 pub(super) struct Cutter<'a, const N: usize> {
     pub(super) tiling: Tiling,
@@ -154,10 +154,6 @@ impl<'a, const N: usize> Cutter<'a, N> {
             Ok(gradient.shallow_clone())
         })
     }
-}
-
-fn bytes_of(tensor: &Tensor) -> Result<usize, TchError> {
-    Ok(tensor.numel() * tensor.f_kind()?.elt_size_in_bytes())
 }
 
 fn try_array<T, const N: usize>(

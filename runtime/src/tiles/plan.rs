@@ -21,7 +21,8 @@ use crate::engine::context::is_intercepted;
 const DIVISORS: [i64; 3] = [1, 2, 4];
 /// Tiles must be expected to save this share of the peak, which covers the error of the estimates.
 const LEAST_SAVING_SHARE: usize = 8;
-/// The rows of a tile with one row cannot be followed, so the first tile and every other one have at least two.
+/// The check cannot follow a single row. So the first tile has at least two, and so has any tile that comes
+/// after a tile of one row.
 const FEWEST_FOLLOWED_ROWS: i64 = 2;
 
 pub(super) struct Plan {

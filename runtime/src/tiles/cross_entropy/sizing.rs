@@ -5,6 +5,7 @@ use tch::TchError;
 use super::fused::FusedLoss;
 use super::head::kind_of_loss;
 use super::totals::{FEW_TILES, PARTS, kind_of_total};
+use crate::slices::bytes_of;
 use crate::tiles::tiling::{FEWEST_TOKENS, Tiling};
 
 /// Tiles must save this share of the plain peak, which covers the small tensors that are not counted.
@@ -26,7 +27,7 @@ pub(super) fn rows(tiling: &Tiling, loss: &FusedLoss) -> Result<Option<i64>, Tch
         return Ok(Some(rows.min(loss.labels.numel().max(1) as i64)));
     }
     let (classes, width) = loss.inputs.weight.size2()?;
-    let hidden_bytes = hidden.numel() * hidden.f_kind()?.elt_size_in_bytes();
+    let hidden_bytes = bytes_of(hidden)?;
     let sizes = Sizes {
         loss,
         classes: classes as usize,
