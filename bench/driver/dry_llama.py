@@ -6,10 +6,13 @@ from functools import partial
 import torch
 from torch import Tensor
 from torch.nn import functional
+from torch.utils.checkpoint import checkpoint
 
 from models import Layer, merge_heads, split_heads
 
 VOCABULARY, RANK, SHARED_HEADS = 128_256, 16, 8
+# A chunk of so many rows takes 3 GiB, which is less than the gradients that set the step's peak.
+LOSS_ROWS = 2048
 # The width, the width inside the feed-forward network, and the width of a head.
 SIZES = {"1b": (2048, 8192, 64), "8b": (4096, 14_336, 128)}
 
@@ -93,7 +96,20 @@ class Llama:
             hidden = wrap(block)(hidden)
         hidden, labels = rms_norm(hidden, self.last_norm).flatten(0, 1), self.ids.view(-1)
         if is_chunked:
-            # The PyTorch of the check for GPUs has no such loss, so this name is looked up late.
-            options = torch.nn.LinearCrossEntropyOptions()
-            return functional.linear_cross_entropy(hidden, self.head, labels, options=options)
+            return chunked_loss(hidden, self.head, labels)
         return functional.cross_entropy(functional.linear(hidden, self.head).float(), labels)
+
+
+def chunked_loss(hidden: Tensor, head: Tensor, labels: Tensor) -> Tensor:
+    """PyTorch's own chunked loss. A release from before that gets a checkpoint for each chunk."""
+    if hasattr(functional, "linear_cross_entropy"):
+        options = torch.nn.LinearCrossEntropyOptions()
+        return functional.linear_cross_entropy(hidden, head, labels, options=options)
+
+    def summed(rows: Tensor, labels: Tensor) -> Tensor:
+        logits = functional.linear(rows, head).float()
+        return functional.cross_entropy(logits, labels, reduction="sum")
+
+    chunks = zip(hidden.split(LOSS_ROWS), labels.split(LOSS_ROWS), strict=True)
+    sums = [checkpoint(summed, *chunk, use_reentrant=False) for chunk in chunks]
+    return torch.stack(sums).sum() / len(labels)

@@ -90,6 +90,8 @@ def wrapped(settings: list[str], layer: Stage) -> Stage:
             layer = partial(layer, respect_saved_tensors_hooks=True)
     elif "plain" not in settings:
         layer = partial(checkpoint, layer, use_reentrant=False)
+    if "compile" in settings:
+        layer = torch.compile(layer, dynamic=False, fullgraph=True)
 
     def offloaded(*inputs: Tensor) -> Tensor:
         with save_on_cpu_with_strides() if kept else save_on_cpu(pin_memory=True):

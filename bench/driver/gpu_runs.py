@@ -3,7 +3,6 @@
 import argparse
 import random
 import statistics
-import subprocess
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -20,9 +19,6 @@ GIB = 1 << 30
 # The run below fits this with every layer checkpointed, and does not fit it plain.
 SMALL_CARD_GIB = 14
 STEPS, LONGEST = 8, 16_384
-# Llama-8B's weights, gradients and optimiser take 60 GiB, and this many tokens 7 more.
-TIMED_TOKENS, TIMED_STEPS, WARM_UP_STEPS = 4096, 10, 4
-LEAST_TIMED_GIB = 72
 # The optimiser's state appears in the first step, and the third step shows that it came back right.
 OFFLOADED_STEPS = 3
 # With an older libtorch, the optimiser's state stays on the device.
@@ -63,21 +59,16 @@ ON_A_FULL_CARD = [
 ]
 
 
-def card_bytes() -> int:
-    """Another process asks, since this one forks later and so must not have used CUDA."""
-    script = "import torch; print(torch.cuda.mem_get_info()[1])"
-    return int(subprocess.check_output([sys.executable, "-c", script]))
-
-
-def row(name: str, outcome: Message, warm_up: int, result: str) -> str:
+def row(name: str, outcome: Message, result: str) -> str:
     if outcome["error"]:
         return f"| {name} | | | FAILED: {outcome['error']} |"
-    seconds = statistics.median(step["seconds"] for step in outcome["steps"][warm_up:])
+    # The first step is checked in full, which is slower.
+    seconds = statistics.median(step["seconds"] for step in outcome["steps"][1:])
     return f"| {name} | {outcome['peak'] / GIB:.1f} | {seconds:.3f} | {result} |"
 
 
 def fraction_for(gibibytes: int) -> str:
-    return f"per_process_memory_fraction:{min(1, gibibytes * GIB / card_bytes()):.4f}"
+    return f"per_process_memory_fraction:{min(1, gibibytes * GIB / runs.card_bytes()):.4f}"
 
 
 def compare(name: str, outcome: Message, expected: Message, remark: str = "") -> bool:
@@ -90,7 +81,7 @@ def compare(name: str, outcome: Message, expected: Message, remark: str = "") ->
         result = "no values"
     else:
         result = "the reference" if outcome is expected else "identical weights and losses"
-    print(row(name, outcome, 1, result + remark), flush=True)
+    print(row(name, outcome, result + remark), flush=True)
     return is_identical and not outcome["error"]
 
 
@@ -117,7 +108,7 @@ def auto_on_a_small_card(worker: Path) -> bool:
 
 
 def offload_case(case: Offloaded, is_card_full: bool, worker: Path) -> bool:
-    if card_bytes() < case.reference_gib * GIB:
+    if runs.card_bytes() < case.reference_gib * GIB:
         print(f"| {case.name} | | | left out, as it needs {case.reference_gib} GiB |")
         return True
     run = runs.steady(case.model, case.tokens, OFFLOADED_STEPS, None) | {"is_deterministic": True}
@@ -147,30 +138,11 @@ def move_the_optimisers_state(worker: Path) -> bool:
     return offload(ON_A_FULL_CARD, True, worker)
 
 
-def time_llama(worker: Path) -> bool:
-    """Llama-8B's step with AdamW and the plain loss, beside PyTorch's."""
-    if card_bytes() < LEAST_TIMED_GIB * GIB:
-        print(f"| Llama-8B | | | left out, as it needs {LEAST_TIMED_GIB} GiB |")
-        return True
-    import run_peer
-
-    run = runs.steady(runs.llama("8b", "full", None), TIMED_TOKENS, TIMED_STEPS, None)
-    outcomes = {
-        "PyTorch, every layer, fused AdamW": run_peer.train(["every layer"], run),
-        "every layer": runs.train(worker, run),
-        "auto": runs.train(worker, run | {"options": {"peak": "auto"}}),
-    }
-    for name, outcome in outcomes.items():
-        print(row(name, outcome, WARM_UP_STEPS, "ran"))
-    return not any(outcome["error"] for outcome in outcomes.values())
-
-
 def main() -> int:
     parts: dict[str, Callable[[Path], bool]] = {
         "auto": auto_on_a_small_card,
         "offload": partial(offload, UNDER_A_PEAK, False),
         "optimiser": move_the_optimisers_state,
-        "llama": time_llama,
     }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("part", choices=parts)

@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import sys
+from functools import cache
 from pathlib import Path
 
 from cases import Shape
@@ -23,6 +24,13 @@ def steady(model: Shape, size: int, steps: int, capacity: int | None) -> Message
     """A run with every layer checkpointed, and one batch of the same size in each step."""
     batches = [[size]] * steps
     return {"model": model, "options": {}, "capacity": capacity, "steps": batches}
+
+
+@cache
+def card_bytes() -> int:
+    """Another process asks, since this one may fork later and so must not have used CUDA."""
+    script = "import torch; print(torch.cuda.mem_get_info()[1])"
+    return int(subprocess.check_output([sys.executable, "-c", script]))
 
 
 def train(worker: Path, run: Message, environment: dict[str, str] | None = None) -> Message:

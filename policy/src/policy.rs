@@ -140,7 +140,10 @@ impl Policy {
     pub fn set(&mut self, option: PolicyOption, value: &str) -> Result<(), PolicyError> {
         let bad = || PolicyError::bad_value(option, value);
         let text = value.trim();
-        let size = without_total(text).unwrap_or(text);
+        let size = match without_total(text) {
+            Some(size) if option == PolicyOption::Peak => size,
+            _ => text,
+        };
         if matches!(option, PolicyOption::Budget | PolicyOption::Peak) && lacks_unit(size) {
             return Err(PolicyError::MissingUnit {
                 option: option.name(),

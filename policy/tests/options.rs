@@ -43,6 +43,8 @@ fn a_peak_is_a_size_or_auto_and_chooses_alone() {
     let loosely = Policy::parse([("peak", " 1.5 gib  TOTAL ")]).unwrap();
     assert_eq!(loosely.peak, Some(Peak::Total(3 << 29)));
     assert!(refusal(&[("peak", "20 total")]).contains("did you mean \"20GiB total\""));
+    // A budget has no total, so no unit would mend this one.
+    assert!(refusal(&[("budget", "20 total")]).contains("cannot be `20 total`"));
     for text in [
         "0",
         "25%",

@@ -17,11 +17,12 @@ PARTS = {
     "auto": "Whole runs under auto",
     "offload": "Whole runs under a peak, with activations on the host",
     "optimiser": "Whole runs with the optimiser's state on the host",
-    "llama": "Llama-8B's step beside PyTorch's",
+    "llama-8k": "Llama-8B's step on 8K tokens, beside PyTorch's",
+    "llama-32k": "Llama-8B's step on 32K tokens, beside PyTorch's",
     "benchmark": "The benchmark",
     "compile": "The benchmark's transformer beside torch.compile",
 }
-NEEDING_A_GPU = ("auto", "offload", "optimiser", "llama")
+NEEDING_A_GPU = ("auto", "offload", "optimiser", "llama-8k", "llama-32k")
 MOST_SECONDS = 470
 # A GPU's steps take milliseconds, so this many rounds take less time than starting the workers.
 ROUNDS = 20
@@ -43,9 +44,14 @@ def command_of(part: str, arguments: argparse.Namespace) -> list[str]:
     device, output = arguments.device, arguments.output
     if part == "exactness":
         return [str(BUNDLE / "exactness"), "--device", device]
+    whole_run = ["--worker", str(BUNDLE / "whole-run")]
+    if part.startswith("llama-"):
+        script = str(BUNDLE / "driver/gpu_times.py")
+        # Triton does not run on dry CUDA.
+        flags = ["--no-compile"] if IS_DRY else []
+        return [sys.executable, script, part.removeprefix("llama-"), *whole_run, *flags]
     if part in NEEDING_A_GPU:
-        script = str(BUNDLE / "driver/gpu_runs.py")
-        return [sys.executable, script, part, "--worker", str(BUNDLE / "whole-run")]
+        return [sys.executable, str(BUNDLE / "driver/gpu_runs.py"), part, *whole_run]
     command = [sys.executable, str(BUNDLE / "driver/bench.py"), "--worker", str(BUNDLE / "bench")]
     command += ["--output", str(output / part), "--device", device, f"--rounds={arguments.rounds}"]
     models = [f"--model={name}" for name in arguments.model or []]

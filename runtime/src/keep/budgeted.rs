@@ -199,8 +199,8 @@ impl Budgeted {
         let saved = limit.bytes.of(Column::Saved).max(1);
         let percent = (1000.0 * least as f64 / saved as f64).ceil() / 10.0;
         let mut message = format!(
-            "a budget of {} cannot be met at {}, so the step runs with the least: {} ({least} bytes, \
-             {percent}% of what the plain run saves), for the regions' inputs and what cannot be \
+            "a budget of {} cannot be met at {}, so the step holds only what it must: {} ({least} \
+             bytes, {percent}% of what the plain run saves), for the regions' inputs and what cannot be \
              replayed; raise the budget, or add `group` or `offload`",
             limit.option,
             first.account.site().place,

@@ -14,7 +14,49 @@ pub(super) const BAD_GATHER: Error = Error::Other(Cow::Borrowed(
 
 /// The ranks over which a model's layers are split, whether they are threads or processes.
 ///
-/// [`set_tensor_parallel_group`](crate::set_tensor_parallel_group) gives one to a thread.
+/// [`set_tensor_parallel_group`](crate::set_tensor_parallel_group) gives one to a thread. This adapts an
+/// NCCL wrapper:
+///
+/// ```
+/// use std::ffi::c_void;
+/// use std::sync::Arc;
+/// use tch::{TchError, Tensor};
+/// use tch_checkpoint::{TensorParallelGroup, replicated_write, set_tensor_parallel_group};
+///
+/// /// Your wrapper, with its calls on raw pointers.
+/// struct Nccl {
+///     rank: usize,
+///     size: usize,
+///     all_gather: fn(*mut c_void, *mut c_void, usize) -> Result<(), String>,
+///     all_reduce: fn(&Tensor),
+/// }
+///
+/// impl TensorParallelGroup for Nccl {
+///     fn rank(&self) -> usize {
+///         self.rank
+///     }
+///
+///     fn size(&self) -> usize {
+///         self.size
+///     }
+///
+///     /// Both are flat `Uint8` tensors. The call must be ordered on the current stream.
+///     fn all_gather(&self, whole: &Tensor, shard: &Tensor) -> Result<(), TchError> {
+///         (self.all_gather)(whole.data_ptr(), shard.data_ptr(), shard.numel()).map_err(TchError::Torch)
+///     }
+/// }
+///
+/// fn start(nccl: Arc<Nccl>) {
+///     set_tensor_parallel_group(nccl);
+/// }
+///
+/// fn row_parallel(nccl: &Nccl, hidden: &Tensor, weight: &Tensor) -> Result<Tensor, TchError> {
+///     let sum = hidden.matmul(weight);
+///     (nccl.all_reduce)(&sum);
+///     replicated_write(&[&sum])?;
+///     Ok(sum)
+/// }
+/// ```
 pub trait TensorParallelGroup: Send + Sync {
     /// This rank's number, from 0.
     fn rank(&self) -> usize;

@@ -170,18 +170,18 @@ fn of_unmet_peak(outcome: &PeakOutcome, report: Option<&PeakReport>) -> Option<W
             message,
         ));
     }
-    let mut message =
-        format!("`peak = \"{option}\"` cannot be met at {place}, so the step ran slowly, ");
+    let mut message = format!(
+        "`peak = \"{option}\"` cannot be met at {place}. The step ran slowly, in as little memory as it \
+         could: "
+    );
     if matches!(option, Peak::Bytes(_)) {
-        message += &format!("with the least: {taken} ({least} bytes)");
+        message += &format!("{taken} ({least} bytes)");
     } else {
         let (before, total) = (size(outcome.taken_bytes), size(outcome.taken_bytes + least));
-        message += &format!(
-            "with the least: {total} in total, of which {before} was taken before it began"
-        );
+        message += &format!("{total} in total, of which {before} was in use before it began");
     }
     if let Some(peak) = report {
-        message += &format!("; its peak was {peak}");
+        message += &format!(". Its own peak was {peak}");
     }
     Some(Warning::of_site(
         outcome.site,

@@ -155,8 +155,8 @@ impl fmt::Display for PeakReport {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(
             f,
-            "{} {}: {} held, {} in a region's run or replay, {} of gradients and workspaces, {} \
-             outside the regions",
+            "{}, reached {}: {} held by regions, {} in a region's run or replay, {} of gradients and \
+             workspaces, {} in unwrapped code",
             size(self.bytes),
             self.when,
             size(self.held_bytes),

@@ -1,4 +1,4 @@
-//! A budget that cannot be met runs with the least, and says so once.
+//! A budget that cannot be met holds only what it must, and says so once.
 
 use std::env;
 use std::process::Command;
