@@ -39,6 +39,25 @@ class Offloaded:
     reference_gib: int
 
 
+@dataclass(frozen=True)
+class Crowded:
+    """A run whose largest batch does not fit its card with every layer checkpointed."""
+
+    name: str
+    model: Shape
+    batches: tuple[int, ...]
+    card_gib: int
+
+
+# Each largest batch is near the limit that `dry_runs.py` finds. The U-Net has cuDNN's workspaces,
+# which dry CUDA does not count.
+CROWDED = [
+    Crowded("Llama-1B", runs.llama("1b", "full"), (8192, 25_600, 25_600), 12),
+    Crowded("ViT-L", {"architecture": "vit", "layers": 24}, (128, 900, 900), 12),
+    Crowded("U-Net", {"architecture": "unet"}, (32, 56, 112, 112), 24),
+]
+
+
 def short_llama(layers: int, tiles: str | None = "head") -> Shape:
     """Llama-8B's layers, which keep the full model's ratio of copies to compute."""
     return runs.llama("8b", "full", tiles) | {"layers": layers}
@@ -107,6 +126,21 @@ def auto_on_a_small_card(worker: Path) -> bool:
     return passed
 
 
+def crowded_case(case: Crowded, worker: Path) -> bool:
+    run = runs.steady(case.model, 0, 0, None)
+    run |= {"steps": [[size] for size in case.batches], "is_deterministic": True}
+    expected = runs.train(worker, run)
+    passed = compare(f"{case.name}, up to {max(case.batches):,}: every layer", expected, expected)
+    auto = run | {"options": {"peak": "auto", "offload": "none"}}
+    outcome = runs.train(worker, auto, {"PYTORCH_ALLOC_CONF": fraction_for(case.card_gib)})
+    return compare(f"the same, under auto on {case.card_gib} GiB", outcome, expected) and passed
+
+
+def crowded(worker: Path) -> bool:
+    results = [crowded_case(case, worker) for case in CROWDED]
+    return all(results)
+
+
 def offload_case(case: Offloaded, is_card_full: bool, worker: Path) -> bool:
     if runs.card_bytes() < case.reference_gib * GIB:
         print(f"| {case.name} | | | left out, as it needs {case.reference_gib} GiB |")
@@ -141,6 +175,7 @@ def move_the_optimisers_state(worker: Path) -> bool:
 def main() -> int:
     parts: dict[str, Callable[[Path], bool]] = {
         "auto": auto_on_a_small_card,
+        "crowded": crowded,
         "offload": partial(offload, UNDER_A_PEAK, False),
         "optimiser": move_the_optimisers_state,
     }

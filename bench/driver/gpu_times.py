@@ -22,16 +22,30 @@ WARM_UP_STEPS = 2
 
 
 @dataclass(frozen=True)
+class Rival:
+    """One of PyTorch's settings. Its last layers may keep their products too."""
+
+    settings: tuple[str, ...]
+    last_layers: int = 0
+
+    def name(self) -> str:
+        last = f", and matmul in the last {self.last_layers} layers" if self.last_layers else ""
+        return f"PyTorch: {', '.join(self.settings)}{last}"
+
+
+@dataclass(frozen=True)
 class Case:
     tokens: int
     timed_steps: int
-    # PyTorch's settings at whose peaks we run too.
-    rivals: tuple[str, ...]
+    # We run at the peak of each of these.
+    rivals: tuple[Rival, ...]
 
 
+KEEP_ATTENTION = ("keep attention",)
 CASES = {
-    "8k": Case(8192, 5, ("keep attention", "keep matmul and attention")),
-    "32k": Case(32_768, 2, ("keep attention",)),
+    # The first rival is the fastest that `dry_offload.py` finds at every layer's peak.
+    "8k": Case(8192, 5, (Rival(KEEP_ATTENTION, 14), Rival(("keep matmul and attention",)))),
+    "32k": Case(32_768, 2, (Rival(KEEP_ATTENTION),)),
 }
 
 
@@ -58,24 +72,25 @@ def time_case(case: Case, worker: Path, with_compile: bool) -> bool:
     run |= {"skips_optimiser": True}
     passed = []
 
-    def time_pytorch(*settings: str) -> Message:
-        outcome = run_peer.train([*settings, "chunked loss"], run)
-        passed.append(print_row(f"PyTorch: {', '.join(settings)}", outcome))
+    def time_pytorch(rival: Rival) -> Message:
+        model = run["model"] | {"last_layers": [["keep matmul and attention"]] * rival.last_layers}
+        outcome = run_peer.train([*rival.settings, "chunked loss"], run | {"model": model})
+        passed.append(print_row(rival.name(), outcome))
         return outcome
 
     def time_ours(name: str, options: dict[str, str]) -> None:
         passed.append(print_row(name, runs.train(worker, run | {"options": options})))
 
-    time_pytorch("every layer")
+    time_pytorch(Rival(("every layer",)))
     time_ours("every layer", {})
-    for setting in case.rivals:
-        theirs = time_pytorch(setting)
+    for rival in case.rivals:
+        theirs = time_pytorch(rival)
         if not theirs["error"]:
             peak = f"{added_bytes(theirs)}B"
             time_ours("that `peak`", {"peak": peak, "offload": "none"})
             time_ours("that `peak`, with host offload", {"peak": peak, "offload": "host"})
     if with_compile:
-        time_pytorch("keep attention", "compile")
+        time_pytorch(Rival((*KEEP_ATTENTION, "compile")))
     return all(passed)
 
 

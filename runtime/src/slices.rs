@@ -105,7 +105,7 @@ impl Assembly {
         if !piece.defined() {
             return Ok(());
         }
-        let mut piece = piece.f_to_dense(None, false)?;
+        let mut piece = densified(piece)?;
         let count = piece.size()[self.dim as usize];
         // A pass that makes a graph cannot write in place, and the whole needs no copy.
         if !is_grad_enabled() && count < self.length {
@@ -227,4 +227,12 @@ impl<F: Fn(&Tensor) -> Result<Vec<Tensor>, TchError> + Send + Sync> Rerun for No
     fn refusal(&self) -> Option<String> {
         None
     }
+}
+
+/// `to_dense` takes other arguments in the oldest supported tch, so this adds to zeros instead.
+fn densified(tensor: &Tensor) -> Result<Tensor, TchError> {
+    if !tensor.is_sparse() {
+        return Ok(tensor.shallow_clone());
+    }
+    Tensor::f_zeros(tensor.size(), (tensor.f_kind()?, tensor.device()))?.f_add(tensor)
 }

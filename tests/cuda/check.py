@@ -15,6 +15,7 @@ TORCH_RELEASE = "2.11"
 PARTS = {
     "exactness": "Exactness, offload and a full card",
     "auto": "Whole runs under auto",
+    "crowded": "Whole runs that do not fit with every layer checkpointed",
     "offload": "Whole runs under a peak, with activations on the host",
     "optimiser": "Whole runs with the optimiser's state on the host",
     "llama-8k": "Llama-8B's step on 8K tokens, beside PyTorch's",
@@ -22,7 +23,7 @@ PARTS = {
     "benchmark": "The benchmark",
     "compile": "The benchmark's transformer beside torch.compile",
 }
-NEEDING_A_GPU = ("auto", "offload", "optimiser", "llama-8k", "llama-32k")
+NEEDING_A_GPU = ("auto", "crowded", "offload", "optimiser", "llama-8k", "llama-32k")
 MOST_SECONDS = 470
 # A GPU's steps take milliseconds, so this many rounds take less time than starting the workers.
 ROUNDS = 20

@@ -36,6 +36,9 @@ pub(super) struct Log {
     pub(super) draws: Vec<(&'static str, Randomness)>,
     /// An accelerator's kernels take no generator, so the second run borrows the default one.
     pub(super) generators: Vec<Generator>,
+    /// How many calls of [`RECURRENCE`] there have been.
+    recurrences: usize,
+    pub(super) seedings: Vec<Seeding>,
     pub(super) saved: Vec<SavedTensor>,
     /// The older storages that the layer wrote to before it read them.
     scratch: FxHashSet<StorageId>,
@@ -66,6 +69,19 @@ pub(super) struct SavedTensor {
 pub(super) struct Generator {
     pub(super) start: RandomState,
     pub(super) end: RandomState,
+    pub(super) draws: usize,
+}
+
+/// cuDNN's LSTM and GRU.
+pub(super) const RECURRENCE: &str = "_cudnn_rnn";
+
+/// Before the first [`RECURRENCE`] after a `manual_seed`, libtorch draws a seed for cuDNN's dropout. The
+/// second run finds that done, so it must skip the draw to give later operators the same numbers.
+pub(super) struct Seeding {
+    /// How many recurrences came before the one that it was for.
+    pub(super) recurrence: usize,
+    /// The generator after it, and that generator's count of draws by then.
+    pub(super) state: RandomState,
     pub(super) draws: usize,
 }
 
@@ -134,9 +150,12 @@ impl FirstRun {
         }
         call.run();
         log.trace.after(operator, call, origin);
+        if operator.name == RECURRENCE {
+            log.recurrences += 1;
+        }
         // cuDNN makes its dropout's state once, and the second run must find it as it was then.
         if operator.name == "_cudnn_init_dropout_state" {
-            return Ok(());
+            return log.note_seeding(call);
         }
         for tensor in call.results().filter_map(RawTensor::dense) {
             if !log.read.contains_key(&tensor.storage_id()) {
@@ -205,6 +224,19 @@ impl Log {
                     is_trained: is_parameter,
                 });
             }
+        }
+        Ok(())
+    }
+
+    fn note_seeding(&mut self, call: &Call<'_>) -> Result<()> {
+        for dropout_state in call.results().filter_map(RawTensor::dense) {
+            let device = dropout_state.device();
+            let draws = self.generator(device)?.map_or(0, |it| it.draws);
+            self.seedings.push(Seeding {
+                recurrence: self.recurrences,
+                state: device.random_state()?,
+                draws,
+            });
         }
         Ok(())
     }

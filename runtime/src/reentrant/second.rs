@@ -10,7 +10,7 @@ use tch_checkpoint_bridge::{
 };
 
 use super::errors::RERUN_DIFFERS;
-use super::first::{Generator, Log, draws_on_cpu, zero_gaps};
+use super::first::{Generator, Log, RECURRENCE, draws_on_cpu, zero_gaps};
 use super::trace::Trace;
 use crate::base::error::{Error, Result};
 use crate::engine::context::Interceptor;
@@ -31,6 +31,7 @@ struct Progress {
     is_trained: FxHashMap<StorageId, bool>,
     draws_on_cpu: usize,
     draws_elsewhere: FxHashMap<Device, usize>,
+    recurrences: usize,
 }
 
 /// What a second run gives.
@@ -164,6 +165,9 @@ impl SecondRun {
         }
         let origin = state.trace.before(operator, call, device)?;
         zero_gaps(operator, call);
+        if operator.name == RECURRENCE {
+            state.skip_seeding()?;
+        }
         if device.is_cpu() && draws_on_cpu(operator) != Draws::Never {
             state.draw(operator, call)?;
         } else if operator.draws != Draws::Never {
@@ -206,6 +210,19 @@ impl Progress {
             self.back_up(&storage)?;
             overwrite(&storage, &old.ok_or(RERUN_DIFFERS)?)?;
         }
+        Ok(())
+    }
+
+    /// If the first run seeded cuDNN's dropout for the next recurrence, moves the generator past that.
+    fn skip_seeding(&mut self) -> Result<()> {
+        for seeding in &self.first.seedings {
+            if seeding.recurrence == self.recurrences {
+                seeding.state.restore()?;
+                self.draws_elsewhere
+                    .insert(seeding.state.device(), seeding.draws);
+            }
+        }
+        self.recurrences += 1;
         Ok(())
     }
 

@@ -39,6 +39,29 @@ pub(crate) fn sparse(indices: &Tensor, values: &Tensor, size: [i64; 2]) -> Tenso
     Tensor::sparse_coo_tensor_indices_size.with_flag(arguments, true)
 }
 
+/// Fused attention. Later releases add a scale, and then a flag for grouped heads.
+pub(crate) fn attention(queries: &Tensor, keys_and_values: &Tensor, is_causal: bool) -> Tensor {
+    trait Attends<Release> {
+        fn attend(self, queries: &Tensor, keys: &Tensor, is_causal: bool) -> Tensor;
+    }
+    macro_rules! attends {
+        ($($added:ty = $default:expr),*) => {
+            impl<F> Attends<($($added,)*)> for F
+            where
+                F: Fn(&Tensor, &Tensor, &Tensor, Option<Tensor>, f64, bool $(, $added)*) -> Tensor,
+            {
+                fn attend(self, queries: &Tensor, keys: &Tensor, is_causal: bool) -> Tensor {
+                    self(queries, keys, keys, None, 0.0, is_causal $(, $default)*)
+                }
+            }
+        };
+    }
+    attends!();
+    attends!(Option<f64> = None);
+    attends!(Option<f64> = None, bool = false);
+    Tensor::scaled_dot_product_attention.attend(queries, keys_and_values, is_causal)
+}
+
 /// It came with libtorch 2.4.
 const SET_AUTOCAST: &CStr = c"_ZN2at8autocast20set_autocast_enabledEN3c1010DeviceTypeEb";
 const SET_CPU_AUTOCAST: &CStr = c"_ZN2at8autocast15set_cpu_enabledEb";

@@ -128,10 +128,16 @@ impl Baseline {
             Likeness::WithinSpread => row.verdict = Verdict::WithinSpread,
             Likeness::Different(value) => return Err(anyhow!("{value} differs")),
         }
-        ensure!(row.held < self.held(), "no memory was freed");
         if let Some(bound) = scheme.peak() {
+            // Where backward's workspaces make the peak, forward may keep all and still meet it.
             let peak = step.cost.peak - self.input_bytes();
             ensure!(peak <= bound, "it peaked at {peak} bytes of {bound}");
+            ensure!(
+                step.cost.peak < self.plain_cost.peak,
+                "the peak did not fall"
+            );
+        } else {
+            ensure!(row.held < self.held(), "no memory was freed");
         }
         ensure!(
             scheme.offload().is_none() || row.offloaded > 0,

@@ -12,6 +12,7 @@ use tch_checkpoint::{
 use super::{
     DOUBLE, HEADS, IGNORED, Model, assert_like_plain, error, gradients, leaves, plain, with_rows,
 };
+use crate::releases::attention;
 use crate::support::{alone, bits, try_backward};
 
 #[test]
@@ -253,14 +254,12 @@ fn queries_against_borrowed_keys_that_are_the_same_tensor() {
             let [x] = leaves([&[2, 3, 18, 8]]);
             let first_token = x.narrow(2, 0, 1);
             let y = tiled(2, [&x], |[queries]| {
-                let mask = None::<Tensor>;
-                Tensor::scaled_dot_product_attention(
-                    &queries, &x, &x, mask, 0.0, false, None, false,
-                ) + (queries
-                    .matmul(&x.transpose(2, 3))
-                    .softmax(-1, None)
-                    .matmul(&x)
-                    - &first_token)
+                attention(&queries, &x, false)
+                    + (queries
+                        .matmul(&x.transpose(2, 3))
+                        .softmax(-1, None)
+                        .matmul(&x)
+                        - &first_token)
             });
             gradients(y.sin().sum(None), &[&x])
         });

@@ -9,6 +9,7 @@ use tch_checkpoint::{f_tiled, f_tiled_sum};
 
 use super::routing::{EXPERTS, Experts, STYLES};
 use super::{DOUBLE, plain, with_rows};
+use crate::releases::attention;
 use crate::support::{alone, is_computable};
 
 const WIDTH: i64 = 8;
@@ -29,17 +30,7 @@ type Layer = fn(&Tensor, &Weights) -> Tensor;
 
 fn attend(queries: &Tensor, keys: &Tensor, is_causal: bool) -> Tensor {
     let [queries, keys] = [queries, keys].map(|it| it.unsqueeze(1));
-    Tensor::scaled_dot_product_attention(
-        &queries,
-        &keys,
-        &keys,
-        None::<Tensor>,
-        0.0,
-        is_causal,
-        None,
-        false,
-    )
-    .squeeze_dim(1)
+    attention(&queries, &keys, is_causal).squeeze_dim(1)
 }
 
 fn experts(x: &Tensor, weights: &Weights, style: usize, has_capacity: bool) -> Tensor {

@@ -147,7 +147,8 @@ fn check(case: &'static Case, devices: &'static [Device]) -> Step {
         let steps = plain.iter().zip(stack.train(&scheme, BATCH));
         let mut steps = steps
             .inspect(|(plain, step)| {
-                assert_eq!(step.generators, plain.generators, "a generator has moved")
+                assert_eq!(step.generators, plain.generators, "a generator has moved");
+                check_draws(step, plain);
             })
             .skip(FIRST_STEPS)
             .map(|(plain, step)| {
@@ -165,6 +166,15 @@ fn check(case: &'static Case, devices: &'static [Device]) -> Step {
         }
     }
     plain.remove(0)
+}
+
+/// This holds from the first step after a seed, in which cuDNN draws a seed of its own.
+fn check_draws(step: &Step, plain: &Step) {
+    let replayed = beyond(&step.backward.kernels, &plain.backward.kernels);
+    for kernel in replayed.iter().filter(|kernel| kernel.offset.is_some()) {
+        let is_forwards = step.forward.kernels.contains(kernel);
+        assert!(is_forwards, "forward drew other numbers than {kernel:?}");
+    }
 }
 
 fn check_saving(step: &Step, plain: &Step) {
