@@ -38,6 +38,10 @@ const OPERATIONS_IN_A_TRANSCENDENTAL: u64 = 60;
 /// What cuBLAS and cuBLASLt take for the length of one product, on the largest cards.
 const PRODUCT_WORKSPACE_BYTES: usize = 33 << 20;
 
+/// With room for copies of their operands alone, small convolutions exceeded a `peak` on an H100 by half
+/// a MiB. This is twice that.
+const LEAST_CUDNN_WORKSPACE_BYTES: usize = 1 << 20;
+
 /// BERT has 30,522 tokens, and the widest hidden layer of Llama-70B has 28,672 features.
 const SMALLEST_VOCABULARY: i64 = 30_000;
 
@@ -80,7 +84,8 @@ impl Arithmetic {
         let operand_bytes = total_bytes(operands);
         match self {
             // These kernels may copy their operands into another layout.
-            Self::Convolution | Self::Attention => operand_bytes,
+            Self::Convolution => operand_bytes.saturating_add(LEAST_CUDNN_WORKSPACE_BYTES),
+            Self::Attention => operand_bytes,
             // Each layer has four weights among the operands, and keeps its gates for every step.
             Self::Recurrence => {
                 let input_bytes = operands.first().map_or(0, Layout::bytes);

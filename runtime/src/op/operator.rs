@@ -11,10 +11,6 @@ use super::{names, tables};
 use crate::base::size::size;
 use crate::base::trace::trace;
 
-/// Temporaries up to this size may not grow with the call, so they say nothing about a larger one. It is
-/// the largest block of the pool from which CUDA's allocator serves small tensors.
-const FIXED_WORKSPACE_BYTES: usize = 1 << 20;
-
 pub(crate) struct Operator {
     /// The name without `aten::`. Any other namespace stays.
     pub(crate) name: &'static str,
@@ -158,7 +154,8 @@ impl Operator {
     /// The larger of the workspace that the tables give, and that which earlier calls suggest.
     fn foreseen_workspace(&self, operands: &[Layout], result_bytes: Option<usize>) -> usize {
         let known = self.arithmetic.workspace_bytes(operands);
-        known.max(self.seen_workspace(operands, result_bytes))
+        let growing = known.max(self.seen_workspace(operands, result_bytes));
+        growing.saturating_add(self.seen_workspace.fixed_bytes())
     }
 
     /// A guess at the size of a call's results, where libtorch cannot work that out from shapes.
@@ -180,10 +177,10 @@ impl Operator {
         bytes: usize,
     ) {
         let foreseen = self.foreseen_workspace(operands, result_bytes);
-        if bytes > foreseen.saturating_add(FIXED_WORKSPACE_BYTES) {
+        if bytes > foreseen {
             trace!("`{}` took a workspace of {}", self.name, size(bytes));
             self.seen_workspace
-                .note(call_bytes(operands, result_bytes), bytes);
+                .note(call_bytes(operands, result_bytes), bytes, foreseen);
         }
     }
 

@@ -10,9 +10,13 @@ const PARTS: usize = 64;
 /// The measure adds up temporaries that a kernel may have had one after another, so a kernel with a
 /// loop would have everything evicted. This many times the call's size is enough for `sort`.
 const MOST_TIMES: usize = 4;
+/// Temporaries up to this size may not grow with the call, so the next call is expected to take as many
+/// bytes. It is the largest block of the pool from which CUDA's allocator serves small tensors.
+const MOST_FIXED_BYTES: usize = 1 << 20;
 
 pub(super) struct SeenWorkspace {
     parts: AtomicUsize,
+    fixed_bytes: AtomicUsize,
 }
 
 impl SeenWorkspace {
@@ -26,14 +30,26 @@ impl SeenWorkspace {
         };
         Self {
             parts: AtomicUsize::new(parts),
+            fixed_bytes: AtomicUsize::new(0),
         }
     }
 
-    pub(super) fn note(&self, call_bytes: usize, workspace_bytes: usize) {
+    /// A call has taken `workspace_bytes`, of which only `foreseen_bytes` were expected.
+    pub(super) fn note(&self, call_bytes: usize, workspace_bytes: usize, foreseen_bytes: usize) {
+        let surprise_bytes = workspace_bytes - foreseen_bytes;
+        if surprise_bytes.saturating_add(self.fixed_bytes()) <= MOST_FIXED_BYTES {
+            self.fixed_bytes.fetch_add(surprise_bytes, Relaxed);
+            return;
+        }
         let parts = workspace_bytes
             .saturating_mul(PARTS)
             .div_ceil(call_bytes.max(1));
         self.parts.fetch_max(parts.min(MOST_TIMES * PARTS), Relaxed);
+    }
+
+    /// What a call of any size is expected to take on top of all else that is foreseen.
+    pub(super) fn fixed_bytes(&self) -> usize {
+        self.fixed_bytes.load(Relaxed)
     }
 
     pub(super) fn bytes(&self, call_bytes: usize) -> usize {

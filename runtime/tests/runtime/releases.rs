@@ -39,26 +39,29 @@ pub(crate) fn sparse(indices: &Tensor, values: &Tensor, size: [i64; 2]) -> Tenso
     Tensor::sparse_coo_tensor_indices_size.with_flag(arguments, true)
 }
 
-/// Fused attention. Later releases add a scale, and then a flag for grouped heads.
+/// Fused attention. In tch 0.13 and 0.17 that fails without a mask, so the releases from before
+/// grouped heads get separate products.
 pub(crate) fn attention(queries: &Tensor, keys_and_values: &Tensor, is_causal: bool) -> Tensor {
-    trait Attends<Release> {
-        fn attend(self, queries: &Tensor, keys: &Tensor, is_causal: bool) -> Tensor;
-    }
-    macro_rules! attends {
-        ($($added:ty = $default:expr),*) => {
-            impl<F> Attends<($($added,)*)> for F
-            where
-                F: Fn(&Tensor, &Tensor, &Tensor, Option<Tensor>, f64, bool $(, $added)*) -> Tensor,
-            {
-                fn attend(self, queries: &Tensor, keys: &Tensor, is_causal: bool) -> Tensor {
-                    self(queries, keys, keys, None, 0.0, is_causal $(, $default)*)
-                }
+    trait Attends<Release>: Sized {
+        fn attend(self, queries: &Tensor, keys: &Tensor, is_causal: bool) -> Tensor {
+            let mut scores = queries.matmul(&keys.transpose(-2, -1));
+            if is_causal {
+                scores = scores.tril(0);
             }
-        };
+            scores.softmax(-1, None).matmul(keys)
+        }
     }
-    attends!();
-    attends!(Option<f64> = None);
-    attends!(Option<f64> = None, bool = false);
+    type Mask = Option<Tensor>;
+    impl<F: Fn(&Tensor, &Tensor, &Tensor, Mask, f64, bool) -> Tensor> Attends<()> for F {}
+    impl<F: Fn(&Tensor, &Tensor, &Tensor, Mask, f64, bool, Option<f64>) -> Tensor> Attends<f64> for F {}
+    impl<F> Attends<bool> for F
+    where
+        F: Fn(&Tensor, &Tensor, &Tensor, Mask, f64, bool, Option<f64>, bool) -> Tensor,
+    {
+        fn attend(self, queries: &Tensor, keys: &Tensor, is_causal: bool) -> Tensor {
+            self(queries, keys, keys, None, 0.0, is_causal, None, false)
+        }
+    }
     Tensor::scaled_dot_product_attention.attend(queries, keys_and_values, is_causal)
 }
 

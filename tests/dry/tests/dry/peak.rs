@@ -4,7 +4,7 @@ use tch::{Kind, Tensor};
 use tch_checkpoint::{Config, Peak, Policy, checkpoint, last_step};
 use tch_checkpoint_bench::Figures;
 use tch_checkpoint_bench::llama::{Llama, Tiles, Tuning};
-use tch_checkpoint_dry_cuda::set_capacity;
+use tch_checkpoint_dry_cuda::{set_capacity, set_convolution_workspace};
 
 use crate::llama::llama;
 use crate::support::{GIB, GPU, leaf, on_dry_cuda};
@@ -151,5 +151,46 @@ fn a_workspace_that_no_table_has_is_reported_once_and_then_foreseen() {
         let later = Figures::of_step(GPU, || config.scope(forward).unwrap());
         assert!(later.peak <= LIMIT, "{}", later.peak);
         assert_eq!(last_step().warnings, [""; 0]);
+    });
+}
+
+/// A workspace of under 1 MiB is a large share of this.
+const SMALL_LIMIT: usize = 6 << 20;
+
+/// The peak and the warnings of a step of small layers, under that limit.
+fn small_step(layer: impl Fn(&Tensor) -> Tensor, input: &Tensor) -> (usize, Vec<String>) {
+    let config = Config::new(Policy::new().peak(Peak::Bytes(SMALL_LIMIT as u64)));
+    let forward = || {
+        let layers = (0..48).fold(input.sin(), |x, _| checkpoint(|| layer(&x).sin().cos()));
+        layers.sum(Kind::Float)
+    };
+    let figures = Figures::of_step(GPU, || config.scope(forward).unwrap());
+    (figures.peak, last_step().warnings)
+}
+
+#[test]
+fn a_small_convolutions_workspace_is_foreseen_from_the_first_step() {
+    on_dry_cuda(|| {
+        set_convolution_workspace(900 << 10);
+        let (image, filter) = (
+            leaf(&[4, 64, 8, 16], Kind::Float),
+            leaf(&[64, 64, 3, 3], Kind::Float),
+        );
+        let convolve = |x: &Tensor| x.conv2d(&filter, None::<Tensor>, 1, 1, 1, 1);
+        let (peak, warnings) = small_step(convolve, &image);
+        assert_eq!(warnings, [""; 0]);
+        assert!(peak <= SMALL_LIMIT, "{peak}");
+    });
+}
+
+#[test]
+fn a_small_workspace_that_no_table_has_is_foreseen_in_later_steps() {
+    on_dry_cuda(|| {
+        let input = leaf(&[16 << 10], Kind::Float);
+        let sort = |x: &Tensor| x.sort(0, false).0;
+        small_step(sort, &input);
+        let (peak, warnings) = small_step(sort, &input);
+        assert_eq!(warnings, [""; 0]);
+        assert!(peak <= SMALL_LIMIT, "{peak}");
     });
 }
