@@ -70,7 +70,8 @@ impl fmt::Display for PolicyError {
                 if let Some(number) = without_total(value) {
                     return write!(
                         f,
-                        "`{option}` needs a unit; did you mean \"{number}GiB total\"?"
+                        "`{option}` needs a unit; did you mean \"{number}GiB total\" or \
+                         \"{number}MiB total\"?"
                     );
                 }
                 write!(

@@ -110,7 +110,13 @@ fn describe(edit: &HeadEdit) -> String {
     } else {
         ""
     };
-    format!("{first} with `tch_checkpoint::linear_cross_entropy({arguments})`{slice}{visibility}")
+    let names = if edit.is_head_known {
+        ""
+    } else {
+        "; this needs a head that is an `nn::Linear`, here called `head`, with the input `hidden`"
+    };
+    let call = format!("tch_checkpoint::linear_cross_entropy({arguments})");
+    format!("{first} with `{call}`{slice}{visibility}{names}")
 }
 
 /// Writes commands that add a candidate to what is there.

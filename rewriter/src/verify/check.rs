@@ -57,7 +57,8 @@ impl<'a> Check<'a> {
 
     pub(super) fn run(&self, moment: &str, reporter: &Reporter) -> Result<Outcome> {
         let folder = self.folder.display();
-        reporter.status("Checking", &format!("{folder} {moment} the edit"));
+        let what = format!("{folder} {moment} the edit, which can take minutes the first time");
+        reporter.status("Checking", &what);
         let mut command = self.command();
         let is_verbose = self.args.verbose > 0;
         if is_verbose {

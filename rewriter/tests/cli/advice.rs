@@ -114,6 +114,18 @@ fn a_run_ends_with_how_to_see_the_saving_and_with_the_edit_for_the_head() {
 }
 
 #[test]
+fn the_edit_for_a_head_that_was_not_found_says_what_its_names_stand_for() {
+    let source = "use tch::Tensor;
+        fn loss(logits: &Tensor, next: &Tensor) -> Tensor {
+            logits.view([-1, 256]).cross_entropy_for_logits(&next.view(-1))
+        }";
+    let project = Project::with(source);
+    project
+        .edit("")
+        .says("a head that is an `nn::Linear`, here called `head`");
+}
+
+#[test]
 fn the_edit_names_the_model_whatever_its_method_is_called() {
     let renamed = LANGUAGE_MODEL
         .replace("fn forward(&self, mut state", "fn logits(&self, mut state")

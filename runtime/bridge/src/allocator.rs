@@ -200,6 +200,15 @@ pub fn trim_cpu_pool(bytes: usize) {
     cpu_blocks().pool.release_down_to(bytes);
 }
 
+/// Gives the free pages between `malloc`'s blocks back to the system. Only glibc keeps them.
+pub fn trim_malloc() {
+    #[cfg(all(target_os = "linux", target_env = "gnu"))]
+    // SAFETY: it takes `malloc`'s own locks, and touches only memory that is free.
+    unsafe {
+        libc::malloc_trim(0);
+    }
+}
+
 /// The settings of the accelerators' allocators, as in `PYTORCH_ALLOC_CONF`.
 pub fn allocator_settings() -> Result<String> {
     Ok(ffi::allocator_settings()?)

@@ -22,7 +22,7 @@ mod tensor;
 
 pub use allocator::{
     CpuCounting, allocator_settings, can_unpin, manage_cpu_allocations, pooled_cpu_addresses,
-    pooled_cpu_bytes, set_allocator_settings, take_recent_cpu_peak, trim_cpu_pool,
+    pooled_cpu_bytes, set_allocator_settings, take_recent_cpu_peak, trim_cpu_pool, trim_malloc,
 };
 pub use call::{Call, Captured, Generator, Replay};
 pub use cpu_pool::step::{PooledStep, set_pool_may_grow};

@@ -53,6 +53,8 @@ pub(crate) fn address_limit(root: &Path) -> Option<usize> {
 /// What the process has at one moment, in bytes.
 pub(crate) struct ProcessSize {
     pub(crate) resident: usize,
+    /// The most that has been resident since the process began.
+    pub(crate) highest_resident: usize,
     pub(crate) addresses: usize,
 }
 
@@ -62,6 +64,7 @@ impl ProcessSize {
         let status = read(Path::new("/proc/self/status"));
         Some(Self {
             resident: 1024 * field(&status, "VmRSS:")?,
+            highest_resident: 1024 * field(&status, "VmHWM:").unwrap_or(0),
             addresses: 1024 * field(&status, "VmSize:")?,
         })
     }

@@ -51,14 +51,6 @@ impl DeviceBound {
         }
     }
 
-    /// What counted against the bound when the step began.
-    pub(super) fn taken_at_start(&self, gauge: &Gauge) -> usize {
-        match self {
-            Self::Resident(bound) => bound.taken_at_start,
-            Self::Unknown | Self::Accelerator(_) => gauge.start,
-        }
-    }
-
     /// What optional values leave free of this `room`, unless earlier steps have shown that to be too little.
     pub(super) fn first_margin(&self, room: usize) -> usize {
         let share = room / FIRST_MARGIN_SHARE;

@@ -20,6 +20,7 @@ use super::room::{Need, Room};
 use crate::base::lock::{EVICTION, LeafLock, Lock, debug_assert_may_lock};
 use crate::base::size::size;
 use crate::base::trace::trace;
+use crate::report::PeakUse;
 
 /// The limits of all steps that are alive, oldest first.
 static LIMITS: Lock<Vec<Weak<PeakLimit>>, EVICTION> = Lock::new(Vec::new());
@@ -57,14 +58,6 @@ struct Readings {
     last_need: Need,
     /// At some time the step was short of room, and had nothing left to evict.
     was_exhausted: bool,
-}
-
-/// How a step has fared under its limit.
-pub(super) struct Outcome {
-    pub(super) taken_bytes: usize,
-    pub(super) allowed_bytes: usize,
-    pub(super) highest_bytes: usize,
-    pub(super) was_exhausted: bool,
 }
 
 /// A tape's handle to its limit, which is in force from then until the end of backward.
@@ -179,7 +172,8 @@ impl PeakLimit {
         }
     }
 
-    pub(super) fn outcome(&self) -> Outcome {
+    /// The most that the step has added so far.
+    pub(super) fn highest_added(&self) -> usize {
         self.observe(Need::default());
         let state = self.state.lock();
         let mut highest_bytes = state.highest;
@@ -187,12 +181,17 @@ impl PeakLimit {
         if !state.was_exhausted {
             highest_bytes = highest_bytes.max(state.highest_with_temporaries);
         }
-        Outcome {
-            taken_bytes: state.room.taken_at_start,
-            allowed_bytes: state.room.allowed(),
-            highest_bytes,
-            was_exhausted: state.was_exhausted,
-        }
+        highest_bytes
+    }
+
+    pub(super) fn used(&self) -> PeakUse {
+        let highest_added = self.highest_added();
+        self.state.lock().room.used(highest_added)
+    }
+
+    /// Whether the step has been short of room with nothing left to evict.
+    pub(super) fn was_exhausted(&self) -> bool {
+        self.state.lock().was_exhausted
     }
 
     pub(super) fn take_uncached_need(&self) -> usize {

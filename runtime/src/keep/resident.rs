@@ -3,14 +3,20 @@
 //! The gauge counts only tensors. The process also has its code, `malloc`'s holes, the kernels' buffers
 //! and the pool's free pages. So the system is asked for the resident size as the step goes on, and
 //! all that the gauge has not counted is taken off the room.
+//!
+//! Code outside the regions, such as a loss, frees its tensors into `malloc`'s holes, which can grow to
+//! several times its own peak. Once they take a real share of the room, they are given back to the system.
 
+use std::cell::Cell;
 use std::path::Path;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use tch_checkpoint_bridge::{
-    self as bridge, pooled_cpu_addresses, pooled_cpu_bytes, trim_cpu_pool,
+    self as bridge, Device, pooled_cpu_addresses, pooled_cpu_bytes, trim_cpu_pool, trim_malloc,
 };
 
 use crate::base::host::{self, ProcessSize};
+use crate::report::PeakUse;
 
 /// The system is asked again once this share of the room that was left has been allocated. Until then
 /// the process cannot have grown by more, and asking takes some tens of microseconds.
@@ -25,14 +31,20 @@ const UNCOUNTED_BYTES: usize = 24 << 20;
 const SPARE_ADDRESSES: usize = 16 << 20;
 /// Optional values also leave room for `malloc` to give a new thread its own 64 MiB of addresses.
 const ADDRESSES_OF_A_THREAD: usize = 64 << 20;
+/// `malloc` is not trimmed for less than this, which is a third of the margin for uncounted bytes.
+const LEAST_TRIMMED_BYTES: usize = 8 << 20;
+
+/// What [`other_bytes`] was after `malloc` was last trimmed. What has come since then may be holes.
+static OTHER_BYTES_WHEN_TRIMMED: AtomicUsize = AtomicUsize::new(0);
 
 pub(super) struct ResidentBound {
     most_resident: usize,
     /// What `ulimit -v` allows.
     most_addresses: usize,
-    /// What counted against the bound on the resident size when this was made.
-    pub(super) taken_at_start: usize,
     bytes_until_reading: usize,
+    at_start: ProcessSize,
+    /// The highest resident size that the step's readings have found.
+    highest_reading: Cell<usize>,
 }
 
 impl ResidentBound {
@@ -41,13 +53,33 @@ impl ResidentBound {
         let unknown = || bridge::Error("the system does not say how much memory is free".into());
         let root = Path::new("/");
         let free = host::free_bytes(root).ok_or_else(unknown)?;
-        let resident = ProcessSize::now().ok_or_else(unknown)?.resident;
+        let size = ProcessSize::now().ok_or_else(unknown)?;
+        let most_resident = total.unwrap_or(usize::MAX).min(size.resident + free);
+        let at_start = without_holes(size, most_resident);
         Ok(Self {
-            most_resident: total.unwrap_or(usize::MAX).min(resident + free),
+            most_resident,
             most_addresses: host::address_limit(root).unwrap_or(usize::MAX),
-            taken_at_start: taken(resident),
             bytes_until_reading: 0,
+            highest_reading: Cell::new(at_start.resident),
+            at_start,
         })
+    }
+
+    /// How the process has fared, by the system's own figures. The room is no measure of that, because
+    /// it has a margin and shrinks as the step goes on.
+    pub(super) fn used(&self) -> PeakUse {
+        let mut highest_bytes = self.highest_reading.get();
+        // The system's record is exact, but it is this step's only if the step has raised it.
+        if let Some(size) = ProcessSize::now()
+            && size.highest_resident > self.at_start.highest_resident
+        {
+            highest_bytes = size.highest_resident;
+        }
+        PeakUse {
+            taken_bytes: self.at_start.resident,
+            allowed_bytes: self.most_resident,
+            highest_bytes,
+        }
     }
 
     /// What optional values leave free in any case.
@@ -64,6 +96,9 @@ impl ResidentBound {
         let Some(size) = ProcessSize::now() else {
             return usize::MAX;
         };
+        let highest = self.highest_reading.get().max(size.resident);
+        self.highest_reading.set(highest);
+        let size = without_holes(size, self.most_resident);
         let resident = taken(size.resident);
         let addresses = size.addresses.saturating_sub(pooled_cpu_addresses()) + SPARE_ADDRESSES;
         let room = self.most_resident.saturating_sub(resident);
@@ -83,6 +118,26 @@ impl ResidentBound {
         self.bytes_until_reading = LEAST_BYTES_BETWEEN_READINGS.max(room / SHARE_BETWEEN_READINGS);
         trim_cpu_pool(room.saturating_sub(self.bytes_until_reading));
     }
+}
+
+/// Trims `malloc` if its holes may take a large share of the room, and returns the size after that.
+fn without_holes(size: ProcessSize, most_resident: usize) -> ProcessSize {
+    let growth = other_bytes(&size).saturating_sub(OTHER_BYTES_WHEN_TRIMMED.load(Relaxed));
+    let room = most_resident.saturating_sub(taken(size.resident));
+    if growth < LEAST_TRIMMED_BYTES.max(room / SHARE_BETWEEN_READINGS) {
+        return size;
+    }
+    trim_malloc();
+    let size = ProcessSize::now().unwrap_or(size);
+    OTHER_BYTES_WHEN_TRIMMED.store(other_bytes(&size), Relaxed);
+    size
+}
+
+/// The resident bytes that are neither in counted tensors nor in the pool.
+fn other_bytes(size: &ProcessSize) -> usize {
+    let tensor_bytes = Device::CPU.usage().unwrap_or_default().current;
+    size.resident
+        .saturating_sub(tensor_bytes + pooled_cpu_bytes())
 }
 
 /// How much of a resident size counts against the limit. The pool's free blocks can be given back.

@@ -7,6 +7,7 @@ use super::allocator;
 use super::device_bound::DeviceBound;
 use super::gauge::Gauge;
 use super::margins::{Experience, Margins, Pressure, StepClass};
+use crate::report::PeakUse;
 
 /// On an accelerator, this share of a sized `peak` is left for allocations that were not foreseen. It
 /// covers a kernel's small temporaries, and costs under 2% of the memory.
@@ -43,8 +44,8 @@ pub(super) struct Room {
     unforeseen: usize,
     /// What the device could give if none of it were wasted.
     on_device: usize,
-    /// What counted against the device when the step began.
-    pub(super) taken_at_start: usize,
+    /// What counted against an accelerator when the step began.
+    taken_at_start: usize,
     /// The device is a total, beyond which no allocation would fail.
     is_total: bool,
     margins: Margins,
@@ -92,7 +93,7 @@ impl Room {
             by_option: size.unwrap_or(usize::MAX),
             unforeseen: guessed_size.unwrap_or(0) / UNFORESEEN_SHARE,
             on_device,
-            taken_at_start: bound.taken_at_start(gauge),
+            taken_at_start: gauge.start,
             is_total: total.is_some(),
             margins,
             class,
@@ -108,6 +109,20 @@ impl Room {
     /// What the user's option and the device allow together.
     pub(super) fn allowed(&self) -> usize {
         self.by_option.min(self.on_device)
+    }
+
+    /// Sets the most that the step has added against its limit.
+    pub(super) fn used(&self, highest_added: usize) -> PeakUse {
+        if let DeviceBound::Resident(bound) = &self.bound {
+            return bound.used();
+        }
+        let is_size = self.by_option < usize::MAX;
+        let taken_bytes = if is_size { 0 } else { self.taken_at_start };
+        PeakUse {
+            taken_bytes,
+            allowed_bytes: taken_bytes.saturating_add(self.allowed()),
+            highest_bytes: taken_bytes.saturating_add(highest_added),
+        }
     }
 
     /// What the step can count on.

@@ -92,17 +92,15 @@ impl StepMemory {
     pub(crate) fn end(&self, succeeded: bool) -> Vec<PeakOutcome> {
         let mut outcomes = Vec::new();
         for known in &self.0.lock().limits {
-            let outcome = known.limit.outcome();
+            let used = known.limit.used();
             if succeeded {
                 known.limit.teach_later_steps();
             }
             outcomes.push(PeakOutcome {
                 option: known.option,
                 site: known.first_site,
-                taken_bytes: outcome.taken_bytes,
-                allowed_bytes: outcome.allowed_bytes,
-                highest_bytes: outcome.highest_bytes,
-                was_exhausted: outcome.was_exhausted,
+                used,
+                was_exhausted: known.limit.was_exhausted(),
             });
         }
         outcomes
@@ -128,8 +126,7 @@ impl StepMemory {
             if limit.device != gauge.device {
                 continue;
             }
-            let (need, highest_of_step) =
-                (limit.take_uncached_need(), limit.outcome().highest_bytes);
+            let (need, highest_of_step) = (limit.take_uncached_need(), limit.highest_added());
             if need > 0 && matches!(stage, Stage::Outside) {
                 // A loss head fills the same limit as the regions did, so the gauge sees no new peak.
                 highest = (need + bytes.of(Column::Kept)).min(highest_of_step);

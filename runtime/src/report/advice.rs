@@ -152,14 +152,14 @@ fn unused_keep(policy: &Policy, figures: &Figures) -> Option<String> {
 }
 
 fn of_unmet_peak(outcome: &PeakOutcome, report: Option<&PeakReport>) -> Option<Warning> {
-    let least = outcome.highest_bytes;
-    if least <= outcome.allowed_bytes {
+    let used = outcome.used;
+    if used.highest_bytes <= used.allowed_bytes {
         return None;
     }
     let (option, place) = (outcome.option, &outcome.site.place);
-    let (allowed, taken) = (size(outcome.allowed_bytes), size(least));
     if !outcome.was_exhausted {
-        let excess = size(least - outcome.allowed_bytes);
+        let allowed = size(used.allowed_bytes.saturating_sub(used.taken_bytes));
+        let excess = size(used.highest_bytes - used.allowed_bytes);
         let message = format!(
             "`peak = \"{option}\"` at {place} lets a step add {allowed}, and a kernel's workspace took \
              this one up to {excess} beyond that; later steps leave room for that workspace"
@@ -174,11 +174,12 @@ fn of_unmet_peak(outcome: &PeakOutcome, report: Option<&PeakReport>) -> Option<W
         "`peak = \"{option}\"` cannot be met at {place}. The step ran slowly, in as little memory as it \
          could: "
     );
+    let highest = size(used.highest_bytes);
     if matches!(option, Peak::Bytes(_)) {
-        message += &format!("{taken} ({least} bytes)");
+        message += &format!("{highest} ({} bytes)", used.highest_bytes);
     } else {
-        let (before, total) = (size(outcome.taken_bytes), size(outcome.taken_bytes + least));
-        message += &format!("{total} in total, of which {before} was in use before it began");
+        let before = size(used.taken_bytes);
+        message += &format!("{highest} in total, of which {before} was in use before it began");
     }
     if let Some(peak) = report {
         message += &format!(". Its own peak was {peak}");

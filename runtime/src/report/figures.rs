@@ -32,12 +32,18 @@ pub(crate) struct PeakOutcome {
     pub(crate) option: Peak,
     /// The first site that had the option.
     pub(crate) site: &'static SiteInfo,
-    /// What counted against a total or against the device when the step began.
+    pub(crate) used: PeakUse,
+    /// At some time the step was short of room, and had nothing left to evict.
+    pub(crate) was_exhausted: bool,
+}
+
+/// The memory that a step had under one `peak`. For a size, it counts from the step's start.
+#[derive(Clone, Copy)]
+pub(crate) struct PeakUse {
+    /// What counted against the limit when the step began. The other two figures include it.
     pub(crate) taken_bytes: usize,
     pub(crate) allowed_bytes: usize,
     pub(crate) highest_bytes: usize,
-    /// At some time the step was short of room, and had nothing left to evict.
-    pub(crate) was_exhausted: bool,
 }
 
 /// One site's part in a step.

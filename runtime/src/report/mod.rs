@@ -16,7 +16,7 @@ mod summary;
 mod table;
 mod warning;
 
-pub(crate) use self::figures::{PeakOutcome, SiteBytes, Turns};
+pub(crate) use self::figures::{PeakOutcome, PeakUse, SiteBytes, Turns};
 pub(crate) use self::lasting::ADAM_STATES;
 pub use self::lasting::LastingReport;
 pub(crate) use self::ledger::{Ledger, Row};

@@ -41,7 +41,7 @@ impl fmt::Display for Report {
             writeln!(f, "peak: {peak}")?;
             writeln!(
                 f,
-                "the plain run's would be about {}",
+                "the plain run's tensors would peak at about {}",
                 size(peak.plain_bytes)
             )?;
         }

@@ -70,6 +70,26 @@ fn a_total_bounds_the_resident_size() {
 }
 
 #[test]
+#[cfg(target_env = "gnu")]
+fn a_total_takes_back_the_holes_that_other_code_has_left() {
+    in_own_process(|| {
+        const BLOCK: usize = 64 << 10;
+        train(Policy::new(), &[8]);
+        let total = status("VmRSS:") + ROOM;
+        let mut blocks = Vec::from_iter((0..ROOM / BLOCK).map(|_| vec![1_u8; BLOCK]));
+        // The blocks that stay keep `malloc` from giving the others' pages back by itself.
+        for run in blocks.chunks_mut(32) {
+            run[1..].fill_with(Vec::new);
+        }
+        assert!(status("VmRSS:") > total - 20 * MIB);
+        let policy = Policy::new().peak(Peak::Total(total as u64));
+        train(policy.clone(), &[8]);
+        let (_, peak) = resident_peak(|| train(policy, &ROWS[..2]));
+        assert!(peak <= total, "{peak} of {total}");
+    });
+}
+
+#[test]
 fn auto_stays_within_a_limit_on_addresses_and_the_error_beyond_it_says_why() {
     in_own_process(|| {
         let plain = plain_weights();
@@ -96,5 +116,33 @@ fn a_total_that_is_too_small_is_told_the_least_total() {
             matches!(&warnings[..], [one] if one.contains("MiB in total, of which")),
             "{warnings:?}"
         );
+    });
+}
+
+/// The runtime aims below a total, so a step can run out of room and still meet it.
+#[test]
+fn a_total_warns_exactly_if_the_process_exceeds_it_and_gives_the_real_size() {
+    in_own_process(|| {
+        let step = |total_bytes: usize| {
+            let policy = Policy::new().peak(Peak::Total(total_bytes as u64));
+            let input = Tensor::ones([10 * MIB as i64], FLOAT).set_requires_grad(true);
+            let train = || total(&checkpoint_with(&policy, || input.sin().sin().sin())).backward();
+            let ((), peak) = resident_peak(train);
+            (peak, last_step().warnings)
+        };
+        step(MIB);
+        let (least, warnings) = step(MIB);
+        let figure = warnings[0].split(" MiB in total").next().unwrap();
+        let reported: f64 = figure.rsplit(' ').next().unwrap().parse().unwrap();
+        let measured = least as f64 / MIB as f64;
+        assert!(
+            (reported - measured).abs() < 2.0,
+            "{measured}: {warnings:?}"
+        );
+
+        let limit = least + 12 * MIB;
+        let (peak, warnings) = step(limit);
+        let is_warned = warnings.iter().any(|warning| warning.contains("`peak = "));
+        assert_eq!(is_warned, peak > limit, "{peak} of {limit}: {warnings:?}");
     });
 }

@@ -23,6 +23,8 @@ pub struct HeadEdit {
     /// The arguments of `linear_cross_entropy`, with commas between. That takes neither class
     /// weights nor a head of several layers, so for those there are none.
     pub arguments: Option<String>,
+    /// Whether the head was found. If not, the arguments have made-up names for it and its input.
+    pub is_head_known: bool,
     /// What the head is called on.
     pub hidden: String,
     /// The function that calls the head, if the loss is not in it.
@@ -159,6 +161,7 @@ impl<'o> Models<'o> {
                 .arguments
                 .as_ref()
                 .map(|rest| format!("&{hidden}{flatten}, {weights}, {rest}")),
+            is_head_known: head.is_some(),
             hidden: input.to_owned(),
             head_function: elsewhere.map(|head| self.function(head.function).full_name.clone()),
             is_in_other_file: head.is_some_and(|head| self.file(head.function) != self.file(id)),
