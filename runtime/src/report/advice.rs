@@ -182,7 +182,7 @@ fn of_unmet_peak(outcome: &PeakOutcome, report: Option<&PeakReport>) -> Option<W
         message += &format!("{highest} in total, of which {before} was in use before it began");
     }
     if let Some(peak) = report {
-        message += &format!(". Its own peak was {peak}");
+        message += &format!(". The most that its tensors took was {peak}");
     }
     Some(Warning::of_site(
         outcome.site,
