@@ -42,9 +42,10 @@ class Case:
 
 
 KEEP_ATTENTION = ("keep attention",)
+# On 8K tokens, this is the fastest that `dry_offload.py` finds at the peak of every layer.
+MIXED = Rival(KEEP_ATTENTION, last_layers=14)
 CASES = {
-    # The first rival is the fastest that `dry_offload.py` finds at every layer's peak.
-    "8k": Case(8192, 5, (Rival(KEEP_ATTENTION, 14), Rival(("keep matmul and attention",)))),
+    "8k": Case(8192, 5, (Rival(KEEP_ATTENTION), MIXED, Rival(("keep matmul and attention",)))),
     "32k": Case(32_768, 2, (Rival(KEEP_ATTENTION),)),
 }
 
