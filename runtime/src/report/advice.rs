@@ -5,6 +5,7 @@ use tch_checkpoint_policy::{Keep, Peak, Policy, closest};
 use super::figures::{Figures, PeakOutcome};
 use super::lasting::LastingReport;
 use super::peak::PeakReport;
+use super::shortage::ADVICE_LEAD;
 use super::warning::{Warning, WarningKind};
 use crate::base::size::size;
 
@@ -42,7 +43,7 @@ pub(super) fn of_step(
     }
     warnings.extend(of_unused_tile(rows));
     for outcome in peak_outcomes {
-        warnings.extend(of_unmet_peak(outcome, peak));
+        warnings.extend(of_unmet_peak(outcome, &totals));
     }
     warnings
 }
@@ -151,7 +152,7 @@ fn unused_keep(policy: &Policy, figures: &Figures) -> Option<String> {
     ))
 }
 
-fn of_unmet_peak(outcome: &PeakOutcome, report: Option<&PeakReport>) -> Option<Warning> {
+fn of_unmet_peak(outcome: &PeakOutcome, totals: &Totals<'_>) -> Option<Warning> {
     let used = outcome.used;
     if used.highest_bytes <= used.allowed_bytes {
         return None;
@@ -181,12 +182,35 @@ fn of_unmet_peak(outcome: &PeakOutcome, report: Option<&PeakReport>) -> Option<W
         let before = size(used.taken_bytes);
         message += &format!("{highest} in total, of which {before} was in use before it began");
     }
-    if let Some(peak) = report {
-        message += &format!(". The most that its tensors took was {peak}");
+    if let Some(peak) = totals.peak {
+        let remedy = if used.taken_bytes >= used.allowed_bytes {
+            "raise the limit, since it was spent before the step began"
+        } else {
+            remedy_for_largest_part(peak, totals)
+        };
+        message += &format!(". The most that its tensors took was {peak}. {ADVICE_LEAD} {remedy}");
     }
     Some(Warning::of_site(
         outcome.site,
         WarningKind::PeakUnmet,
         message,
     ))
+}
+
+/// What is left to try for a peak that the runtime has already made as low as it can.
+fn remedy_for_largest_part(peak: &PeakReport, totals: &Totals<'_>) -> &'static str {
+    let largest = peak
+        .outside_bytes
+        .max(peak.held_bytes)
+        .max(peak.replay_bytes)
+        .max(peak.gradient_bytes);
+    if peak.outside_bytes == largest {
+        "checkpoint the unwrapped code, or use `linear_cross_entropy` if it is the loss"
+    } else if peak.held_bytes == largest && totals.offloaded_bytes == 0 {
+        "set `offload`, or use a smaller batch"
+    } else if peak.gradient_bytes == largest && 2 * totals.gradient_bytes > largest {
+        "raise the limit, which counts the weights' gradients in the step that makes them"
+    } else {
+        "use a smaller batch, or divide the largest operator with fused attention or tiles"
+    }
 }

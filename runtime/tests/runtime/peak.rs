@@ -179,6 +179,28 @@ fn one_that_cannot_be_met_runs_with_little_and_says_how_much() {
 }
 
 #[test]
+fn one_that_cannot_be_met_names_a_remedy_for_what_took_the_memory() {
+    let _alone = alone();
+    let warning_of = |rows: i64, head: i64| {
+        let site = fresh_site(bounded(1));
+        let (_, run) = step(rows, |x, w| {
+            let logits = each_layer(site, x, w).repeat([1, head]);
+            logits.sin().sum(Kind::Float).backward();
+        });
+        run.report.warnings.concat()
+    };
+    let large_head = warning_of(ROWS, 20);
+    assert!(
+        large_head.contains("checkpoint the unwrapped"),
+        "{large_head}"
+    );
+    let small_head = warning_of(ROWS, 1);
+    assert!(small_head.contains("smaller batch"), "{small_head}");
+    let one_row = warning_of(1, 1);
+    assert!(one_row.contains("weights' gradients"), "{one_row}");
+}
+
+#[test]
 fn the_report_gives_the_peak_its_parts_and_the_plain_runs() {
     let _alone = alone();
     let site = fresh_site(Policy::new());
