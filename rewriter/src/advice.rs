@@ -97,7 +97,7 @@ pub(crate) fn next_steps(rewritten: &[Rewritten<'_>], reporter: &Reporter) {
         ""
     };
     reporter.status(
-        "Also",
+        "Tip",
         &format!(
             "a language model saves more if it never holds all its logits, though its sums then \
              round differently{others}"

@@ -180,11 +180,15 @@ fn of_unmet_peak(outcome: &PeakOutcome, totals: &Totals<'_>) -> Option<Warning> 
         message += &format!("{highest} ({} bytes)", used.highest_bytes);
     } else {
         let before = size(used.taken_bytes);
-        message += &format!("{highest} in total, of which {before} was in use before it began");
+        // The warning is sent once, which is often before the optimiser has made its state.
+        message += &format!(
+            "{highest} in total, of which {before} was in use before it began. If this was the first \
+             step, later ones also need room for the optimiser's state"
+        );
     }
     if let Some(peak) = totals.peak {
         let remedy = if used.taken_bytes >= used.allowed_bytes {
-            "raise the limit, since it was spent before the step began"
+            "raise the limit, since the step began above it"
         } else {
             remedy_for_largest_part(peak, totals)
         };
@@ -205,7 +209,7 @@ fn remedy_for_largest_part(peak: &PeakReport, totals: &Totals<'_>) -> &'static s
         .max(peak.replay_bytes)
         .max(peak.gradient_bytes);
     if peak.outside_bytes == largest {
-        "checkpoint the unwrapped code, or use `linear_cross_entropy` if it is the loss"
+        "checkpoint the unwrapped code; for a loss, use `loss_only` or `linear_cross_entropy`"
     } else if peak.held_bytes == largest && totals.offloaded_bytes == 0 {
         "set `offload`, or use a smaller batch"
     } else if peak.gradient_bytes == largest && 2 * totals.gradient_bytes > largest {

@@ -116,7 +116,7 @@ fn a_total_that_is_too_small_is_told_the_least_total() {
             matches!(&warnings[..], [one] if one.contains("MiB in total, of which")),
             "{warnings:?}"
         );
-        assert!(warnings[0].contains("spent before the step began"));
+        assert!(warnings[0].contains("the step began above it"));
     });
 }
 
