@@ -5,7 +5,7 @@ use std::time::Duration;
 use tch::{Device, Kind, Tensor};
 use tch_checkpoint::memory::Meter;
 use tch_checkpoint::{
-    Group, Keep, Policy, ProcessGroup, TensorParallelGroup, set_tensor_parallel_group,
+    Group, Keep, Peak, Policy, ProcessGroup, TensorParallelGroup, set_tensor_parallel_group,
 };
 
 use super::model::{
@@ -61,6 +61,7 @@ fn everything() {
     }
     unequal_ranks_all_get_an_error(&group);
     each_rank_holds_its_share(&group);
+    each_rank_follows_its_own_peak(&group);
     ranks_keep_differently_in_groups(&group);
     split_layers_compute_what_whole_ones_do(&group);
 }
@@ -85,6 +86,23 @@ fn each_rank_holds_its_share(group: &ProcessGroup) {
         let masks = whole_held - LAYERS * bytes_of(ODD);
         assert_within_a_tenth(held - masks, LAYERS * bytes_of(ODD) / group.size());
     }
+}
+
+fn each_rank_follows_its_own_peak(group: &ProcessGroup) {
+    let is_short = group.rank() == 0;
+    let peak = Peak::Bytes(if is_short { 1 } else { 1 << 30 });
+    let model = model(group, 2, distributed().peak(peak));
+    let step = || {
+        tch::manual_seed(group.rank() as i64);
+        model.step()
+    };
+    let expected = plain(step);
+    assert!(step() == expected && step() == expected);
+    // Each layer must hold its share of its input and of one all-reduce's result.
+    let shares = 2 * LAYERS * bytes_of(ODD) / group.size();
+    let held = reported();
+    println!("holds {held} bytes, of which {shares} are shares");
+    assert_eq!(held < shares * 3 / 2, is_short);
 }
 
 fn ranks_keep_differently_in_groups(group: &ProcessGroup) {

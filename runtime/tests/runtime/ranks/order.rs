@@ -50,6 +50,8 @@ fn ranks_may_keep_offload_and_budget_differently() {
     }
 }
 
+/// A `peak` bounds a whole device, which these threads share. So what each rank holds under its own
+/// `peak` is tested with processes, in `gloo`.
 #[test]
 fn ranks_may_have_different_peaks() {
     on_threads(3, |rank| {
@@ -58,7 +60,6 @@ fn ranks_may_have_different_peaks() {
         let expected = plain(|| model.step());
         assert!(model.step() == expected && model.step() == expected);
         assert_eq!(rank.gathers(), 2 * 3 * LAYERS);
-        assert!(rank.rank > 0 || reported() < LAYERS * bytes_of(ODD));
     });
 }
 
