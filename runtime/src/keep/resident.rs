@@ -34,7 +34,8 @@ const ADDRESSES_OF_A_THREAD: usize = 64 << 20;
 /// `malloc` is not trimmed for less than this, which is a third of the margin for uncounted bytes.
 const LEAST_TRIMMED_BYTES: usize = 8 << 20;
 
-/// What [`other_bytes`] was after `malloc` was last trimmed. What has come since then may be holes.
+/// What [`other_bytes`] was after `malloc` was last trimmed. Any growth beyond it may be freed memory
+/// that `malloc` still keeps.
 static OTHER_BYTES_WHEN_TRIMMED: AtomicUsize = AtomicUsize::new(0);
 
 pub(super) struct ResidentBound {
@@ -65,11 +66,12 @@ impl ResidentBound {
         })
     }
 
-    /// How the process has fared, by the system's own figures. The room is no measure of that, because
-    /// it has a margin and shrinks as the step goes on.
+    /// Compares the process's real resident size with the limit. The runtime aims below the limit, so
+    /// a step that runs out of room may still have met it.
     pub(super) fn used(&self) -> PeakUse {
         let mut highest_bytes = self.highest_reading.get();
-        // The system's record is exact, but it is this step's only if the step has raised it.
+        // The system keeps the exact peak of the whole process, which is this step's peak only if it
+        // has risen since the step began.
         if let Some(size) = ProcessSize::now()
             && size.highest_resident > self.at_start.highest_resident
         {

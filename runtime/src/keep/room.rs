@@ -44,7 +44,8 @@ pub(super) struct Room {
     unforeseen: usize,
     /// What the device could give if none of it were wasted.
     on_device: usize,
-    /// What counted against an accelerator when the step began.
+    /// What counted against the limit when the step began. A sized `peak` counts only what the step
+    /// adds, so for that this is 0.
     taken_at_start: usize,
     /// The device is a total, beyond which no allocation would fail.
     is_total: bool,
@@ -93,7 +94,7 @@ impl Room {
             by_option: size.unwrap_or(usize::MAX),
             unforeseen: guessed_size.unwrap_or(0) / UNFORESEEN_SHARE,
             on_device,
-            taken_at_start: gauge.start,
+            taken_at_start: if size.is_some() { 0 } else { gauge.start },
             is_total: total.is_some(),
             margins,
             class,
@@ -111,13 +112,12 @@ impl Room {
         self.by_option.min(self.on_device)
     }
 
-    /// Sets the most that the step has added against its limit.
+    /// The step's limit and its highest use, in the terms in which the user gave the limit.
     pub(super) fn used(&self, highest_added: usize) -> PeakUse {
         if let DeviceBound::Resident(bound) = &self.bound {
             return bound.used();
         }
-        let is_size = self.by_option < usize::MAX;
-        let taken_bytes = if is_size { 0 } else { self.taken_at_start };
+        let taken_bytes = self.taken_at_start;
         PeakUse {
             taken_bytes,
             allowed_bytes: taken_bytes.saturating_add(self.allowed()),

@@ -37,7 +37,8 @@ pub(crate) struct PeakOutcome {
     pub(crate) was_exhausted: bool,
 }
 
-/// The memory that a step had under one `peak`. For a size, it counts from the step's start.
+/// What one `peak` allowed a step, and what the step used. Under a size such as `"6GiB"`, the figures
+/// leave out what was in use before the step.
 #[derive(Clone, Copy)]
 pub(crate) struct PeakUse {
     /// What counted against the limit when the step began. The other two figures include it.
